@@ -1,0 +1,68 @@
+-- One numbered call: a batch of operations from one process, then the work that they leave.
+--
+-- A process has one call in flight per group and sends it until it is answered. The last reply
+-- is kept, so a repeat changes nothing and gets the same answer. A call that arrives after its
+-- deadline, or after a later one, is refused.
+--
+-- Returns {head, results, then for each copy to push: name, lane, entry, resumed}.
+local session = base .. "call:" .. request.session
+
+local function reply(head, results)
+  head.now, head.generation = now, group.generation
+  local parts, n = { pack(head), results }, 2
+  for _, copy in ipairs(outbox) do
+    local push = outgoing[copy]
+    if push then
+      parts[n + 1], parts[n + 2], parts[n + 3], parts[n + 4] = copy, push[1], push[2], push[3] and 1 or 0
+      outgoing[copy], n = nil, n + 4
+    end
+  end
+  return parts
+end
+
+local last = call("GET", session)
+if last then
+  local number, results, copies = decode(last)
+  if number > request.number then return reply({ late = true }, "") end
+  if number == request.number then
+    for _, copy in ipairs(copies) do
+      local ticket, name = tickets.live(copy)
+      if ticket then tickets.send(copy, ticket.lane, store.get("entries", name), false) end
+    end
+    call("PEXPIRE", session, request.keep) -- a write, for a WAIT that follows to wait for
+    return reply({ more = true }, results)
+  end
+end
+if now > request.deadline then return reply({ late = true }, "") end
+
+-- Silence for most of a lease may have been an outage, in which no holder could renew.
+local lease = group.lease or DEFAULT_LEASE
+if now - group.seen > lease * 0.6 then group.grace_until = now + lease end
+group.seen = now
+
+local holders, copies = {}, {}
+for _, op in ipairs(request.ops) do
+  local kind = op[1]
+  if kind == "release" then
+    holders[#holders + 1] = op[2]
+  elseif kind == "confirm" or kind == "seen" then
+    copies[#copies + 1] = op[2]
+  elseif kind == "claim" and op[7] then
+    copies[#copies + 1] = op[6]
+  end
+end
+store.prefetch("running", holders)
+store.prefetch("tickets", copies)
+
+wake.resume()
+timers_fired = upkeep.fire_timers()
+local results = {}
+for position, op in ipairs(request.ops) do results[position] = ops[op[1]](op, position) end
+upkeep.shrink()
+wake.walk()
+upkeep.sweep()
+
+local timer = save.all()
+results = pack({ results, stale, events })
+call("SET", session, pack(request.number, results, outbox), "PX", request.keep)
+return reply({ more = save.more(), timer = timer, depth_wanted = depth_wanted }, results)

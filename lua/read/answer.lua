@@ -1,0 +1,2 @@
+-- Returns the MessagePack array [Redis's time, the answer].
+return pack({ now, questions[request.question]() })
