@@ -1,0 +1,5 @@
+//! What knows a particular runner, or a particular flag store.
+
+pub(crate) mod flipper;
+#[cfg(feature = "sidekiq")]
+pub(crate) mod sidekiq;

@@ -1,0 +1,142 @@
+//! The `jobgate` program.
+
+mod args;
+mod control;
+mod destroy;
+mod show;
+
+use std::{
+    io::{IsTerminal, Write},
+    process::ExitCode,
+    time::Duration,
+};
+
+use clap::{CommandFactory, Parser};
+use tracing_subscriber::EnvFilter;
+
+use self::args::{Cli, Command, Global, Place};
+use crate::{Error, Flipper, Gate, GateBuilder, Scope, Sidekiq};
+
+/// Why a command did not do what it was asked.
+#[derive(Debug, thiserror::Error)]
+enum Stop {
+    #[error(transparent)]
+    Gate(#[from] Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Stop {
+    fn exit_code(&self) -> u8 {
+        match self {
+            Self::Gate(Error::Setting { .. } | Error::TooLarge { .. }) => 2,
+            Self::Gate(Error::Unavailable(_) | Error::OutcomeUnknown(_)) => 3,
+            Self::Gate(Error::UnknownName { .. }) => 4,
+            _ => 1,
+        }
+    }
+}
+
+/// Prints a line. A closed pipe is an error, where `println!` would panic.
+fn say(line: impl std::fmt::Display) -> Result<(), Stop> {
+    Ok(writeln!(std::io::stdout(), "{line}")?)
+}
+
+fn scope(gate: &Gate, place: &Place) -> Scope {
+    place.key.iter().fold(gate.scope(place.group.trim()), |scope, key| scope.key(key))
+}
+
+/// Runs the program.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.map_err(Stop::from).and_then(|runtime| runtime.block_on(run(cli))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Stop::Io(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(stop) => {
+            eprintln!("jobgate: {stop}");
+            ExitCode::from(stop.exit_code())
+        }
+    }
+}
+
+fn builder(global: &Global) -> Result<GateBuilder, Error> {
+    let url = global.url.as_ref().ok_or_else(|| Error::setting("state URL", "set JOBGATE_URL, or pass --url"))?;
+    let builder = Gate::builder(url).prefix(&global.prefix).patience(Duration::from_secs(2));
+    Ok(match global.queue_url.as_deref().filter(|url| !url.is_empty()) {
+        Some(url) => builder.queue(Sidekiq::new(url)?.namespace(global.namespace.as_deref().unwrap_or_default())),
+        None => builder,
+    })
+}
+
+/// For the commands that keep running. `RUST_LOG` chooses the level.
+fn log_to_stderr() {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,jobgate=info,redis=off".into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .init();
+}
+
+/// Completes on Ctrl-C or SIGTERM.
+fn interrupted() -> std::io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    #[cfg(windows)]
+    let mut terminate = tokio::signal::windows::ctrl_close()?;
+    Ok(async move {
+        tokio::select! {
+            _ = tokio::signal::ctrl_c() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+async fn resume_loop(global: &Global, flipper: Option<&str>) -> Result<(), Stop> {
+    if global.queue_url.as_deref().is_none_or(str::is_empty) {
+        return Err(Error::setting("queue URL", "a resume loop pushes jobs: set REDIS_URL, or pass --queue-url").into());
+    }
+    log_to_stderr();
+    let (stop, mut builder) = (interrupted()?, builder(global)?);
+    if let Some(url) = flipper {
+        builder = builder.flag_source(Flipper::new(url)?);
+    }
+    let gate = builder.connect().await?;
+    tracing::info!("the resume loop is running");
+    gate.resume_loop().run(stop).await;
+    Ok(gate.shutdown().await?)
+}
+
+async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
+    match &command {
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "jobgate", &mut script);
+            return Ok(std::io::stdout().write_all(&script)?);
+        }
+        Command::ResumeLoop { flipper } => return resume_loop(&global, flipper.as_deref()).await,
+        _ => {}
+    }
+    let user = std::env::var("USER").or_else(|_| std::env::var("LOGNAME")).unwrap_or_else(|_| "cli".into());
+    let who = global.by.clone().unwrap_or_else(|| format!("{user}@{}", gethostname::gethostname().to_string_lossy()));
+    let gate = builder(&global)?.connect().await?.acting_as(who, &global.reason);
+    match command {
+        Command::Status { group, watch, json, page } => show::status(&gate, group.as_deref(), watch, json, &page).await,
+        Command::Why { place, json } => show::why(&scope(&gate, &place), json).await,
+        Command::Jobs { place, state, filter, page, args, json } => {
+            show::jobs(&scope(&gate, &place), state, &filter, &page, args, json).await
+        }
+        Command::Changes { count, json } => show::changes(&gate, count, json).await,
+        Command::Doctor { json } => show::doctor(&gate, json).await,
+        Command::Purge { place, set_aside, filter, consent } => {
+            destroy::purge(&gate, &place, set_aside, &filter, &consent).await
+        }
+        Command::Replay { place, filter, consent } => destroy::replay(&gate, &place, &filter, &consent).await,
+        Command::Drop { worker, yes } => destroy::drop_new_jobs(&gate, worker.trim(), yes).await,
+        Command::Forget { worker, yes } => destroy::forget(&gate, worker.trim(), yes).await,
+        control => control::run(&gate, control).await,
+    }
+}

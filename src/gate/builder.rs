@@ -1,0 +1,169 @@
+//! Settings, and start-up.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use super::{Gate, core::Core, plan::Plan};
+use crate::{
+    Error, FlagSource, Queue, Rule,
+    link::{DEFAULT_TIMEOUT, Link},
+    types::name::check_name,
+};
+
+/// No setting or control lasts longer, which keeps every time exact in the Lua's numbers.
+pub(super) const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
+
+/// The source of the flags that are set through the library or the CLI.
+pub(super) const OPERATOR: &str = "operator";
+
+pub(super) fn check_duration(setting: &str, value: Duration, least: Duration) -> Result<u64, Error> {
+    if !(least..=LONGEST).contains(&value) {
+        return Err(Error::setting(setting, format!("{value:?} is not from {least:?} to ten years")));
+    }
+    Ok(value.as_millis() as u64)
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub prefix: String,
+    pub lease: Duration,
+    pub timeout: Duration,
+    pub patience: Duration,
+    pub memo: Duration,
+    pub replicas: u32,
+}
+
+impl Settings {
+    fn check(&self) -> Result<(), Error> {
+        check_name("prefix", &self.prefix)?;
+        if self.prefix.contains(['{', '}']) {
+            return Err(Error::setting("prefix", "braces would put every group in one Cluster slot"));
+        }
+        check_duration("lease", self.lease, Duration::from_millis(100))?;
+        check_duration("timeout", self.timeout, Duration::from_millis(20))?;
+        check_duration("patience", self.patience, Duration::ZERO)?;
+        check_duration("memo", self.memo, Duration::ZERO).map(drop)
+    }
+}
+
+/// Sets up a [`Gate`]. Give every process of a fleet the same settings and rules.
+#[must_use]
+pub struct GateBuilder {
+    url: String,
+    settings: Settings,
+    rules: Vec<Rule>,
+    queue: Option<Arc<dyn Queue>>,
+    flag_sources: Vec<Arc<dyn FlagSource>>,
+}
+
+impl GateBuilder {
+    pub(super) fn new(url: String) -> Self {
+        let settings = Settings {
+            prefix: "jobgate".into(),
+            lease: Duration::from_secs(30),
+            timeout: DEFAULT_TIMEOUT,
+            patience: Duration::from_secs(5),
+            memo: Duration::from_secs(30),
+            replicas: 0,
+        };
+        Self { url, settings, rules: Vec::new(), queue: None, flag_sources: Vec::new() }
+    }
+
+    /// The runner's queue. A gate without one, and so without rules, inspects and sets controls,
+    /// and leaves it to a resume loop elsewhere to push the jobs that they free.
+    pub fn queue(mut self, queue: impl Queue) -> Self {
+        self.queue = Some(Arc::new(queue));
+        self
+    }
+
+    /// Adds a worker's or a group's rule.
+    pub fn rule(mut self, rule: Rule) -> Self {
+        self.rules.push(rule);
+        self
+    }
+
+    /// Adds several rules.
+    pub fn rules(mut self, rules: impl IntoIterator<Item = Rule>) -> Self {
+        self.rules.extend(rules);
+        self
+    }
+
+    /// Has this process's resume loop follow a source of flags.
+    pub fn flag_source(mut self, source: impl FlagSource) -> Self {
+        self.flag_sources.push(Arc::new(source));
+        self
+    }
+
+    /// What every key in the state Redis starts with, before a colon. Default: `jobgate`.
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.settings.prefix = prefix.into();
+        self
+    }
+
+    /// How long the slots of a killed process stay held. Leases are renewed every third of this,
+    /// so it does not bound a job's length; a process frozen for two thirds of it can lose its
+    /// leases. Default: 30 s; at least 100 ms.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.settings.lease = lease;
+        self
+    }
+
+    /// The time-out of each try at connecting to the state Redis or calling it. A call on the
+    /// [`Queue`] gets three times as long. Default: 2 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeout = timeout;
+        self
+    }
+
+    /// How long into an outage of the state Redis enqueues and controls go on retrying. After
+    /// that they fail at once, and [`OnOutage::RunUnlimited`](crate::OnOutage) applies, until
+    /// Redis is back. Default: 5 s.
+    pub fn patience(mut self, patience: Duration) -> Self {
+        self.settings.patience = patience;
+        self
+    }
+
+    /// How long this process remembers a limit function's answer. Zero asks on every admission.
+    /// Default: 30 s.
+    pub fn memo(mut self, period: Duration) -> Self {
+        self.settings.memo = period;
+        self
+    }
+
+    /// A job counts as admitted only once this many replicas of the state Redis have it, so that
+    /// a failover to one of them loses none. Too few replicas are then an outage. Default: 0.
+    pub fn wait_for_replicas(mut self, replicas: u32) -> Self {
+        self.settings.replicas = replicas;
+        self
+    }
+
+    /// Checks the settings and rules, connects, and writes the rules' constants to Redis.
+    ///
+    /// If the future is dropped, some of the rules may have been written.
+    pub async fn connect(self) -> Result<Gate, Error> {
+        self.settings.check()?;
+        let link = Link::new("state URL", &self.url)?;
+        let plan = Plan::new(self.rules, &self.settings)?;
+        if self.queue.is_none() && !plan.workers.is_empty() {
+            return Err(Error::setting("queue", "a gate with rules needs a queue to resume jobs to"));
+        }
+        let mut names = vec![OPERATOR.to_owned()];
+        for name in self.flag_sources.iter().map(|source| source.name()) {
+            check_name("flag source", &name)?;
+            if names.contains(&name) {
+                return Err(Error::setting("flag source", format!("the name {name:?} is taken")));
+            }
+            names.push(name);
+        }
+        let (core, alive) = Core::start(link, self.settings, plan, self.queue, self.flag_sources).await?;
+        Ok(Gate { core, _alive: Arc::new(alive), operator: None })
+    }
+}
+
+impl fmt::Debug for GateBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GateBuilder")
+            .field("settings", &self.settings)
+            .field("rules", &self.rules)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,156 @@
+//! The client layer.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use tracing::Instrument;
+
+use super::{
+    Gate,
+    memo::Remembered,
+    route::Route,
+    session::{BATCH, Done, Refused},
+};
+use crate::{
+    EnqueueError, Enqueued, Error, Job, MAX_PAYLOAD_BYTES, PushError,
+    store::{entry::Entry, ids::LaneId, op::Op},
+    types::name::{check_length, check_short},
+};
+
+/// How many jobs of a bulk enqueue are on their way at once.
+const JOBS_IN_FLIGHT: usize = 4096;
+
+/// A run of one lane's jobs ends after this many bytes.
+const RUN_BYTES: usize = 256 << 10;
+
+/// Consecutive jobs of one lane, which go as one operation.
+struct Run<'a> {
+    route: Route<'a>,
+    lane: LaneId,
+    answers: Vec<Arc<Remembered>>,
+    /// Their positions among the jobs given.
+    positions: Vec<usize>,
+    bytes: usize,
+}
+
+type Results = Vec<Option<Result<Enqueued, Error>>>;
+
+impl Run<'_> {
+    fn takes(&self, lane: &LaneId, answers: &[Arc<Remembered>]) -> bool {
+        let same_answers = self.answers.iter().map(Arc::as_ptr).eq(answers.iter().map(Arc::as_ptr));
+        self.lane == *lane && same_answers && self.positions.len() < BATCH && self.bytes < RUN_BYTES
+    }
+
+    fn send(self, jobs: &[Job]) -> (Self, BoxFuture<'static, Result<Done, Refused>>) {
+        let now = self.route.session.store.clock.now();
+        let entries = self.positions.iter().map(|&position| Entry::new(&jobs[position], now)).collect();
+        let sent = self.route.session.send(Op::Submit(self.route.admission(self.lane.clone(), &self.answers), entries));
+        (self, Box::pin(sent))
+    }
+
+    async fn finish(self, sent: Result<Done, Refused>, jobs: &[Job], results: &mut Results) {
+        let done = match sent {
+            Ok(done) => done,
+            Err(refused) => {
+                return self.positions.iter().for_each(|&at| results[at] = Some(Err(refused.clone().into())));
+            }
+        };
+        for (&position, result) in self.positions.iter().zip(done.outcome.submitted()) {
+            let (worker, key, job) = (self.lane.worker(), self.lane.key(), jobs[position].id());
+            match &result {
+                Ok(Enqueued::Dropped) => tracing::warn!(worker, key, job, "dropped"),
+                outcome => tracing::debug!(worker, key, job, ?outcome, "submitted"),
+            }
+            results[position] = Some(result);
+        }
+        self.route.answered(&jobs[self.positions[0]], &self.answers, done.stale).await;
+    }
+}
+
+fn check(job: &Job) -> Result<(), Error> {
+    check_length("payload", job.payload().len(), MAX_PAYLOAD_BYTES)?;
+    check_short("job id", job.id())?;
+    check_short("queue name", job.queue())
+}
+
+impl Gate {
+    /// Enqueues a job: onto its queue if its limits have room and its lane is empty, otherwise
+    /// into its lane. An error hands the job back.
+    ///
+    /// If the future is dropped, the job may or may not have been enqueued.
+    pub async fn enqueue(&self, job: Job) -> Result<Enqueued, EnqueueError> {
+        self.enqueue_all([job]).await.pop().expect("there is one result for each job")
+    }
+
+    /// Enqueues jobs in order, in few round trips, and returns a result for each.
+    ///
+    /// If the future is dropped, any number of the first jobs may have been enqueued.
+    #[must_use = "each job has its own result, and may have been handed back"]
+    pub async fn enqueue_all(&self, jobs: impl IntoIterator<Item = Job>) -> Vec<Result<Enqueued, EnqueueError>> {
+        let jobs = Vec::from_iter(jobs);
+        let mut results = Vec::with_capacity(jobs.len());
+        for chunk in jobs.chunks(JOBS_IN_FLIGHT) {
+            results.extend(
+                self.enqueue_chunk(chunk).instrument(tracing::debug_span!("enqueue", jobs = chunk.len())).await,
+            );
+        }
+        let hand_back = |(job, result): (Job, Option<Result<_, _>>)| {
+            result.expect("every job is sent one way or another").map_err(|reason| EnqueueError::new(job, reason))
+        };
+        jobs.into_iter().zip(results).map(hand_back).collect()
+    }
+
+    async fn enqueue_chunk(&self, jobs: &[Job]) -> Results {
+        let mut results: Results = vec![None; jobs.len()];
+        let (mut run, mut sent, mut free) = (None::<Run>, Vec::new(), Vec::new());
+        for (position, job) in jobs.iter().enumerate() {
+            if self.core.outlet.is_none() {
+                results[position] = Some(Err(Error::setting("queue", "this gate was built without one")));
+                continue;
+            }
+            if let Err(error) = check(job) {
+                results[position] = Some(Err(error));
+                continue;
+            }
+            let Some(route) = self.core.route(job.worker()).filter(|_| !job.is_scheduled()) else {
+                free.push(position);
+                continue;
+            };
+            let lane = match (route.session.outage.repeated(job.id()), route.lane(job)) {
+                (None, Ok(lane)) => lane,
+                (known, lane) => {
+                    results[position] = known.or(lane.err().map(Err));
+                    continue;
+                }
+            };
+            let answers = route.ask(&lane, job).await;
+            sent.extend(run.take_if(|run| !run.takes(&lane, &answers)).map(|full| full.send(jobs)));
+            let run = run.get_or_insert_with(|| Run { route, lane, answers, positions: Vec::new(), bytes: 0 });
+            run.positions.push(position);
+            run.bytes += job.payload().len();
+        }
+        sent.extend(run.map(|last| last.send(jobs)));
+        self.push_ungated(jobs, free, &mut results).await;
+        for (run, sent) in sent {
+            run.finish(sent.await, jobs, &mut results).await;
+        }
+        results
+    }
+
+    async fn push_ungated(&self, jobs: &[Job], mut positions: Vec<usize>, results: &mut Results) {
+        while let (Some(outlet), false) = (&self.core.outlet, positions.is_empty()) {
+            let unstamped = positions.iter().map(|&position| jobs[position].clone().with_stamp(None)).collect();
+            let failure = match outlet.push_from_outside(unstamped).await {
+                Err(PushError::Undeliverable(index, problem)) if index < positions.len() => {
+                    results[positions.remove(index)] = Some(Err(Error::InvalidJob(problem)));
+                    continue;
+                }
+                pushed => pushed.err().map(|error| Error::QueueFailed(error.to_string())),
+            };
+            for position in positions.drain(..) {
+                let outcome = if jobs[position].is_scheduled() { Enqueued::Scheduled } else { Enqueued::Ready };
+                results[position] = Some(failure.clone().map_or(Ok(outcome), Err));
+            }
+        }
+    }
+}

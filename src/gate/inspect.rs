@@ -1,0 +1,117 @@
+//! Looking at the gate. Nothing here changes it, so dropping any of these futures has no effect.
+
+use std::cmp::Reverse;
+
+use futures_util::future::{join_all, try_join_all};
+
+use super::{Gate, core::Core, scope::Scope};
+use crate::{
+    Audit, Change, Error, GroupStatus, ScopeStatus, Status,
+    store::{inspect::PAGE, registry::Registry},
+    types::name::Word,
+};
+
+/// How often an audit starts over on a group that keeps changing.
+const AUDIT_TRIES: usize = 3;
+
+impl Core {
+    pub async fn group_status(&self, view: &Registry, group: &str) -> Result<GroupStatus, Error> {
+        Ok(self.session(group).store.status(group, &Vec::from_iter(view.workers_of(group))).await?)
+    }
+
+    pub async fn status(&self) -> Result<Status, Error> {
+        let view = self.read_view().await?;
+        let groups = join_all(view.groups.iter().map(|group| self.group_status(&view, group))).await;
+        let since_resume_pass = self.store.since_last_pass().await?;
+        let mut status = Status { since_resume_pass, ..Status::default() };
+        for (name, group) in view.groups.iter().zip(groups) {
+            match group {
+                // The registry keeps a group whose workers have all been forgotten.
+                Ok(group) if group.workers.is_empty() && group.set_aside == 0 => {}
+                Ok(group) => {
+                    status.parked += group.total.parked;
+                    status.ready += group.total.ready;
+                    status.running += group.total.running;
+                    status.width += group.total.width;
+                    status.set_aside += group.set_aside;
+                    status.urgency = status.urgency.max(group.urgency);
+                    status.groups.push(group);
+                }
+                Err(Error::Unavailable(_)) => status.unreachable.push(name.clone()),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(status)
+    }
+}
+
+impl Gate {
+    /// Every group, and the totals. It costs one call per group, however many keys and jobs there
+    /// are. Dropping the future has no effect.
+    pub async fn status(&self) -> Result<Status, Error> {
+        self.core.status().await
+    }
+
+    /// The newest entries in the record of who changed which control, newest first. Each group
+    /// keeps its last 500. Dropping the future has no effect.
+    pub async fn changes(&self, count: usize) -> Result<Vec<Change>, Error> {
+        let view = self.core.read_view().await?;
+        let of_group = |group| async move { self.core.session(group).store.changes(group, count).await };
+        let mut changes = try_join_all(view.groups.iter().map(String::as_str).map(of_group)).await?.concat();
+        changes.sort_by_key(|change| Reverse(change.at));
+        changes.truncate(count);
+        Ok(changes)
+    }
+
+    /// Checks the stored state: that counts equal holders, that each lane with jobs is in one
+    /// ring, and that no slot is free beside a backlog. It reads a page at a time, so it is safe
+    /// on a running fleet. Dropping the future has no effect.
+    pub async fn audit(&self) -> Result<Audit, Error> {
+        let view = self.core.read_view().await?;
+        let mut audit = Audit { warnings: self.core.store.check_server().await?, ..Audit::default() };
+        for group in &view.groups {
+            let (store, workers) = (&self.core.session(group).store, Vec::from_iter(view.workers_of(group)));
+            let mut findings = store.audit(&workers).await?;
+            for _ in 1..AUDIT_TRIES {
+                if !findings.whole && findings.faults.is_empty() {
+                    findings = store.audit(&workers).await?;
+                }
+            }
+            audit.faults.extend(findings.faults.iter().map(|fault| format!("{}: {fault}", Word(group))));
+            audit.busy_groups.extend((!findings.whole).then(|| group.clone()));
+        }
+        Ok(audit)
+    }
+}
+
+impl Scope {
+    /// Its limit, what set it, and its jobs in numbers.
+    pub async fn status(&self) -> Result<ScopeStatus, Error> {
+        let target = self.target().await?;
+        if target.key.is_some() || target.session.group != self.name {
+            return Ok(target.session.store.semaphore(target.semaphore()).await?);
+        }
+        Ok(self.group_status().await?.total)
+    }
+
+    /// The group that it is, or is in.
+    pub async fn group_status(&self) -> Result<GroupStatus, Error> {
+        let target = self.target().await?;
+        let members = Vec::from_iter(target.members.iter().map(String::as_str));
+        Ok(target.session.store.status(&target.session.group, &members).await?)
+    }
+
+    /// Up to `count` of its group's keys, by largest backlog, after the first `skip`.
+    pub async fn keys(&self, skip: usize, count: usize) -> Result<Vec<ScopeStatus>, Error> {
+        let (target, mut keys) = (self.target().await?, Vec::new());
+        while keys.len() < count {
+            let page = target.session.store.keys(skip.saturating_add(keys.len()), count - keys.len()).await?;
+            let last = page.len() < PAGE;
+            keys.extend(page);
+            if last {
+                break;
+            }
+        }
+        Ok(keys)
+    }
+}

@@ -1,0 +1,93 @@
+//! The gate: its two layers, its controls and its resume loop.
+
+pub(crate) mod builder;
+mod control;
+mod core;
+mod enqueue;
+mod guard;
+mod inspect;
+pub(crate) mod jobs;
+pub(crate) mod lease;
+mod memo;
+mod outlet;
+mod perform;
+mod plan;
+mod purge;
+pub(crate) mod resume;
+mod route;
+pub(crate) mod rule;
+pub(crate) mod scope;
+mod session;
+pub(crate) mod telemetry;
+mod why;
+
+use std::{fmt, sync::Arc};
+
+use tokio_util::sync::DropGuard;
+
+use self::core::Core;
+use crate::{Error, GateBuilder};
+
+/// Flow control for one fleet's jobs. Clones are cheap, and share one connection and one thread.
+///
+/// | to | call |
+/// |---|---|
+/// | wrap a runner | [`enqueue`](Self::enqueue), [`perform`](Self::perform), [`resume_loop`](Self::resume_loop), [`shutdown`](Self::shutdown) |
+/// | flag a worker | [`defer`](Self::defer), [`ramp`](Self::ramp), [`drop_new_jobs`](Self::drop_new_jobs) |
+/// | control or inspect a group, worker or key | [`scope`](Self::scope) |
+/// | see the whole | [`status`](Self::status), [`changes`](Self::changes), [`audit`](Self::audit) |
+#[derive(Clone)]
+pub struct Gate {
+    core: Arc<Core>,
+    _alive: Arc<DropGuard>,
+    /// Who is acting, and why.
+    operator: Option<Arc<[String; 2]>>,
+}
+
+impl Gate {
+    /// Starts on a gate whose state is in the Redis at `url`, 7.0 or later:
+    ///
+    /// | Redis | URL |
+    /// |---|---|
+    /// | one server | `redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]` |
+    /// | a Cluster | `redis+cluster://[[USER]:PASSWORD@]HOST:PORT[,HOST:PORT...]` |
+    /// | Sentinel | `redis+sentinel://[[USER]:PASSWORD@]HOST:PORT[,HOST:PORT...]/NAME[/DB]` |
+    ///
+    /// With the `tls` feature, each may start with `rediss`.
+    pub fn builder(url: impl Into<String>) -> GateBuilder {
+        GateBuilder::new(url.into())
+    }
+
+    /// Says that the process is stopping. From now on, a job that [`perform`](Self::perform) holds
+    /// because the state Redis is away goes back on its queue, so that the runner can wind down.
+    pub fn quiet(&self) {
+        self.core.quiet.cancel();
+    }
+
+    /// Waits until Redis has every release, and every job that this process made ready is pushed
+    /// and confirmed. Call it once the runner has stopped, and before a producer exits.
+    ///
+    /// It implies [`quiet`](Self::quiet), and the gate stays usable. After an error, or without
+    /// this call, nothing is lost: slots come back within a lease, and a resume loop pushes again.
+    /// If the future is dropped, the work goes on for as long as the process does.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        self.quiet();
+        self.core.flush().await
+    }
+
+    /// Goes quiet once `signal` completes, without keeping the gate alive until then.
+    #[cfg(feature = "sidekiq")]
+    pub(crate) fn quiet_on(&self, signal: impl Future<Output = ()> + Send + 'static) {
+        let quiet = self.core.quiet.clone();
+        self.core.runtime.spawn(async move {
+            signal.await;
+            quiet.cancel();
+        });
+    }
+}
+
+impl fmt::Debug for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gate").field("settings", &self.core.settings).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,137 @@
+//! Discarding parked jobs, and discarding or replaying those set aside.
+
+use std::{
+    ops::ControlFlow,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use futures_util::future::try_join_all;
+
+use super::{
+    jobs::{Jobs, Lanes},
+    scope::Target,
+    session::BATCH,
+};
+use crate::{
+    Error, JobState,
+    store::{
+        ids::LaneId,
+        op::{Op, Outcome, Word},
+    },
+};
+
+/// How many entries each step of a filtered purge looks at.
+const SIFT_PAGE: usize = 256;
+
+/// One purge or replay under way.
+struct Clearing<'a> {
+    jobs: &'a Jobs,
+    target: Target,
+    cutoff: u64,
+    done: AtomicU64,
+}
+
+impl Jobs {
+    /// Discards them for good, and returns how many. They must be parked or set aside: to purge
+    /// ready jobs too, pause first, which parks them again. The jobs that remain keep their order.
+    ///
+    /// After an error, or if the future is dropped, some may be gone; a new purge takes the rest.
+    pub async fn purge(&self) -> Result<u64, Error> {
+        match self.state {
+            JobState::Parked => self.clear("purge parked jobs", false).await,
+            JobState::SetAside => self.clear("purge jobs set aside", false).await,
+            _ => Err(Error::setting("state", "only parked jobs and those set aside can be purged")),
+        }
+    }
+
+    /// Parks jobs that were set aside at the back of their lanes, and returns how many. One that
+    /// cannot be decoded stays aside.
+    ///
+    /// After an error, or if the future is dropped, a new replay takes the rest.
+    pub async fn replay(&self) -> Result<u64, Error> {
+        if self.state != JobState::SetAside {
+            return Err(Error::setting("state", "only jobs set aside can be replayed"));
+        }
+        self.clear("replay jobs set aside", true).await
+    }
+
+    async fn clear(&self, what: &str, replay: bool) -> Result<u64, Error> {
+        let target = self.scope.target().await?;
+        let clearing = Clearing { jobs: self, cutoff: self.cutoff(&target).await?, target, done: AtomicU64::new(0) };
+        let (gate, session) = (&self.scope.gate, &clearing.target.session);
+        let record = |what: String| session.call_and_settle(Op::Record(clearing.target.semaphore(), gate.note(what)));
+        // It is on the record even if this process dies halfway.
+        record(format!("{what}{}: begun", if self.filter.is_some() { ", by a filter" } else { "" })).await?;
+        if self.state == JobState::Parked { clearing.parked().await } else { clearing.set_aside(replay).await }?;
+        let done = clearing.done.load(Ordering::Relaxed);
+        tracing::warn!(name = self.scope.name, key = self.scope.key, jobs = done, "{what}");
+        record(format!("{what}: {done} done")).await?;
+        Ok(done)
+    }
+}
+
+impl Clearing<'_> {
+    /// Sends one step. Returns whether more remain.
+    async fn step(&self, op: Op) -> Result<bool, Error> {
+        let (jobs, word) = match self.target.session.call(op).await? {
+            Outcome::Split(jobs, _, word) => (jobs as u64, word),
+            Outcome::Count(jobs) => (jobs, Word::Done),
+            Outcome::Word(word) => (0, word),
+        };
+        (self.jobs.progress)(self.done.fetch_add(jobs, Ordering::Relaxed) + jobs);
+        if word == Word::Lost { Err(Error::PurgeTakenOver) } else { Ok(word == Word::Again) }
+    }
+
+    async fn parked(&self) -> Result<(), Error> {
+        let mut lanes = Lanes::of(&self.target);
+        while let Some(page) = lanes.next_page().await? {
+            try_join_all(page.into_iter().map(|(lane, _)| self.lane(lane))).await?;
+        }
+        Ok(())
+    }
+
+    async fn lane(&self, lane: LaneId) -> Result<(), Error> {
+        if self.jobs.filter.is_none() {
+            while self.step(Op::Purge { lane: lane.clone(), cutoff: self.cutoff }).await? {}
+        } else if self.sift(&lane).await? {
+            self.sift(&lane).await?;
+        }
+        Ok(())
+    }
+
+    /// Goes through the lane to its end. Returns whether it began midway, where another purge had stopped.
+    async fn sift(&self, lane: &LaneId) -> Result<bool, Error> {
+        let (purge, mut midway) = (self.target.session.new_holder().0, None);
+        loop {
+            let (kept, entries) = self.target.session.store.entries(lane, None, SIFT_PAGE).await?;
+            let mut verdicts = std::collections::HashMap::new();
+            for entry in &entries {
+                let opened = entry.open(lane.worker());
+                let discard =
+                    opened.is_some_and(|(job, parked_at)| parked_at <= self.cutoff && self.jobs.matches(Some(&job)));
+                // Two entries that look alike are discarded only if both match.
+                if let Some(fingerprint) = entry.fingerprint() {
+                    *verdicts.entry(fingerprint).or_insert(true) &= discard;
+                }
+            }
+            let op = Op::Sift { lane: lane.clone(), purge: purge.clone(), first: midway.is_none(), verdicts };
+            let midway = *midway.get_or_insert(kept > 0);
+            if !self.step(op).await? {
+                return Ok(midway);
+            }
+        }
+    }
+
+    async fn set_aside(&self, replay: bool) -> Result<(), Error> {
+        let mut names = Vec::new();
+        let collect = |_, name| {
+            names.extend(name);
+            ControlFlow::Continue(())
+        };
+        self.jobs.each(&self.target, Some(self.cutoff), 0, collect).await?;
+        for chunk in names.chunks(BATCH / 4) {
+            try_join_all(chunk.iter().map(|name| self.step(Op::EndAside { name: name.clone(), replay }))).await?;
+        }
+        Ok(())
+    }
+}

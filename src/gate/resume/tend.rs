@@ -1,0 +1,147 @@
+//! Tending one group: its leases, its tickets and its void marks.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::try_join_all;
+use tokio::time::{Instant, sleep};
+
+use super::PASS;
+use crate::{
+    Error, Presence, PushedCopy,
+    gate::{core::Core, outlet::Outlet, session::Session},
+    store::{
+        inspect::{Index, Record},
+        op::{Op, Outcome, Word},
+    },
+};
+
+/// Even a group with nothing due is called this often, which keeps our idea of its clock true.
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+
+/// The least time between two turns, which bounds the traffic if something stays due.
+const LEAST_PAUSE: Duration = Duration::from_millis(20);
+
+/// How many tickets are put to the queue at once. An adapter may read the queue for each batch.
+const TICKETS_PER_LOOK: usize = 1000;
+
+/// The Lua decides when a ticket of unknown whereabouts is given up. This spares asking it early.
+const WORTH_GIVING_UP: u64 = 3600 * 1000;
+
+pub(super) async fn for_ever(core: Arc<Core>, group: String) {
+    let session = core.session(&group);
+    let (mut tended, mut failing) = (None::<Instant>, false);
+    let mut looked = Instant::now();
+    loop {
+        let turn = async {
+            let overdue = tended.is_none_or(|at| at.elapsed() > LONGEST_SILENCE);
+            match session.store.due_in().await? {
+                Some(wait) if !overdue && !wait.is_zero() => return Ok(wait.min(PASS)),
+                None if !overdue => return Ok(PASS),
+                _ => tended = Some(Instant::now()),
+            }
+            let (more, beat) = beat(&session).await?;
+            // A fast rate makes a group due all the time. Its tickets are no more urgent for that.
+            if overdue || looked.elapsed() >= Duration::from_millis(beat.lease / 5).min(PASS) {
+                looked = Instant::now();
+                look_after_copies(&core, &session, beat.lease, beat.ours).await?;
+            }
+            Ok::<_, Error>(if beat.ours || more { LEAST_PAUSE } else { PASS })
+        };
+        let result = turn.await;
+        if let (Err(error), false) = (&result, failing) {
+            tracing::warn!(group, %error, "the resume loop cannot tend a group, and will keep trying");
+        }
+        failing = result.is_err();
+        sleep(result.unwrap_or(PASS / 4)).await;
+    }
+}
+
+pub(super) async fn to_the_end(core: Arc<Core>, group: String) -> Result<(), Error> {
+    let session = core.session(&group);
+    loop {
+        let (dead_leases, beat) = beat(&session).await?;
+        if !dead_leases {
+            look_after_copies(&core, &session, beat.lease, beat.ours).await?;
+            return session.flush().await;
+        }
+        sleep(session.store.due_in().await?.unwrap_or_default().clamp(LEAST_PAUSE, PASS)).await;
+    }
+}
+
+struct Beat {
+    /// The lease that the group's consumers use, in milliseconds.
+    lease: u64,
+    /// Whether this process's queue is the group's.
+    ours: bool,
+}
+
+/// Returns also whether dead leases remain.
+async fn beat(session: &Session) -> Result<(bool, Beat), Error> {
+    match session.call(Op::Beat).await? {
+        Outcome::Split(lease, ours, word) => Ok((word == Word::Again, Beat { lease: lease as u64, ours: ours == 1 })),
+        other => Err(Error::Unavailable(format!("the state Redis answered {other:?}"))),
+    }
+}
+
+async fn look_after_copies(core: &Core, session: &Session, lease: u64, ours: bool) -> Result<(), Error> {
+    let Some(outlet) = core.outlet.as_ref().filter(|_| ours) else { return Ok(()) };
+    let now = session.store.clock.now();
+    let old = now.saturating_sub((lease / 2).min(5000)) * 1000;
+    let (mut from, mut tickets) = (0, Vec::new());
+    loop {
+        let page = session.store.records(Index::Ready, from, Some(old)).await?;
+        let last = page.last().map(|ticket| ticket.score);
+        tickets.extend(page);
+        if last.is_none() || tickets.len() >= TICKETS_PER_LOOK {
+            settle(session, outlet, std::mem::take(&mut tickets), now).await?;
+        }
+        let Some(last) = last else { break };
+        from = last;
+    }
+    // Each mark that is looked at is either dropped or put off.
+    for _ in 0..100 {
+        let marks = session.store.records(Index::Voids, 0, Some(now)).await?;
+        if marks.is_empty() {
+            break;
+        }
+        settle(session, outlet, marks, now).await?;
+    }
+    Ok(())
+}
+
+/// Asks the queue about the records' copies, and tells Redis what follows. Unconfirmed tickets are
+/// asked about too: sending them again is no use until the queue answers.
+async fn settle(session: &Session, outlet: &Outlet, records: Vec<Record>, now: u64) -> Result<(), Error> {
+    if records.is_empty() {
+        return Ok(());
+    }
+    let pushed = |record: &Record| {
+        let copy = record.landed.as_ref().unwrap_or(&record.name);
+        let pushed_by = record.void.or(record.confirmed).unwrap_or(now);
+        PushedCopy { id: copy.job_id().into(), queue: record.queue.clone(), stamp: copy.stamp(), pushed_by }
+    };
+    let located = outlet.locate(&Vec::from_iter(records.iter().map(pushed))).await;
+    let mut presences = located.map_err(|error| Error::Unavailable(format!("the job queue failed: {error}")))?;
+    presences.resize(records.len(), Presence::Unknown);
+
+    let (mut resends, mut verdicts) = (Vec::new(), Vec::new());
+    for (record, presence) in records.into_iter().zip(presences) {
+        let Some(as_of) = record.void.or(record.confirmed) else {
+            resends.push(record.name);
+            continue;
+        };
+        let news = record.void.is_some()
+            || record.gone.is_some()
+            || presence == Presence::Gone
+            || presence == Presence::Unknown && now.saturating_sub(as_of) > WORTH_GIVING_UP;
+        verdicts.extend(news.then_some(Op::Located { name: record.name, presence, as_of }));
+    }
+    // Recovered jobs go to the front of their lanes, so the newest goes first.
+    try_join_all(verdicts.into_iter().rev().map(|op| session.send(op))).await?;
+    while !resends.is_empty() {
+        let sent = try_join_all(resends.iter().map(|name| session.send(Op::Resend(name.clone())))).await?;
+        let mut again = sent.iter().map(|done| done.outcome == Outcome::Word(Word::Again));
+        resends.retain(|_| again.next().unwrap_or_default());
+    }
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! A group, a worker or a key, by name.
+
+use std::sync::Arc;
+
+use super::{Gate, session::Session};
+use crate::{
+    Error,
+    store::{
+        ids::{LaneId, SemaphoreId},
+        registry::Registry,
+    },
+    types::name::{check_key, check_name, similar},
+};
+
+/// A group, a worker or a key: the place for a control, or a question. From [`Gate::scope`].
+///
+/// Each method asks Redis. If its future is dropped, a control may or may not have been set, and
+/// setting it again is harmless.
+///
+/// ```no_run
+/// # async fn example(gate: jobgate::Gate) -> Result<(), jobgate::Error> {
+/// gate.scope("SyncTenant").key("tenant/123").refresh(8).await?;
+/// gate.scope("Report").pause(None).await?;
+/// println!("{}", gate.scope("Report").why().await?.sentence);
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Scope {
+    pub(super) gate: Gate,
+    pub(super) name: String,
+    pub(super) key: Option<String>,
+}
+
+/// A scope, looked up in the registry.
+pub(super) struct Target {
+    pub session: Arc<Session>,
+    /// Every worker of the group.
+    pub members: Vec<String>,
+    /// The one worker, if the scope's name is a worker's.
+    pub worker: Option<String>,
+    pub key: Option<String>,
+}
+
+impl Target {
+    pub fn semaphore(&self) -> SemaphoreId {
+        match (&self.key, &self.worker) {
+            (Some(key), _) => SemaphoreId::key(key),
+            (None, Some(worker)) => SemaphoreId::worker(worker),
+            (None, None) => SemaphoreId::group(),
+        }
+    }
+
+    pub fn workers(&self) -> Vec<&str> {
+        self.members
+            .iter()
+            .filter(|member| self.worker.as_ref().is_none_or(|one| one == *member))
+            .map(String::as_str)
+            .collect()
+    }
+
+    pub fn covers(&self, lane: &LaneId) -> bool {
+        self.worker.as_deref().is_none_or(|worker| worker == lane.worker())
+            && self.key.as_deref().is_none_or(|key| Some(key) == lane.key())
+    }
+}
+
+impl Gate {
+    /// The worker or the group with this name. A worker that is its own group is both.
+    pub fn scope(&self, name: impl Into<String>) -> Scope {
+        Scope { gate: self.clone(), name: name.into(), key: None }
+    }
+}
+
+impl Scope {
+    /// Narrows it to one key. A key's limit and rate are shared by all the workers of its group.
+    pub fn key(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    fn find(&self, view: &Registry) -> Result<Target, Error> {
+        let worker = view.workers.get_key_value(&self.name);
+        let Some(group) = worker.map(|(_, group)| group).or(view.groups.get(&self.name)) else {
+            let known = view.workers.keys().chain(&view.groups).map(String::as_str);
+            return Err(Error::UnknownName { name: self.name.clone(), similar: similar(&self.name, known) });
+        };
+        Ok(Target {
+            session: self.gate.core.session(group),
+            members: view.workers_of(group).map(str::to_owned).collect(),
+            worker: worker.map(|(worker, _)| worker.clone()),
+            key: self.key.clone(),
+        })
+    }
+
+    /// Fails with [`Error::UnknownName`] if the registry does not have it.
+    pub(super) async fn target(&self) -> Result<Target, Error> {
+        self.key.as_deref().map_or(Ok(()), check_key)?;
+        let core = &self.gate.core;
+        // A worker of this process is found even while the registry's shard is away.
+        if core.plan.workers.get(&self.name).is_some_and(|plan| plan.group == self.name)
+            && let Ok(target) = self.find(&core.view.load())
+        {
+            return Ok(target);
+        }
+        self.find(&*core.read_view().await?)
+    }
+
+    /// As `target`, but a name never seen is entered as a worker in its own group.
+    pub(super) async fn target_or_enter(&self) -> Result<Target, Error> {
+        match self.target().await {
+            Err(Error::UnknownName { .. }) => {
+                check_name("worker name", &self.name)?;
+                self.gate.core.store.enter(&[(&self.name, &self.name)]).await?;
+                self.target().await
+            }
+            found => found,
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Metrics, and an event for each transition. Keys are never labels, and arguments never appear.
+
+use std::time::Duration;
+
+use metrics::{Histogram, Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
+
+use crate::{
+    GroupStatus, Job, Status,
+    store::{
+        group::Reply,
+        ids::LaneId,
+        op::{Event, EventKind, Op, Outcome, Word},
+    },
+};
+
+type Reading = fn(&GroupStatus) -> f64;
+
+fn seconds(time: Option<Duration>) -> f64 {
+    time.unwrap_or_default().as_secs_f64()
+}
+
+const GAUGES: [(&str, &str, Reading); 8] = [
+    ("jobgate_parked_jobs", "Jobs waiting in lanes.", |group| group.total.parked as f64),
+    ("jobgate_ready_jobs", "Jobs that hold their slots and have not started.", |group| group.total.ready as f64),
+    ("jobgate_running_jobs", "Jobs under a lease.", |group| group.total.running as f64),
+    ("jobgate_set_aside_jobs", "Jobs kept for an operator.", |group| group.set_aside as f64),
+    ("jobgate_limit", "The group's limit in force; -1 is unlimited.", |group| i64::from(group.total.limit) as f64),
+    ("jobgate_width", "How many workers can usefully run.", |group| group.total.width as f64),
+    ("jobgate_urgency_seconds", "The age of the oldest ready job.", |group| seconds(group.urgency)),
+    ("jobgate_oldest_wait_seconds", "How long the oldest parked job has waited.", |group| {
+        seconds(group.total.oldest_wait)
+    }),
+];
+
+pub(super) fn describe() {
+    describe_counter!("jobgate_jobs_total", "What this process saw become of jobs, by outcome.");
+    describe_counter!("jobgate_lost_leases_total", "Leases that this process lost, or reaped from another.");
+    describe_counter!("jobgate_call_failures_total", "Failed tries at calling the state Redis.");
+    describe_histogram!("jobgate_call_duration_seconds", Unit::Seconds, "Time from sending a batch to its answer.");
+    describe_histogram!("jobgate_parked_duration_seconds", Unit::Seconds, "Time that resumed jobs spent parked.");
+}
+
+/// Sets the gauges, which describe the whole fleet.
+pub(crate) fn publish(status: &Status) {
+    let set = |name: &'static str, help: &'static str, labels: &[(&'static str, String)], value: f64| {
+        describe_gauge!(name, help);
+        gauge!(name, labels).set(value);
+    };
+    for group in &status.groups {
+        let label = ("group", group.total.name.clone());
+        for (name, help, reading) in GAUGES {
+            set(name, help, std::slice::from_ref(&label), reading(group));
+        }
+        for worker in &group.workers {
+            let (labels, limit) = ([label.clone(), ("worker", worker.name.clone())], i64::from(worker.limit) as f64);
+            set("jobgate_worker_limit", "The worker's limit in force; -1 is unlimited.", &labels, limit);
+        }
+    }
+    set("jobgate_unreachable_groups", "Groups whose Redis did not answer.", &[], status.unreachable.len() as f64);
+    let last_pass = status.since_resume_pass.and_then(|since| std::time::UNIX_EPOCH.elapsed().ok()?.checked_sub(since));
+    let help = "When a resume loop last made a pass; 0 if none ever has.";
+    set("jobgate_resume_loop_last_pass_timestamp_seconds", help, &[], seconds(last_pass));
+}
+
+fn count_jobs(group: &str, outcome: &'static str, jobs: usize) {
+    counter!("jobgate_jobs_total", "group" => group.to_owned(), "outcome" => outcome).increment(jobs as u64);
+}
+
+pub(super) fn call_failed(group: &str) {
+    counter!("jobgate_call_failures_total", "group" => group.to_owned()).increment(1);
+}
+
+pub(super) fn lease_lost(group: &str) {
+    tracing::warn!(group, "a job has lost its lease");
+    counter!("jobgate_lost_leases_total", "group" => group.to_owned(), "side" => "holder").increment(1);
+}
+
+/// For what happens to a job without a call: `requeued` and `ran_unlimited`.
+pub(super) fn outside_the_gate(group: &str, job: &Job, outcome: &'static str) {
+    tracing::warn!(group, worker = job.worker(), job = job.id(), outcome, "the state Redis could not take a job");
+    count_jobs(group, outcome, 1);
+}
+
+fn name_of(word: Word) -> Option<&'static str> {
+    match word {
+        Word::Run => Some("started"),
+        Word::Parked => Some("parked"),
+        Word::Dropped => Some("dropped"),
+        Word::Void => Some("void"),
+        Word::BacklogFull | Word::OutOfMemory => Some("refused"),
+        _ => None,
+    }
+}
+
+pub(super) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<Item = &'a Op>, reply: &Reply) {
+    histogram!("jobgate_call_duration_seconds", "group" => group.to_owned()).record(took);
+    let mut counts: Vec<(&'static str, usize)> = Vec::new();
+    let mut count = |outcome: Option<&'static str>, jobs: usize| match (
+        outcome,
+        counts.iter_mut().find(|c| Some(c.0) == outcome),
+    ) {
+        (_, Some(counted)) => counted.1 += jobs,
+        (Some(outcome), None) if jobs > 0 => counts.push((outcome, jobs)),
+        _ => {}
+    };
+    for (op, outcome) in ops.zip(&reply.outcomes) {
+        match (op, *outcome) {
+            (Op::Submit(_, entries), Outcome::Split(ready, parked, rest)) => {
+                count(Some("ready"), ready);
+                count(Some("parked"), parked);
+                count(name_of(rest), entries.len() - ready - parked);
+            }
+            (Op::Claim(claim), Outcome::Word(word)) if !(claim.repeated && word == Word::Run) => {
+                count(name_of(word), 1)
+            }
+            (Op::Release(_), _) => count(Some("released"), 1),
+            _ => {}
+        }
+    }
+    for Event(kind, lane, copy, detail) in &reply.events {
+        let (worker, key, job) = (lane.worker(), lane.key(), copy.job_id());
+        let outcome = match kind {
+            EventKind::SetAside => {
+                tracing::error!(group, worker, key, job, reason = detail, "a job was set aside");
+                "set_aside"
+            }
+            EventKind::Reaped => {
+                tracing::warn!(group, worker, key, job, holder = detail, "a dead lease was reaped");
+                counter!("jobgate_lost_leases_total", "group" => group.to_owned(), "side" => "reaper").increment(1);
+                continue;
+            }
+            EventKind::Recovered => {
+                tracing::warn!(group, worker, key, job, "a lost job is back at the front of its lane");
+                "recovered"
+            }
+            EventKind::Returned => {
+                tracing::debug!(group, worker, key, job, "parked again, as its limit fell");
+                "returned"
+            }
+            EventKind::Resent => {
+                tracing::info!(group, worker, key, job, "an unconfirmed push is sent again");
+                "resent"
+            }
+        };
+        count(Some(outcome), 1);
+    }
+    counts.into_iter().for_each(|(outcome, jobs)| count_jobs(group, outcome, jobs));
+}
+
+/// Records the jobs of one push that come from the backlog.
+pub(super) struct Resumed<'a> {
+    group: &'a str,
+    now: u64,
+    waits: Option<Histogram>,
+    jobs: usize,
+}
+
+impl<'a> Resumed<'a> {
+    pub fn new(group: &'a str, now: u64) -> Self {
+        Self { group, now, waits: None, jobs: 0 }
+    }
+
+    pub fn add(&mut self, lane: &LaneId, job: &Job, parked_at: u64) {
+        let waited = Duration::from_millis(self.now.saturating_sub(parked_at));
+        tracing::debug!(
+            group = self.group,
+            worker = lane.worker(),
+            key = lane.key(),
+            job = job.id(),
+            ?waited,
+            "resumed"
+        );
+        let waits = || histogram!("jobgate_parked_duration_seconds", "group" => self.group.to_owned());
+        self.waits.get_or_insert_with(waits).record(waited);
+        self.jobs += 1;
+    }
+}
+
+impl Drop for Resumed<'_> {
+    fn drop(&mut self) {
+        if self.jobs > 0 {
+            count_jobs(self.group, "resumed", self.jobs);
+        }
+    }
+}

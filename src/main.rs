@@ -1,0 +1,5 @@
+//! The `jobgate` program.
+
+fn main() -> std::process::ExitCode {
+    jobgate::__cli_main()
+}

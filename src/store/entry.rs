@@ -1,0 +1,54 @@
+//! A job as it is stored in a lane. `lua/state/entry.lua` reads the same layout.
+
+use bytes::Bytes;
+use serde_bytes::Bytes as Binary;
+
+use crate::Job;
+
+/// The first field of every entry, so that later formats can put other things in a lane.
+const KIND_JOB: u8 = 1;
+
+type Layout<'a> = (u8, u64, u32, &'a str, &'a str, usize, usize, &'a Binary);
+
+#[derive(Clone)]
+pub(crate) struct Entry(pub Bytes);
+
+impl Entry {
+    pub fn new(job: &Job, parked_at: u64) -> Self {
+        let args = job.args_range();
+        let layout: Layout =
+            (KIND_JOB, parked_at, 0, job.id(), job.queue(), args.start, args.len(), Binary::new(job.payload()));
+        let mut bytes = Vec::with_capacity(job.payload().len() + job.id().len() + job.queue().len() + 36);
+        rmp_serde::encode::write(&mut bytes, &layout).expect("plain values encode into a Vec");
+        Self(bytes.into())
+    }
+
+    /// The job, and when it was parked; `None` if the entry cannot be decoded.
+    pub fn open(&self, worker: &str) -> Option<(Job, u64)> {
+        let (kind, parked_at, _, id, queue, start, length, payload): Layout = rmp_serde::from_slice(&self.0).ok()?;
+        let job = Job::sharing(id.into(), worker.into(), queue.into(), self.0.slice_ref(payload));
+        (kind == KIND_JOB).then(|| (job.with_args_at(start..start.saturating_add(length)), parked_at))
+    }
+
+    /// What tells it from the other entries of its lane, if the Lua can read its header.
+    pub fn fingerprint(&self) -> Option<String> {
+        let mut header = rmp_serde::Deserializer::new(self.0.get(1..)?);
+        fn next<'a, T: serde::Deserialize<'a>>(from: impl serde::Deserializer<'a>) -> Option<T> {
+            T::deserialize(from).ok()
+        }
+        let (_, parked_at, _): (u8, u64, u32) = (next(&mut header)?, next(&mut header)?, next(&mut header)?);
+        Some(format!("{parked_at}:{}", next::<String>(&mut header)?))
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Entry {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Bytes::deserialize(deserializer).map(Self)
+    }
+}
+
+impl std::fmt::Debug for Entry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Entry({} bytes)", self.0.len())
+    }
+}

@@ -1,0 +1,102 @@
+//! The names by which the Lua knows lanes, semaphores, copies and holders.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Level;
+
+/// `WORKER`, or `WORKER<tab>KEY`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct LaneId(pub String);
+
+impl LaneId {
+    pub fn new(worker: &str, key: Option<&str>) -> Self {
+        Self(key.map_or_else(|| worker.to_owned(), |key| [worker, key].join("\t")))
+    }
+
+    pub fn worker(&self) -> &str {
+        self.0.split_once('\t').map_or(&self.0, |(worker, _)| worker)
+    }
+
+    pub fn key(&self) -> Option<&str> {
+        self.0.split_once('\t').map(|(_, key)| key)
+    }
+
+    pub fn semaphore(&self, level: Level) -> SemaphoreId {
+        match (level, self.key()) {
+            (Level::Group, _) => SemaphoreId::group(),
+            (Level::Worker, _) => SemaphoreId::worker(self.worker()),
+            (_, Some(key)) => SemaphoreId::key(key),
+            (_, None) => SemaphoreId(format!("n:{}", self.0)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct SemaphoreId(pub String);
+
+impl SemaphoreId {
+    pub fn group() -> Self {
+        Self("g".into())
+    }
+
+    pub fn worker(name: &str) -> Self {
+        Self(["w:", name].concat())
+    }
+
+    pub fn key(key: &str) -> Self {
+        Self(["k:", key].concat())
+    }
+
+    pub fn level(&self) -> Level {
+        match self.0.as_bytes().first() {
+            Some(b'w') => Level::Worker,
+            Some(b'k') => Level::Key,
+            Some(b'n') => Level::NoKey,
+            _ => Level::Group,
+        }
+    }
+
+    /// The worker's name or the key; empty for the group.
+    pub fn name(&self) -> &str {
+        self.0.get(2..).unwrap_or_default()
+    }
+}
+
+/// `STAMP:JOB ID`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct CopyId(pub String);
+
+impl CopyId {
+    pub fn new(stamp: u64, job_id: &str) -> Self {
+        Self(format!("{stamp}:{job_id}"))
+    }
+
+    pub fn stamp(&self) -> u64 {
+        self.0.split_once(':').and_then(|(stamp, _)| stamp.parse().ok()).unwrap_or_default()
+    }
+
+    pub fn job_id(&self) -> &str {
+        self.0.split_once(':').map_or("", |(_, id)| id)
+    }
+}
+
+/// Names one gate in one process: `HOST/PID/RANDOM`.
+pub(crate) fn new_session() -> String {
+    let host = gethostname::gethostname().to_string_lossy().replace('/', "_");
+    format!("{host}/{}/{:x}", std::process::id(), getrandom::u64().expect("the system has a random source") >> 16)
+}
+
+/// `SESSION/SERIAL`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct HolderId(pub String);
+
+impl HolderId {
+    pub fn new(session: &str, serial: u64) -> Self {
+        Self(format!("{session}/{serial:x}"))
+    }
+
+    pub fn host_and_process(&self) -> (Option<String>, Option<u32>) {
+        let mut parts = self.0.split('/');
+        (parts.next().map(str::to_owned), parts.next().and_then(|pid| pid.parse().ok()))
+    }
+}

@@ -1,0 +1,306 @@
+//! Read-only questions about a group. `lua/read/inspect.lua` answers them.
+
+use std::time::Duration;
+
+use redis::Cmd;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{
+    entry::Entry,
+    garbled,
+    group::GroupStore,
+    ids::{CopyId, HolderId, LaneId, SemaphoreId},
+};
+use crate::{
+    Blocker, Cause, Change, Defer, FlagStatus, GroupStatus, LaneStatus, Level, Limit, LimitSource, ScopeStatus,
+    link::Failure, types::rate::StoredRate,
+};
+
+/// The most that one question reads, so that none holds Redis up.
+pub(crate) const PAGE: usize = 100;
+
+/// The cursor with which a scan starts, and ends.
+pub(crate) const START: &str = "0";
+
+#[derive(Default, Serialize)]
+pub(super) struct Question<'a> {
+    pub question: &'a str,
+    pub semaphores: &'a [SemaphoreId],
+    pub lane: Option<&'a LaneId>,
+    pub index: Option<Index>,
+    pub cursor: &'a str,
+    pub from: u64,
+    pub to: Option<u64>,
+    pub count: usize,
+    pub unsifted: bool,
+    pub with_entries: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Index {
+    /// Tickets, by the microsecond at which each became ready.
+    Ready,
+    /// Void marks, by the millisecond at which each is to be checked.
+    Voids,
+    /// Jobs set aside, by microsecond.
+    Aside,
+}
+
+/// A ticket, a void mark or a job set aside.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Record {
+    pub name: CopyId,
+    pub score: u64,
+    pub lane: Option<LaneId>,
+    #[serde(default)]
+    pub queue: String,
+    pub confirmed: Option<u64>,
+    /// The copy whose push was confirmed, if that is not the first.
+    pub landed: Option<CopyId>,
+    pub gone: Option<u64>,
+    pub void: Option<u64>,
+    pub reason: Option<String>,
+    pub detail: Option<String>,
+    pub entry: Option<Entry>,
+}
+
+#[derive(Deserialize)]
+struct Described {
+    id: SemaphoreId,
+    parked: u64,
+    ready: u64,
+    running: u64,
+    width: u64,
+    limit: Limit,
+    source: LimitSource,
+    r#override: Option<Limit>,
+    override_until: Option<u64>,
+    rate: Option<StoredRate>,
+    rate_set: bool,
+    flags: Vec<DescribedFlag>,
+    lanes: Vec<DescribedLane>,
+    since: Option<u64>,
+    dropped: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct DescribedFlag {
+    source: String,
+    allow: Option<f64>,
+    drop: Option<bool>,
+    ramp_ends: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct DescribedLane {
+    worker: String,
+    parked: u64,
+    since: Option<u64>,
+    blocker: Option<SemaphoreId>,
+    why: Option<Cause>,
+    blocker_limit: Option<Limit>,
+    blocker_source: Option<LimitSource>,
+}
+
+#[derive(Deserialize)]
+struct Summary {
+    group: Described,
+    semaphores: Vec<Described>,
+    aside: u64,
+    lost: u64,
+    keys: u64,
+    since: Option<u64>,
+    ready_since: Option<u64>,
+    max_queue_depth: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct StoredChange {
+    at: u64,
+    semaphore: SemaphoreId,
+    what: String,
+    who: String,
+    why: String,
+}
+
+pub(crate) fn between(from: u64, to: u64) -> Duration {
+    Duration::from_millis(to.saturating_sub(from))
+}
+
+fn capped(limit: Limit, width: u64) -> u64 {
+    u64::try_from(i64::from(limit)).map_or(width, |limit| limit.min(width))
+}
+
+impl Described {
+    fn report(self, now: u64) -> ScopeStatus {
+        let flag = |flag: DescribedFlag| FlagStatus {
+            source: flag.source,
+            defer: flag.allow.and_then(|allow| Defer::allow_percent(allow).ok()).unwrap_or_default(),
+            ramp_ends_in: flag.ramp_ends.map(|at| between(now, at)),
+            drop: flag.drop.unwrap_or_default(),
+        };
+        let lane = |lane: DescribedLane| LaneStatus {
+            blocked_by: lane.blocker.filter(|_| lane.parked > 0).and_then(|id| {
+                Some(Blocker {
+                    level: id.level(),
+                    cause: lane.why?,
+                    limit: lane.blocker_limit?,
+                    source: lane.blocker_source?,
+                })
+            }),
+            oldest_wait: lane.since.map(|since| between(since, now)),
+            worker: lane.worker,
+            parked: lane.parked,
+        };
+        let mut status = ScopeStatus {
+            level: self.id.level(),
+            name: self.id.name().into(),
+            limit: self.limit,
+            source: self.source,
+            override_limit: self.r#override,
+            override_ends_in: self.override_until.map(|at| between(now, at)),
+            rate: self.rate.map(Into::into),
+            rate_is_override: self.rate_set,
+            parked: self.parked,
+            ready: self.ready,
+            running: self.running,
+            width: capped(self.limit, self.width),
+            oldest_wait: self.since.map(|since| between(since, now)),
+            dropped: self.dropped.unwrap_or_default(),
+            flags: self.flags.into_iter().map(flag).collect(),
+            lanes: self.lanes.into_iter().map(lane).collect(),
+        };
+        status.flags.sort_by(|a, b| a.source.cmp(&b.source));
+        status.lanes.sort_by(|a, b| a.worker.cmp(&b.worker));
+        status
+    }
+}
+
+impl GroupStore {
+    pub(super) async fn ask<T: DeserializeOwned>(&self, question: Question<'_>) -> Result<(u64, T), Failure> {
+        let encoded = rmp_serde::to_vec_named(&question).expect("plain values encode into a Vec");
+        let add = |command: &mut Cmd| {
+            self.add_keys(command, "semaphores");
+            command.arg(&encoded);
+        };
+        let reply: Vec<u8> = self.store.scripts.read.run(&self.store.link, add).await?;
+        let (now, answer) = rmp_serde::from_slice(&reply).map_err(garbled)?;
+        self.clock.saw(now);
+        Ok((now, answer))
+    }
+
+    /// The group named `name`, which has these workers.
+    pub async fn status(&self, name: &str, workers: &[&str]) -> Result<GroupStatus, Failure> {
+        let ids: Vec<_> = workers.iter().map(|worker| SemaphoreId::worker(worker)).collect();
+        let (now, summary): (_, Summary) =
+            self.ask(Question { question: "summary", semaphores: &ids, ..Question::default() }).await?;
+        let workers: Vec<_> = summary.semaphores.into_iter().map(|worker| worker.report(now)).collect();
+        let whole = summary.group.report(now);
+        let width = whole.width.min(workers.iter().map(|worker| worker.width).sum());
+        let base = workers.iter().find(|worker| worker.name == name).cloned().unwrap_or(whole);
+        let total = ScopeStatus {
+            name: name.into(),
+            width,
+            oldest_wait: summary.since.map(|since| between(since, now)),
+            dropped: workers.iter().map(|worker| worker.dropped).sum(),
+            ..base
+        };
+        Ok(GroupStatus {
+            total,
+            set_aside: summary.aside,
+            urgency: summary.ready_since.map(|since| between(since, now)),
+            keys: summary.keys,
+            lost_leases: summary.lost,
+            max_queue_depth: summary.max_queue_depth,
+            workers,
+        })
+    }
+
+    pub async fn semaphore(&self, id: SemaphoreId) -> Result<ScopeStatus, Failure> {
+        let (now, mut summary): (_, Summary) =
+            self.ask(Question { question: "summary", semaphores: &[id], ..Question::default() }).await?;
+        Ok(summary.semaphores.pop().ok_or_else(|| garbled("no semaphore"))?.report(now))
+    }
+
+    /// Keys by largest backlog.
+    pub async fn keys(&self, from: usize, count: usize) -> Result<Vec<ScopeStatus>, Failure> {
+        let question = Question {
+            question: "keys",
+            from: from.min(u32::MAX as usize) as u64,
+            count: count.min(PAGE),
+            ..Question::default()
+        };
+        let (now, keys): (_, Vec<Described>) = self.ask(question).await?;
+        Ok(keys.into_iter().map(|key| key.report(now)).collect())
+    }
+
+    /// A page of the lanes that have a backlog, with its size. A lane may come twice.
+    pub async fn lanes(&self, cursor: &str) -> Result<(String, Vec<(LaneId, u64)>), Failure> {
+        Ok(self.ask(Question { question: "lanes", cursor, count: PAGE, ..Question::default() }).await?.1)
+    }
+
+    /// A page of a lane's entries, from a position or else from where a filtered purge has got
+    /// to, and how many entries that purge has kept.
+    pub async fn entries(&self, lane: &LaneId, from: Option<u64>, count: usize) -> Result<(u64, Vec<Entry>), Failure> {
+        let question = Question {
+            question: "entries",
+            lane: Some(lane),
+            from: from.unwrap_or_default(),
+            unsifted: from.is_none(),
+            count,
+            ..Question::default()
+        };
+        Ok(self.ask(question).await?.1)
+    }
+
+    /// Every running job: its holder, lane and copy, and since when.
+    pub async fn holders(&self) -> Result<Vec<(HolderId, LaneId, CopyId, u64)>, Failure> {
+        let (mut cursor, mut all) = (START.to_owned(), Vec::new());
+        loop {
+            let question = Question { question: "holders", cursor: &cursor, count: PAGE, ..Question::default() };
+            let (next, page): (String, Vec<(HolderId, LaneId, CopyId, u64)>) = self.ask(question).await?.1;
+            all.extend(page);
+            if next == START {
+                all.sort_by(|a, b| (a.3, &a.0).cmp(&(b.3, &b.0)));
+                all.dedup();
+                return Ok(all);
+            }
+            cursor = next;
+        }
+    }
+
+    /// A page of the records with scores above `from` and up to `to`.
+    pub async fn records(&self, index: Index, from: u64, to: Option<u64>) -> Result<Vec<Record>, Failure> {
+        let with_entries = index == Index::Aside;
+        let question = Question {
+            question: "tickets",
+            index: Some(index),
+            from,
+            to,
+            count: PAGE,
+            with_entries,
+            ..Question::default()
+        };
+        Ok(self.ask(question).await?.1)
+    }
+
+    /// For each of the first semaphores, a lane that waits for it and that lane's first entry.
+    pub async fn samples(&self, semaphores: &[SemaphoreId]) -> Result<Vec<(SemaphoreId, LaneId, Entry)>, Failure> {
+        Ok(self.ask(Question { question: "samples", semaphores, ..Question::default() }).await?.1)
+    }
+
+    /// The newest changes to the group named `name`.
+    pub async fn changes(&self, name: &str, count: usize) -> Result<Vec<Change>, Failure> {
+        let last = count.clamp(1, 1000) - 1;
+        let stored: Vec<Vec<u8>> =
+            self.store.link.command(redis::cmd("LRANGE").arg(self.key("changes")).arg(0).arg(last)).await?;
+        let change = |bytes: &Vec<u8>| {
+            let StoredChange { at, semaphore, what, who, why } = rmp_serde::from_slice(bytes).map_err(garbled)?;
+            let name = if semaphore.level() == Level::Worker { semaphore.name() } else { name }.to_owned();
+            let key = (semaphore.level() == Level::Key).then(|| semaphore.name().to_owned());
+            Ok(Change { age: between(at, self.clock.now()), at, name, key, what, who, why })
+        };
+        stored.iter().map(change).collect()
+    }
+}

@@ -1,0 +1,62 @@
+//! The state Redis. Only this layer knows key names, the stored format and the Lua.
+
+pub(crate) mod audit;
+pub(crate) mod clock;
+pub(crate) mod entry;
+pub(crate) mod group;
+pub(crate) mod ids;
+pub(crate) mod inspect;
+#[cfg(test)]
+mod model;
+pub(crate) mod op;
+pub(crate) mod registry;
+mod script;
+
+use std::sync::Arc;
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use self::{clock::Clock, group::GroupStore, script::Scripts};
+use crate::{
+    Error,
+    link::{Failure, Link},
+};
+
+/// Braces in a name would change the hash tag that keeps a group in one Cluster slot.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'{').add(b'}').add(b'%');
+
+#[derive(Clone)]
+pub(crate) struct Store {
+    link: Arc<Link>,
+    prefix: String,
+    clock: Arc<Clock>,
+    scripts: Arc<Scripts>,
+}
+
+impl Store {
+    pub fn new(link: Link, prefix: &str) -> Self {
+        Self { link: Arc::new(link), prefix: prefix.into(), clock: Arc::default(), scripts: Scripts::compiled_in() }
+    }
+
+    pub fn group(&self, name: &str) -> GroupStore {
+        let base = format!("{}:group:{{{}}}:", self.prefix, utf8_percent_encode(name, ESCAPED));
+        GroupStore::new(self.clone(), base)
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        if failure.is("JOBGATE_FORMAT") {
+            let format = failure.message.split("JOBGATE_FORMAT").nth(1).unwrap_or_default();
+            return Self::NewerFormat(
+                format.chars().skip_while(|c| !c.is_ascii_digit()).take_while(char::is_ascii_digit).collect(),
+            );
+        }
+        Self::Unavailable(failure.message)
+    }
+}
+
+/// A reply that this release cannot read.
+fn garbled(error: impl std::fmt::Display) -> Failure {
+    Failure { message: format!("the state Redis's reply cannot be read: {error}"), code: None, in_doubt: true }
+}

@@ -1,0 +1,165 @@
+//! A job, as the gate sees it.
+
+use std::{any::type_name, fmt, ops::Range, sync::Arc};
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use crate::Error;
+
+/// The largest payload that [`Gate::enqueue`](crate::Gate::enqueue) accepts, in bytes.
+pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
+
+/// A job: an id, a worker, a queue, and bytes that only the runner's adapter understands.
+///
+/// Adapters build these, as `Sidekiq::job` does. Cloning is cheap, and `Debug` leaves the
+/// payload out.
+#[derive(Clone)]
+pub struct Job(Arc<Fields>);
+
+#[derive(Clone)]
+struct Fields {
+    id: String,
+    worker: String,
+    queue: String,
+    payload: Bytes,
+    args: Range<usize>,
+    stamp: Option<u64>,
+    scheduled: bool,
+}
+
+impl Job {
+    /// A job whose arguments, for [`args`](Self::args), are the whole payload.
+    pub fn new(
+        id: impl Into<String>,
+        worker: impl Into<String>,
+        queue: impl Into<String>,
+        payload: impl Into<Vec<u8>>,
+    ) -> Self {
+        Self::sharing(id.into(), worker.into(), queue.into(), payload.into().into())
+    }
+
+    pub(crate) fn sharing(id: String, worker: String, queue: String, payload: Bytes) -> Self {
+        let args = 0..payload.len();
+        Self(Arc::new(Fields { id, worker, queue, payload, args, stamp: None, scheduled: false }))
+    }
+
+    /// Says which bytes of the payload are the job's arguments, as JSON.
+    #[must_use]
+    pub fn with_args_at(mut self, range: Range<usize>) -> Self {
+        Arc::make_mut(&mut self.0).args = range;
+        self
+    }
+
+    /// Sets the [stamp](Self::stamp) that the adapter read from the payload.
+    #[must_use]
+    pub fn with_stamp(mut self, stamp: Option<u64>) -> Self {
+        if self.0.stamp != stamp {
+            Arc::make_mut(&mut self.0).stamp = stamp;
+        }
+        self
+    }
+
+    /// Marks the job as scheduled for later. The client layer passes it to the queue untouched,
+    /// and the server layer meets it when it is due.
+    #[must_use]
+    pub fn with_scheduled(mut self, scheduled: bool) -> Self {
+        Arc::make_mut(&mut self.0).scheduled = scheduled;
+        self
+    }
+
+    /// The runner's id for the job. It stays the same through parking and resuming.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// The job's class.
+    pub fn worker(&self) -> &str {
+        &self.0.worker
+    }
+
+    /// The runner's queue that the job belongs on.
+    pub fn queue(&self) -> &str {
+        &self.0.queue
+    }
+
+    /// The job in the adapter's encoding.
+    pub fn payload(&self) -> &[u8] {
+        &self.0.payload
+    }
+
+    /// What tells this copy of the job from every other: about the Unix time of its push, in
+    /// milliseconds. The [`Queue`](crate::Queue) writes it into the payload, and the adapter's
+    /// server side reads it back. A job that the gate never made ready has none.
+    pub fn stamp(&self) -> Option<u64> {
+        self.0.stamp
+    }
+
+    /// Whether the job is scheduled for later.
+    pub fn is_scheduled(&self) -> bool {
+        self.0.scheduled
+    }
+
+    pub(crate) fn args_range(&self) -> Range<usize> {
+        self.0.args.clone()
+    }
+
+    pub(crate) fn raw_args(&self) -> &[u8] {
+        self.0.payload.get(self.args_range()).unwrap_or_default()
+    }
+
+    /// The job's arguments as its own type. An array of one argument is also read as that
+    /// argument, which is how Sidekiq carries a struct.
+    ///
+    /// ```
+    /// #[derive(serde::Deserialize)]
+    /// struct Sync { tenant: u64 }
+    ///
+    /// let job = jobgate::Job::new("1", "SyncTenant", "default", r#"[{"tenant": 7}]"#);
+    /// assert_eq!(job.args::<Sync>()?.tenant, 7);
+    /// # Ok::<(), jobgate::Error>(())
+    /// ```
+    pub fn args<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        // serde's own message quotes the value, which must stay out of logs.
+        let raw = self.raw_args();
+        serde_json::from_slice(raw)
+            .or_else(|_| serde_json::from_slice(raw).map(|(only,)| only))
+            .map_err(|_| Error::InvalidJob(format!("its arguments are not a {}", type_name::<T>())))
+    }
+
+    /// One of the job's arguments, counted from 0.
+    pub fn arg<T: DeserializeOwned>(&self, index: usize) -> Result<T, Error> {
+        let all: Vec<&RawValue> = serde_json::from_slice(self.raw_args())
+            .map_err(|_| Error::InvalidJob("its arguments are not a JSON array".into()))?;
+        let raw = all
+            .get(index)
+            .ok_or_else(|| Error::InvalidJob(format!("it has no argument {index}, only {} in all", all.len())))?;
+        serde_json::from_str(raw.get())
+            .map_err(|_| Error::InvalidJob(format!("argument {index} is not a {}", type_name::<T>())))
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job")
+            .field("id", &self.id())
+            .field("worker", &self.worker())
+            .field("queue", &self.queue())
+            .field("stamp", &self.stamp())
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arguments_stay_out_of_errors_and_debug() {
+        let job = Job::new("1", "W", "default", r#"["hunter2"]"#);
+        assert_eq!(job.arg::<String>(0).unwrap(), "hunter2");
+        let shown = format!("{job:?} {:?} {:?} {:?}", job.arg::<u8>(0), job.arg::<u8>(1), job.args::<u8>());
+        assert!(shown.contains("argument 0 is not a u8") && !shown.contains("hunter2"), "{shown}");
+    }
+}

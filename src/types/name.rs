@@ -1,0 +1,97 @@
+//! Names and keys: what is allowed, and how they are shown.
+
+use std::fmt;
+
+use crate::Error;
+
+/// The longest key, in bytes. Any string up to this length is a key.
+pub const MAX_KEY_BYTES: usize = 4096;
+
+/// The longest name of a worker, a group or a flag source, and the longest job id or queue name.
+const MAX_NAME_BYTES: usize = 1024;
+
+pub(crate) fn check_length(what: &'static str, bytes: usize, limit: usize) -> Result<(), Error> {
+    if bytes > limit {
+        return Err(Error::TooLarge { what, bytes, limit });
+    }
+    Ok(())
+}
+
+pub(crate) fn check_short(what: &'static str, text: &str) -> Result<(), Error> {
+    check_length(what, text.len(), MAX_NAME_BYTES)
+}
+
+pub(crate) fn check_key(key: &str) -> Result<(), Error> {
+    check_length("key", key.len(), MAX_KEY_BYTES)
+}
+
+/// A tab separates a lane's worker from its key, so a name has no control characters.
+pub(crate) fn check_name(what: &'static str, name: &str) -> Result<(), Error> {
+    check_short(what, name)?;
+    if name.trim().is_empty() || name.chars().any(char::is_control) {
+        let problem = format!("{name:?} must not be blank or contain control characters");
+        return Err(Error::setting(what, problem));
+    }
+    Ok(())
+}
+
+/// Up to three of `known` that `name` may be a mistyping of, closest first.
+pub(crate) fn similar<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    let wanted = name.trim().to_lowercase();
+    let mut close: Vec<_> = known
+        .into_iter()
+        .map(|known| (strsim::jaro_winkler(&wanted, &known.to_lowercase()), known))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .collect();
+    close.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+    close.dedup();
+    close.into_iter().take(3).map(|(_, known)| known.to_owned()).collect()
+}
+
+/// Shows a user's text as one shell word, which can neither move a terminal's cursor nor run.
+pub(crate) struct Word<'a>(pub &'a str);
+
+impl fmt::Display for Word<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = self.0;
+        let plain = |c: char| c.is_alphanumeric() || "_-./:@+,".contains(c);
+        let hidden = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if !text.is_empty() && text.chars().all(plain) {
+            return f.write_str(text);
+        }
+        if !text.chars().any(hidden) {
+            return write!(f, "'{}'", text.replace('\'', r"'\''"));
+        }
+        f.write_str("$'")?;
+        for c in text.chars() {
+            match c {
+                '\'' | '\\' => write!(f, "\\{c}")?,
+                c if hidden(c) => write!(f, "\\u{:04x}", u32::from(c))?,
+                c => write!(f, "{c}")?,
+            }
+        }
+        f.write_str("'")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_one_harmless_shell_word() {
+        let shown = |text| Word(text).to_string();
+        assert_eq!(shown("tenant/1"), "tenant/1");
+        assert_eq!(shown(""), "''");
+        assert_eq!(shown("it's $(x)"), r"'it'\''s $(x)'");
+        assert_eq!(shown("a\x1b[2J'"), r"$'a\u001b[2J\''");
+    }
+
+    #[test]
+    fn a_mistyped_name_finds_its_match() {
+        let known = ["SyncTenant", "Report", "Mail"];
+        assert_eq!(similar("synctenent", known), ["SyncTenant"]);
+        assert_eq!(similar(" mail", known), ["Mail"]);
+        assert!(similar("Invoice", known).is_empty());
+    }
+}

@@ -1,0 +1,109 @@
+//! Starts per period.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+const LONGEST_PERIOD: Duration = Duration::from_secs(366 * 24 * 3600);
+
+/// How often jobs may start: `count` per `period`, evenly spaced, of which a burst may start at
+/// once after a quiet time.
+///
+/// ```
+/// use std::time::Duration;
+/// use jobgate::Rate;
+///
+/// let rate = Rate::new(100, Duration::from_secs(60))?.with_burst(10)?;
+/// assert_eq!("100/min".parse::<Rate>()?.with_burst(10)?, rate);
+/// assert_eq!("5 per 10s".parse::<Rate>()?.period(), Duration::from_secs(10));
+/// assert!("100".parse::<Rate>().is_err());
+/// # Ok::<(), jobgate::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Rate {
+    count: u32,
+    #[serde(rename = "period")]
+    period_ms: u64,
+    burst: u32,
+}
+
+impl Rate {
+    /// `count` starts per `period`. The burst is what the rate earns in 100 ms, and at least 1.
+    pub fn new(count: u32, period: Duration) -> Result<Self, Error> {
+        if count == 0 {
+            return Err(Error::setting("rate", "the count must be at least 1; to stop jobs, pause"));
+        }
+        if !(Duration::from_millis(1)..=LONGEST_PERIOD).contains(&period) {
+            return Err(Error::setting("rate", "the period must be from 1 ms to a year"));
+        }
+        let period_ms = period.as_millis() as u64;
+        let burst = (u64::from(count) * 100).div_ceil(period_ms).min(count.into()) as u32;
+        Ok(Self { count, period_ms, burst })
+    }
+
+    /// Sets how many may start at once: at least 1.
+    pub fn with_burst(self, burst: u32) -> Result<Self, Error> {
+        if burst == 0 {
+            return Err(Error::setting("burst", "it must be at least 1"));
+        }
+        Ok(Self { burst, ..self })
+    }
+
+    /// Starts per period.
+    pub fn count(self) -> u32 {
+        self.count
+    }
+
+    /// The period.
+    pub fn period(self) -> Duration {
+        Duration::from_millis(self.period_ms)
+    }
+
+    /// How many may start at once.
+    pub fn burst(self) -> u32 {
+        self.burst
+    }
+}
+
+/// A rate as Redis returns it, which was checked when it was stored.
+#[derive(Deserialize)]
+pub(crate) struct StoredRate {
+    count: u32,
+    period: u64,
+    burst: u32,
+}
+
+impl From<StoredRate> for Rate {
+    fn from(stored: StoredRate) -> Self {
+        Self { count: stored.count, period_ms: stored.period, burst: stored.burst }
+    }
+}
+
+/// Reads `10/s`, `100/min`, `5/10s` or `5 per hour`.
+impl FromStr for Rate {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let wrong = || {
+            Error::setting("rate", format!("{text:?} is not a whole count per period, such as 10/s, 100/min or 1/5s"))
+        };
+        let lower = text.to_lowercase().replacen("per", "/", 1);
+        let (count, period) = lower.split_once('/').ok_or_else(wrong)?;
+        let period = period.trim();
+        let one = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
+        let period = humantime::parse_duration(&format!("{one}{period}")).map_err(|_| wrong())?;
+        Self::new(count.trim().parse().map_err(|_| wrong())?, period)
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.period_ms {
+            1000 => write!(f, "{}/s", self.count),
+            60_000 => write!(f, "{}/min", self.count),
+            _ => write!(f, "{}/{}", self.count, humantime::format_duration(self.period())),
+        }
+    }
+}
