@@ -32,7 +32,7 @@ end
 function ops.declare(op)
   local only_missing = op[4]
   if not (only_missing and group.rule) then set_rule(group, op[2]) end
-  group.workers = group.workers or {}
+  group.workers, group.lease = group.workers or {}, group.lease or request.lease
   for _, declared in ipairs(op[3]) do
     local name, rule, mapping = declared[1], declared[2], declared[3]
     local worker = semaphores.get("w:" .. name)

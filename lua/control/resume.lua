@@ -71,12 +71,23 @@ end
 -- How long a copy may be of unknown whereabouts before its ticket, or its void mark, is given up.
 local UNKNOWN_TICKET, UNKNOWN_VOID = 24 * 3600 * 1000, 7 * 24 * 3600 * 1000
 
+-- After an outage a consumer may still hold a copy that it has not been able to claim. A loop that
+-- comes seldom always arrives after a silence, so a record is spared for three of them at most.
+local function spared(record)
+  if not in_grace() then return false end
+  if record.grace ~= group.grace_until then
+    record.grace, record.graces = group.grace_until, (record.graces or 0) + 1
+  end
+  return record.graces <= 3
+end
+
 local function located_void(name, mark, presence)
   local over = presence == "gone" or presence == "unknown" and now - mark.void > UNKNOWN_VOID
-  if over and not in_grace() then
+  if over and not spared(mark) then
     store.put("tickets", name, false)
     store.score("voids", name, false)
   else
+    tickets.write(name, mark)
     store.score("voids", name, now + (over and 1 or 4) * group_lease())
   end
 end
@@ -97,8 +108,8 @@ function ops.located(op)
   if not record or record.aside or (record.void or record.confirmed) ~= op[4] then return "done" end
   if record.void then
     located_void(name, record, presence)
-  elseif not in_grace() and (presence == "gone" and record.gone and now - record.gone >= group_lease()
-    or presence == "unknown" and now - record.confirmed > UNKNOWN_TICKET) then
+  elseif (presence == "gone" and record.gone and now - record.gone >= group_lease()
+    or presence == "unknown" and now - record.confirmed > UNKNOWN_TICKET) and not spared(record) then
     never_claimed(name, record)
   else
     record.gone = presence == "gone" and (record.gone or now) or nil

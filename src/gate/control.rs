@@ -166,13 +166,7 @@ impl Scope {
             return Err(Error::setting("queue depth", "it must be at least 1, and is set for a group, not a key"));
         }
         let what = jobs.map_or("clear the queue depth".into(), |jobs| format!("queue depth to {jobs}"));
-        self.apply(
-            &self.target().await?,
-            SemaphoreId::group(),
-            Setting::MaxQueueDepth(jobs),
-            Some(self.gate.note(what)),
-        )
-        .await
+        self.set(Setting::MaxQueueDepth(jobs), what).await
     }
 
     async fn set(&self, setting: Setting, what: String) -> Result<(), Error> {
