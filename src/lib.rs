@@ -6,7 +6,7 @@ mod cli;
 mod gate;
 mod link;
 mod store;
-#[cfg(feature = "testing")]
+#[cfg(any(test, feature = "testing"))]
 pub mod testing;
 mod types;
 

@@ -1,0 +1,410 @@
+//! After each call: were its answers right, and is every job where the model allows it to be?
+
+use std::collections::BTreeSet;
+
+use super::{
+    Check, ensure,
+    plain::{LEASE, State, path},
+    world::{Stored, WORKERS, World, told},
+};
+use crate::{
+    Level,
+    store::{
+        group::Reply,
+        ids::{LaneId, SemaphoreId},
+        op::{Claim, Event, EventKind, Op, Outcome, Word},
+    },
+};
+
+/// What one call did, as far as the checks at its end need to know.
+#[derive(Default)]
+struct Moves {
+    max_waits: [Option<u64>; 2],
+    /// The lanes in which a job took slots, and in which one started.
+    admitted: Vec<LaneId>,
+    started: Vec<LaneId>,
+    resumed: Vec<LaneId>,
+    /// Jobs that went to the front of their lane's parked jobs.
+    fronted: BTreeSet<String>,
+    /// Jobs that started with no ticket, and the jobs that were parked in their lane then.
+    passed: Vec<(String, Vec<String>)>,
+}
+
+impl World {
+    pub async fn compare(&mut self, ops: &[Op], reply: &Reply) -> Check {
+        let plain = &mut self.plain;
+        if (plain.now - plain.last_call) * 10 > LEASE * 6 {
+            plain.grace_until = plain.now + LEASE;
+        }
+        (plain.last_call, self.generation) = (plain.now, reply.generation);
+
+        // Timers fire before a call's operations, so under the rules from before them.
+        let max_waits =
+            WORKERS.map(|worker| plain.rules.workers.iter().find(|old| old.0 == worker).and_then(|old| old.1.max_wait));
+        let (after, mut moves) = (self.read().await?, Moves { max_waits, ..Moves::default() });
+        for ((position, op), outcome) in (1..).zip(ops).zip(&reply.outcomes) {
+            let answers = match op {
+                Op::Answer(lane, answers) => Some((lane, answers)),
+                _ => op.admission().filter(|_| *outcome != Outcome::Word(Word::Void)).map(|to| (&to.lane, &to.answers)),
+            };
+            for (lane, answer) in
+                answers.into_iter().flat_map(|(lane, answers)| answers.iter().map(move |answer| (lane, answer)))
+            {
+                self.answered(lane, answer, reply.stale.contains(&position))?;
+            }
+            self.apply(op, *outcome, &after, &mut moves)?;
+        }
+        for event in &reply.events {
+            self.happened(event, &mut moves)?;
+        }
+        self.place_jobs(&after, reply, &mut moves)?;
+        self.stored = after;
+        self.settled = !reply.more;
+        self.check_limits(&moves)?;
+        self.check_turns(&moves, reply)?;
+        self.check_reports().await
+    }
+
+    fn answered(&mut self, lane: &LaneId, answer: &crate::store::op::Answer, refused: bool) -> Check {
+        let now = self.plain.now;
+        let controls = self.plain.controls(&lane.semaphore(answer.level));
+        // Once no process can still remember an older answer, Redis may forget the refresh.
+        controls.refreshed.take_if(|(generation, until)| *until <= now && !refused && answer.generation < *generation);
+        ensure!(
+            self.plain.answer(lane, answer) == refused,
+            "an answer from before a refresh was taken, or a later one refused"
+        );
+        Ok(())
+    }
+
+    fn apply(&mut self, op: &Op, outcome: Outcome, after: &Stored, moves: &mut Moves) -> Check {
+        let plain = &mut self.plain;
+        match (op, outcome) {
+            (Op::Submit(to, entries), Outcome::Split(ready, parked, rest)) => {
+                let (rule, backlog) =
+                    (plain.worker_rule(to.lane.worker()).clone(), after.parked.get(&to.lane).map_or(0, Vec::len));
+                let dropping = plain.controls(&to.lane.semaphore(Level::Worker)).drop;
+                ensure!(!dropping || ready + parked == 0, "a dropped worker took a job");
+                let excused = dropping
+                    || rest == Word::Dropped && rule.discard
+                    || rest == Word::BacklogFull && rule.max_lane_backlog.is_some();
+                ensure!(ready + parked == entries.len() || excused, "jobs were {rest:?} for no reason");
+                // Ready jobs that are parked again may take a lane over its cap.
+                let returned = self.stored.ready.iter().any(|ticket| !after.ready.contains(ticket));
+                let capped = rule.max_lane_backlog.is_none_or(|cap| backlog as u64 <= cap);
+                ensure!(parked == 0 || returned || capped, "a lane is over its cap");
+                for (position, entry) in entries.iter().enumerate() {
+                    let id = entry.open("").unwrap().0.id().to_owned();
+                    if position < ready + parked { plain.park(&id) } else { plain.leave(&id, State::Over) }
+                }
+            }
+            (Op::Claim(claim), Outcome::Word(word)) => self.claimed(claim, word, moves)?,
+            (Op::Release(holder), _) => {
+                let held = plain.leases.remove(holder);
+                ensure!(
+                    held.is_some() == (outcome == Outcome::Word(Word::Done)),
+                    "a release of {holder:?} answered {outcome:?}"
+                );
+                held.into_iter().for_each(|(job, _)| plain.leave(&job, State::Over));
+            }
+            (Op::Beat, Outcome::Split(_, _, word)) => {
+                let dead = after
+                    .running
+                    .keys()
+                    .any(|holder| plain.leases.get(holder).is_some_and(|lease| lease.1 <= plain.now));
+                ensure!(dead == (word == Word::Again), "a beat said {word:?} of the dead leases");
+            }
+            (Op::Declare { rules, .. }, _) => plain.rules = (**rules).clone(),
+            (Op::Set(id, setting, _), _) => plain.set(id, setting, self.generation),
+            (Op::Health { worker, reading, period, floor }, _) => {
+                plain.health(&SemaphoreId::worker(worker), *reading, *period, (*floor).into());
+            }
+            (Op::Purge { lane, .. } | Op::Sift { lane, .. }, Outcome::Split(discarded, ..)) => {
+                let stored = |id: &String| {
+                    after.parked.get(lane).is_some_and(|parked| parked.contains(id))
+                        || after
+                            .ready
+                            .iter()
+                            .map(|ticket| &ticket.1)
+                            .chain(&after.aside)
+                            .any(|copy| copy.job_id() == id)
+                };
+                let gone: Vec<_> = plain.parked(lane).into_iter().filter(|id| !stored(id)).collect();
+                let meant = |id: &String| match op {
+                    Op::Sift { verdicts, .. } => {
+                        verdicts.iter().any(|(entry, discard)| *discard && entry.ends_with(&format!(":{id}")))
+                    }
+                    Op::Purge { cutoff, .. } => plain.jobs[id].parked_at <= *cutoff,
+                    _ => false,
+                };
+                ensure!(gone.len() == discarded && gone.iter().all(meant), "a purge of {discarded} took {gone:?}");
+                gone.iter().for_each(|id| plain.leave(id, State::Over));
+            }
+            (Op::EndAside { name, replay: true }, Outcome::Count(1)) => {
+                plain.park(name.job_id());
+                let job = plain.jobs.get_mut(name.job_id()).unwrap();
+                (job.parked_at, job.recoveries) = (plain.now, 0);
+            }
+            (Op::EndAside { name, .. }, Outcome::Count(1)) => plain.leave(name.job_id(), State::Over),
+            (_, Outcome::Word(Word::Done)) | (Op::Resend(_), Outcome::Word(Word::Again)) => {}
+            _ => return Err(format!("{op:?} answered {outcome:?}")),
+        }
+        Ok(())
+    }
+
+    fn claimed(&mut self, claim: &Claim, word: Word, moves: &mut Moves) -> Check {
+        let (plain, id) = (&mut self.plain, claim.copy.job_id());
+        let (lane, state) = (plain.jobs[id].lane.clone(), plain.jobs[id].state.clone());
+        let valid = plain.jobs[id].valid.contains(&claim.copy);
+        let fresh = state == State::Outside && claim.holder.0.ends_with("retry");
+        let dropping = plain.controls(&lane.semaphore(Level::Worker)).drop;
+        let right = match word {
+            Word::Void => !valid && !fresh,
+            Word::Run | Word::Parked if fresh => !dropping,
+            Word::Run => valid,
+            Word::Parked => valid && state == State::Aside,
+            Word::Again => {
+                valid && path(&lane).iter().any(|id| plain.held(id) > plain.limit(id) || plain.rate(id).is_some())
+            }
+            Word::Dropped => fresh && (dropping || plain.worker_rule(lane.worker()).discard),
+            _ => false,
+        };
+        ensure!(
+            right,
+            "a claim of {:?} answered {word:?}; the job was {state:?}, and the copy valid: {valid}",
+            claim.copy
+        );
+        if fresh {
+            let job = plain.jobs.get_mut(id).unwrap();
+            (job.parked_at, job.recoveries) = (plain.now, 0);
+        }
+        match word {
+            Word::Run => {
+                if !matches!(state, State::Ready(_)) {
+                    moves.admitted.push(lane.clone());
+                    moves.passed.push((id.into(), plain.parked(&lane)));
+                }
+                plain.leave(id, State::Running(claim.holder.clone()));
+                plain.leases.insert(claim.holder.clone(), (id.into(), plain.now + LEASE));
+                moves.started.push(lane);
+            }
+            Word::Parked => {
+                plain.park(id);
+                moves.fronted.extend((!fresh).then(|| id.into()));
+            }
+            Word::Dropped => plain.leave(id, State::Over),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn happened(&mut self, Event(kind, lane, copy, detail): &Event, moves: &mut Moves) -> Check {
+        let (plain, id) = (&mut self.plain, copy.job_id());
+        let rule = plain.worker_rule(lane.worker()).clone();
+        let in_queue = self
+            .queue
+            .iter()
+            .any(|queued| queued.copy.as_ref().is_some_and(|copy| plain.jobs[id].valid.contains(copy)));
+        match kind {
+            EventKind::Reaped => {
+                let lease = plain.leases.remove(&crate::store::ids::HolderId(detail.clone()));
+                ensure!(lease.is_some_and(|(_, ends)| ends <= plain.now), "a live lease was reaped");
+                ensure!(plain.grace_until <= plain.now, "a lease was reaped just after an outage");
+                plain.leave(id, State::Over);
+            }
+            EventKind::Recovered => {
+                ensure!(plain.jobs[id].recoveries < rule.recover.unwrap_or(0), "{id} was recovered once too often");
+                plain.park(id);
+                plain.jobs.get_mut(id).unwrap().recoveries += 1;
+                moves.fronted.insert(id.into());
+            }
+            EventKind::SetAside => {
+                let job = &plain.jobs[id];
+                let (justified, keeps_copies) = match &**detail {
+                    "waited_too_long" => {
+                        let wait = rule.max_wait.or(moves.max_waits[usize::from(lane.worker() == WORKERS[1])]);
+                        (wait.is_some_and(|wait| job.parked_at + wait <= plain.now), false)
+                    }
+                    "recoveries_used" => (job.recoveries >= rule.recover.unwrap_or(0), false),
+                    "never_claimed" => (job.valid.len() > 1 || !in_queue, true),
+                    _ => (false, false),
+                };
+                ensure!(justified, "{id} was set aside as {detail}");
+                let valid = if keeps_copies { job.valid.clone() } else { BTreeSet::new() };
+                plain.leave(id, State::Aside);
+                plain.jobs.get_mut(id).unwrap().valid = valid;
+            }
+            EventKind::Returned | EventKind::Resent => {}
+        }
+        Ok(())
+    }
+
+    /// The model knows each lane's order. How far its ready jobs reach is taken from Redis.
+    fn place_jobs(&mut self, after: &Stored, reply: &Reply, moves: &mut Moves) -> Check {
+        let plain = &mut self.plain;
+        for lane in &self.lanes {
+            let tickets: Vec<_> =
+                after.ready.iter().filter(|ticket| ticket.0 == *lane).map(|ticket| &ticket.1).collect();
+            let parked = after.parked.get(lane).cloned().unwrap_or_default();
+            let stored: Vec<String> =
+                tickets.iter().map(|copy| copy.job_id().to_owned()).chain(parked.clone()).collect();
+            let line = plain.lines.get(lane).cloned().unwrap_or_default();
+            let in_turn =
+                |jobs: &[String]| Vec::from_iter(jobs.iter().filter(|id| !moves.fronted.contains(*id)).cloned());
+            let same_jobs = BTreeSet::from_iter(&line) == BTreeSet::from_iter(&stored) && line.len() == stored.len();
+            ensure!(same_jobs && in_turn(&line) == in_turn(&stored), "{lane:?} holds {stored:?}, not {line:?}");
+            let waiting = |id: &&String| {
+                self.stored.parked.get(lane).is_some_and(|before| before.contains(id)) && parked.contains(id)
+            };
+            let first_waiting = stored.iter().position(|id| waiting(&id)).unwrap_or(stored.len());
+            ensure!(
+                !stored[first_waiting..].iter().any(|id| moves.fronted.contains(id)),
+                "a job did not go to the front"
+            );
+
+            for (position, id) in stored.iter().enumerate() {
+                let job = plain.jobs.get_mut(id).unwrap();
+                let state = tickets.get(position).map_or(State::Parked, |&ticket| State::Ready(ticket.clone()));
+                if job.state != state {
+                    moves.admitted.extend((state != State::Parked).then(|| lane.clone()));
+                    job.valid.clear();
+                    job.state = state;
+                }
+            }
+            plain.lines.insert(lane.clone(), stored);
+        }
+        for push in &reply.pushes {
+            let job = plain.jobs.get_mut(push.copy.job_id()).unwrap();
+            ensure!(matches!(job.state, State::Ready(_)), "a job that is {:?} is to be pushed", job.state);
+            ensure!(
+                push.entry.open("").is_some_and(|(opened, _)| opened.id() == push.copy.job_id()),
+                "a push has the wrong entry"
+            );
+            job.valid.insert(push.copy.clone());
+            moves.resumed.extend(push.resumed.then(|| push.lane.clone()));
+        }
+        for (id, job) in &plain.jobs {
+            let aside = after.aside.iter().filter(|name| name.job_id() == id).count();
+            ensure!(
+                aside == usize::from(job.state == State::Aside),
+                "{id} is {:?}, and set aside {aside} times",
+                job.state
+            );
+            ensure!(
+                !matches!(job.state, State::Ready(_)) || !job.valid.is_empty(),
+                "{id} is ready, but no copy was sent"
+            );
+        }
+        for (id, ahead) in &moves.passed {
+            ensure!(ahead.iter().all(|other| plain.jobs[other].state != State::Parked), "{id} overtook {ahead:?}");
+        }
+        let running = plain.leases.iter().map(|(holder, (job, _))| (holder, job));
+        ensure!(running.eq(&after.running), "{:?} are running, not {:?}", after.running, plain.leases);
+        Ok(())
+    }
+
+    fn check_limits(&mut self, moves: &Moves) -> Check {
+        let plain = &mut self.plain;
+        let group = SemaphoreId::group();
+        for id in moves.admitted.iter().flat_map(path) {
+            ensure!(
+                plain.held(&id) <= plain.limit(&id),
+                "{id:?} admitted a job over its limit of {}",
+                plain.limit(&id)
+            );
+        }
+        let window = i64::from(plain.rules.group.window.unwrap());
+        ensure!(moves.resumed.is_empty() || plain.ready(&group) <= window, "more than a window of jobs is ready");
+        for id in moves.started.iter().flat_map(path) {
+            ensure!(plain.held(&id) - plain.ready(&id) <= plain.limit(&id), "{id:?} started a job over its limit");
+            let (now, rate) = (plain.now, plain.rate(&id));
+            let controls = plain.controls(&id);
+            controls.starts.push(now);
+            controls.last_start = now;
+            for (since, starts) in controls.starts.iter().rev().zip(1..) {
+                let earned =
+                    |rate: crate::Rate| (now - since + 20) * u64::from(rate.count()) / rate.period().as_millis() as u64;
+                ensure!(
+                    rate.is_none_or(|rate| starts <= u64::from(rate.burst()) + earned(rate)),
+                    "{id:?} is over its rate"
+                );
+            }
+        }
+        for lane in self.lanes.iter().filter(|_| self.settled) {
+            let (path, parked) = (path(lane), plain.parked(lane));
+            let free = path.iter().all(|id| plain.has_room(id)) && plain.rules.group.max_queue_depth.is_none();
+            ensure!(parked.is_empty() || !free, "{lane:?} has a backlog beside free slots");
+            let over = path.iter().find(|id| plain.ready(id) > 0 && plain.held(id) > plain.limit(id));
+            ensure!(over.is_none(), "{over:?} keeps ready jobs over its limit");
+            let wait = plain.worker_rule(lane.worker()).max_wait.zip(parked.first());
+            ensure!(
+                wait.is_none_or(|(wait, first)| plain.jobs[first].parked_at + wait > plain.now),
+                "{lane:?} waits too long"
+            );
+        }
+        Ok(())
+    }
+
+    /// While a lane waits for one semaphore alone, no other lane under it has more than two turns.
+    fn check_turns(&mut self, moves: &Moves, reply: &Reply) -> Check {
+        let plain = &self.plain;
+        let returned = reply.events.iter().any(|event| event.0 == EventKind::Returned);
+        let mut waits = std::mem::take(&mut self.passed_over);
+        for lane in self
+            .lanes
+            .iter()
+            .filter(|lane| !returned && !moves.resumed.contains(lane) && !plain.parked(lane).is_empty())
+        {
+            for shared in &path(lane)[..2] {
+                let never_stops = |id: &SemaphoreId| plain.has_room(id) && plain.rate(id).is_none();
+                let alone = path(lane).iter().all(|id| id == shared || never_stops(id))
+                    && plain.rules.group.max_queue_depth.is_none();
+                let wait = (lane.clone(), shared.clone());
+                match waits.remove(&wait) {
+                    Some(mut turns) if alone => {
+                        for other in moves.resumed.iter().filter(|other| path(other).contains(shared)) {
+                            let turns = turns.entry(other.clone()).or_default();
+                            *turns += 1;
+                            ensure!(*turns <= 2, "{other:?} had three turns at {shared:?} while {lane:?} had none");
+                        }
+                        self.passed_over.insert(wait, turns);
+                    }
+                    None if alone && self.settled => drop(self.passed_over.insert(wait, Default::default())),
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_reports(&mut self) -> Check {
+        let findings = told(self.store.audit(&WORKERS).await)?;
+        ensure!(findings.whole && findings.faults.is_empty(), "the audit found {:?}", findings.faults);
+        let status = told(self.store.status("G", &WORKERS).await)?;
+        for worker in &status.workers {
+            let limit = Some(i64::from(worker.limit)).filter(|limit| *limit >= 0).unwrap_or(i64::MAX);
+            ensure!(
+                limit == self.plain.limit(&SemaphoreId::worker(&worker.name)),
+                "{} has the limit {limit}",
+                worker.name
+            );
+        }
+        let width = self.plain.width(&self.lanes);
+        ensure!(
+            !self.settled || status.total.width as i64 == width,
+            "the width is {}, not {width}",
+            status.total.width
+        );
+
+        // An idle key leaves Redis and takes its answer along, unless a control keeps it.
+        for key in self.lanes.iter().map(|lane| lane.semaphore(Level::Key)) {
+            let alive = |state: &State| matches!(state, State::Parked | State::Ready(_) | State::Running(_));
+            if self.plain.controls(&key).answer.is_some() && self.plain.count(&key, alive) == 0 {
+                let kept: bool =
+                    self.redis(redis::cmd("HEXISTS").arg(self.store.key("semaphores")).arg(&key.0)).await?;
+                self.plain.controls(&key).answer.take_if(|_| !kept);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,378 @@
+//! What happens in the world: each step is one thing that a process, a queue or an operator does.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use super::{
+    Check, ensure,
+    plain::{Job, LEASE, State, path},
+    world::{Delivery, WORKERS, World, told},
+};
+use crate::{
+    Level, Limit, Presence, Rate,
+    store::{
+        ids::{CopyId, HolderId, LaneId, SemaphoreId},
+        inspect::Index,
+        op::{Admission, Answer, Claim, Declaration, GroupRule, Op, Outcome, SemaphoreRule, Setting, Word, WorkerRule},
+    },
+};
+
+impl World {
+    fn one_in(&mut self, chances: u8) -> bool {
+        self.random.u8(..chances) == 0
+    }
+
+    fn pick<T: Clone>(&mut self, from: &[T]) -> Option<T> {
+        self.random.choice(from).cloned()
+    }
+
+    fn lane(&mut self) -> LaneId {
+        self.lanes[self.random.usize(..self.lanes.len())].clone()
+    }
+
+    fn limit(&mut self) -> Limit {
+        self.pick(&[-1_i64, 0, 1, 1, 2, 2, 3, 5]).unwrap().try_into().unwrap()
+    }
+
+    fn rate(&mut self) -> Rate {
+        Rate::new(1, Duration::from_millis(100)).unwrap().with_burst(self.random.u32(1..4)).unwrap()
+    }
+
+    fn semaphore_rule(&mut self) -> SemaphoreRule {
+        SemaphoreRule { limit: (!self.one_in(3)).then(|| self.random.u32(1..5).into()), ..SemaphoreRule::default() }
+    }
+
+    pub async fn deploy(&mut self) -> Check {
+        let keys =
+            if self.one_in(2) { self.semaphore_rule() } else { SemaphoreRule { dynamic: true, ..Default::default() } };
+        let own = if self.one_in(2) { self.semaphore_rule() } else { SemaphoreRule::default() };
+        let window = self.pick(&[2, 4, 9, 9]);
+        let group = GroupRule { own, keys, window, ask_every: 1000, answers_last: 2000, ..GroupRule::default() };
+        let workers = WORKERS.map(|name| {
+            let rule = WorkerRule {
+                own: self.semaphore_rule(),
+                discard: self.one_in(10),
+                max_lane_backlog: self.one_in(4).then_some(4),
+                max_wait: self.one_in(5).then_some(3000),
+                recover: (name == "B").then_some(1),
+                ceiling: None,
+            };
+            (name.to_owned(), rule, None)
+        });
+        self.advance(0).await?;
+        let rules = Arc::new(Declaration { group, workers: workers.into() });
+        let depth = Op::Set(SemaphoreId::group(), Setting::MaxQueueDepth(None), None);
+        self.call(vec![Op::Declare { rules, only_missing: false }, depth]).await.map(drop)
+    }
+
+    fn new_job(&mut self, lane: &LaneId) -> String {
+        let id = format!("j{}", self.plain.jobs.len());
+        let job = Job {
+            lane: lane.clone(),
+            state: State::Outside,
+            valid: BTreeSet::new(),
+            parked_at: self.plain.now,
+            recoveries: 0,
+        };
+        self.plain.jobs.insert(id.clone(), job);
+        id
+    }
+
+    /// An answer changes a limit, and the model checks limits at the end of a call: so only one
+    /// that is alone in its call has any.
+    fn admission(&mut self, lane: LaneId, alone: bool) -> Admission {
+        let asks = alone && lane.key().is_some() && self.plain.rules.group.keys.dynamic && !self.one_in(6);
+        let generation = if self.one_in(4) { 0 } else { self.generation };
+        let answer = Answer { level: Level::Key, limit: self.limit(), fresh: self.one_in(4), generation };
+        Admission { lane, ruled: true, answers: Vec::from_iter(asks.then_some(answer)) }
+    }
+
+    fn submit(&mut self, alone: bool) -> Op {
+        let lane = self.lane();
+        let ids: Vec<_> = (0..self.random.usize(1..5)).map(|_| self.new_job(&lane)).collect();
+        Op::Submit(self.admission(lane, alone), ids.iter().map(|id| self.entry(id)).collect())
+    }
+
+    fn claim(&mut self, delivery: &Delivery, alone: bool) -> Op {
+        let holder = HolderId(format!("h{}{}", self.holders.len(), if delivery.is_retry { "retry" } else { "" }));
+        self.holders.push(holder.clone());
+        Op::Claim(Box::new(Claim {
+            admission: self.admission(self.plain.jobs[&delivery.job].lane.clone(), alone),
+            entry: self.entry(&delivery.job),
+            copy: delivery.copy.clone().unwrap_or(CopyId::new(self.plain.now, &delivery.job)),
+            stamped: delivery.copy.is_some(),
+            holder,
+            repeated: false,
+            key_failure: None,
+        }))
+    }
+
+    /// Pushes arrive, are lost, or stay on their way; and those that arrive may go unconfirmed.
+    fn push(&mut self, faults: bool) {
+        for (copy, since) in std::mem::take(&mut self.unpushed) {
+            match if faults { self.random.u8(..16) } else { 15 } {
+                _ if self.plain.now - since > 4 * LEASE => {}
+                0 => {}
+                1 => self.unpushed.push((copy, since)),
+                fate => {
+                    self.notes.extend((fate > 3).then(|| Op::Confirm(copy.clone())));
+                    self.queue.push(Delivery { job: copy.job_id().into(), copy: Some(copy), is_retry: false });
+                }
+            }
+        }
+    }
+
+    /// One batch, in the order in which a process sends it: releases, notes, then admissions.
+    async fn work(&mut self, releases: usize, claims: usize, submits: usize) -> Check {
+        let mut ops = Vec::new();
+        for _ in 0..releases {
+            let holders =
+                if self.one_in(8) { self.holders.clone() } else { self.plain.leases.keys().cloned().collect() };
+            ops.extend(self.pick(&holders).map(Op::Release));
+        }
+        let ending: Vec<_> = ops
+            .iter()
+            .filter_map(|op| if let Op::Release(holder) = op { Some(holder.clone()) } else { None })
+            .collect();
+        let ended: BTreeSet<_> =
+            ending.iter().filter_map(|holder| Some(self.plain.leases.get(holder)?.0.clone())).collect();
+        ops.append(&mut self.notes);
+        let (first, alone) = (ops.len(), claims + submits == 1);
+        let mut taken: Vec<Delivery> = Vec::new();
+        while taken.len() < claims
+            && self.queue.first().is_some_and(|next| taken.iter().all(|other| other.job != next.job))
+        {
+            taken.push(self.queue.remove(0));
+        }
+        for delivery in &taken {
+            ops.push(self.claim(delivery, alone));
+        }
+        for _ in 0..submits {
+            ops.push(self.submit(alone));
+        }
+        let outcomes = self.call(ops.clone()).await?;
+        for ((op, outcome), delivery) in ops[first..].iter().zip(&outcomes[first..]).zip(taken) {
+            match (op, outcome) {
+                (_, Outcome::Word(Word::Again)) => self.queue.insert(0, delivery),
+                (Op::Claim(claim), Outcome::Word(Word::Parked)) if submits == 0 && self.one_in(6) => {
+                    // The consumer never heard, and put its copy back.
+                    self.queue.push(Delivery { copy: Some(claim.copy.clone()), is_retry: false, ..delivery });
+                }
+                (Op::Claim(claim), Outcome::Word(Word::Parked | Word::Void)) => {
+                    self.notes.push(Op::Seen(claim.copy.clone()))
+                }
+                (Op::Claim(claim), Outcome::Word(Word::Run)) => {
+                    drop(self.spent.insert(delivery.job, claim.copy.clone()))
+                }
+                _ => {}
+            }
+        }
+        // Some jobs fail, and the runner retries them with the old ticket inside.
+        for job in ended {
+            if self.one_in(5) {
+                self.plain.leave(&job, State::Outside);
+                self.queue.push(Delivery { copy: self.spent.get(&job).cloned(), job, is_retry: true });
+            }
+        }
+        Ok(())
+    }
+
+    async fn renew(&mut self) -> Check {
+        let holders: Vec<_> = self.holders.clone().into_iter().rev().take(12).filter(|_| !self.one_in(4)).collect();
+        if holders.is_empty() {
+            return Ok(());
+        }
+        let lost = told(self.store.renew(Duration::from_millis(LEASE), &holders).await)?;
+        for (position, holder) in holders.iter().enumerate() {
+            let lease = self.plain.leases.get_mut(holder);
+            ensure!(lease.is_none() == lost.contains(&position), "a renewal is wrong about {holder:?}");
+            lease.into_iter().for_each(|lease| lease.1 = self.plain.now + LEASE);
+        }
+        Ok(())
+    }
+
+    /// A resume loop's turn, with a queue that tells the truth.
+    async fn tend(&mut self) -> Check {
+        self.call(vec![Op::Beat]).await?;
+        let mut records = told(self.store.records(Index::Ready, 0, None).await)?;
+        records.extend(told(self.store.records(Index::Voids, 0, Some(self.plain.now)).await)?);
+        let verdict = |record: crate::store::inspect::Record| {
+            let copy = record.landed.as_ref().unwrap_or(&record.name);
+            let present = self.queue.iter().any(|queued| queued.copy.as_ref() == Some(copy));
+            match record.void.or(record.confirmed) {
+                Some(as_of) => Op::Located {
+                    presence: if present { Presence::Present } else { Presence::Gone },
+                    name: record.name,
+                    as_of,
+                },
+                None => Op::Resend(record.name),
+            }
+        };
+        self.call(records.into_iter().rev().map(verdict).collect()).await.map(drop)
+    }
+
+    async fn control(&mut self) -> Check {
+        let lane = self.lane();
+        let (worker, source) = (lane.semaphore(Level::Worker), String::from("operator"));
+        let any = path(&lane)[self.random.usize(..if lane.key().is_some() { 3 } else { 2 })].clone();
+        let (id, setting) = match self.random.u8(..16) {
+            0..=2 => (any, Setting::Override(Some(self.limit()), self.pick(&[None, Some(200), Some(900)]).unwrap())),
+            3..=5 => (any, Setting::Override(None, None)),
+            6 => (any, Setting::Unpause),
+            7 | 8 => (any, Setting::Refresh(self.limit())),
+            9 => (any, Setting::Rate(self.one_in(2).then(|| self.rate()))),
+            10 | 11 => (
+                worker,
+                Setting::Defer(source, self.pick(&[None, None, None, Some(0.0), Some(1.0), Some(50.0)]).unwrap()),
+            ),
+            12 => (worker, Setting::Ramp(source, 700)),
+            13 => (worker, Setting::Drop(source, self.one_in(4))),
+            14 => (SemaphoreId::group(), Setting::MaxQueueDepth(self.one_in(3).then_some(3))),
+            _ => {
+                let op =
+                    Op::Health { worker: lane.worker().into(), reading: self.random.u8(..3), period: 200, floor: 1 };
+                return self.call(vec![op]).await.map(drop);
+            }
+        };
+        let overtaken =
+            matches!(setting, Setting::Refresh(_)) && id.level() == Level::Key && self.plain.rules.group.keys.dynamic;
+        let answer = Answer { level: Level::Key, limit: self.limit(), fresh: true, generation: self.generation };
+        self.call(vec![Op::Set(id, setting, None)]).await?;
+        if overtaken {
+            self.call(vec![Op::Answer(lane, vec![answer])]).await?;
+        }
+        Ok(())
+    }
+
+    /// Consumers take jobs and die, twice over.
+    async fn crash_loop(&mut self) -> Check {
+        for _ in 0..2 {
+            self.push(false);
+            self.work(0, 9, 0).await?;
+            for _ in 0..4 {
+                self.advance(LEASE / 2).await.and(self.tend().await)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn purge(&mut self) -> Check {
+        let lane = self.lane();
+        let op = match self.random.u8(..4) {
+            0 => Op::Purge { lane, cutoff: self.plain.now - 300 },
+            1 => match self.pick(&self.stored.aside.clone()) {
+                Some(name) => Op::EndAside { name, replay: !self.one_in(3) },
+                None => Op::Continue,
+            },
+            // Often it stops halfway, and leaves the lane in two lists.
+            _ => {
+                let entries = told(self.store.entries(&lane, None, 3).await)?.1;
+                let verdicts = entries.iter().map(|entry| (entry.fingerprint().unwrap(), self.one_in(3))).collect();
+                Op::Sift { lane, purge: "purge".into(), first: true, verdicts }
+            }
+        };
+        self.call(vec![op]).await.map(drop)
+    }
+
+    /// An earlier call arrives again.
+    async fn replay(&mut self) -> Check {
+        let process = self.random.usize(..self.processes.len());
+        let calls = &self.processes[process].calls;
+        let Some(number) = calls.len().checked_sub(self.random.usize(..3)).filter(|number| *number > 0) else {
+            return Ok(());
+        };
+        let (ops, outcomes) = &calls[number - 1];
+        let reply = self.send(process, number, ops).await;
+        ensure!(reply.is_ok() == (number == calls.len()), "call {number} of {} came again: {reply:?}", calls.len());
+        ensure!(reply.is_err() || reply.is_ok_and(|reply| reply.outcomes == *outcomes), "a repeat got another answer");
+        ensure!(self.read().await? == self.stored, "a repeated call changed something");
+        Ok(())
+    }
+
+    pub async fn step(&mut self) -> Check {
+        self.push(true);
+        let [few, some] = [self.random.usize(..3), self.random.usize(..4)];
+        match self.random.u8(..100) {
+            0..14 => self.work(0, 0, 1).await,
+            14..26 => self.work(0, 1, 0).await,
+            26..38 => self.work(1, 0, 0).await,
+            38..54 => self.work(few, some, few / 2).await,
+            54..58 => {
+                let lane = self.lane();
+                let job = self.new_job(&lane);
+                self.queue.push(Delivery { job, copy: None, is_retry: true });
+                Ok(())
+            }
+            // A consumer dies between the queue and its claim, or is frozen there.
+            58..60 => {
+                let lost =
+                    self.queue.iter().position(|queued| !queued.is_retry).map(|position| self.queue.remove(position));
+                self.frozen.extend(lost.map(|delivery| (delivery, self.plain.now)));
+                Ok(())
+            }
+            60 => {
+                let woken = self.frozen.pop().filter(|(_, since)| self.plain.now - since < 50 * LEASE);
+                self.queue.splice(..0, woken.map(|(delivery, _)| delivery));
+                Ok(())
+            }
+            61..69 => self.advance([30, 150, 400, 550][some]).await.and(self.tend().await),
+            69 => self.advance(3 * LEASE / 2).await.and(self.tend().await),
+            70..74 => self.advance(120).await,
+            74..77 => self.renew().await,
+            77..87 => self.control().await,
+            87..91 => self.purge().await,
+            91..94 => self.replay().await,
+            94 => self.deploy().await,
+            96 => self.crash_loop().await,
+            95 => {
+                let lane = self.lane();
+                let Admission { lane, answers, .. } = self.admission(lane, true);
+                self.call(vec![Op::Answer(lane, answers)]).await.map(drop)
+            }
+            _ => self.call(vec![Op::Continue]).await.map(drop),
+        }
+    }
+
+    /// Lifts every limit and ends the faults. Every job must then run, and leave nothing behind.
+    pub async fn drain(&mut self) -> Check {
+        let group = GroupRule { window: Some(9), ..GroupRule::default() };
+        let workers = WORKERS.map(|name| (name.to_owned(), WorkerRule::default(), None)).into();
+        let mut ops = vec![Op::Declare { rules: Arc::new(Declaration { group, workers }), only_missing: false }];
+        for id in self.lanes.iter().flat_map(path).collect::<BTreeSet<_>>() {
+            let mut settings = vec![Setting::Override(None, None), Setting::Rate(None), Setting::MaxQueueDepth(None)];
+            if id.level() == Level::Worker {
+                settings.extend([Setting::Defer("operator".into(), None), Setting::Drop("operator".into(), false)]);
+            }
+            ops.extend(settings.into_iter().map(|setting| Op::Set(id.clone(), setting, None)));
+        }
+        self.call(ops).await?;
+        for round in 0.. {
+            let left = Vec::from_iter(
+                self.plain.jobs.iter().filter(|(_, job)| job.state != State::Over).map(|(id, job)| (id, &job.state)),
+            );
+            if left.is_empty() && self.queue.is_empty() && self.notes.is_empty() {
+                break;
+            }
+            ensure!(round < 400, "these never ran: {left:?}");
+            self.push(false);
+            if let Some(name) = self.stored.aside.first().cloned() {
+                self.call(vec![Op::EndAside { name, replay: true }]).await?;
+            } else if self.queue.is_empty() && self.plain.leases.is_empty() && self.notes.is_empty() {
+                self.advance(LEASE / 2).await.and(self.tend().await)?;
+            } else {
+                self.work(12, 9, 0).await?;
+            }
+        }
+        self.advance(200 * LEASE).await?;
+        for _ in 0..24 {
+            self.advance(LEASE / 2).await.and(self.tend().await)?;
+        }
+        let mut keys: Vec<String> = self.redis(redis::cmd("KEYS").arg("jobgate:*")).await?;
+        keys.retain(|key| !key.contains(":call:"));
+        let mut fields: Vec<String> = self.redis(redis::cmd("HKEYS").arg(self.store.key("semaphores"))).await?;
+        fields.sort();
+        let marks = told(self.store.records(Index::Voids, 0, None).await)?;
+        ensure!(marks.is_empty(), "left behind: {marks:?}");
+        ensure!(keys.len() == 1 && fields == ["format", "g", "w:A", "w:B"], "left behind: {keys:?} {fields:?}");
+        Ok(())
+    }
+}

@@ -1,0 +1,186 @@
+//! The real store, and everything around it: processes, a queue, and a clock.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use super::{
+    Check, ensure,
+    plain::{LEASE, Plain},
+};
+use crate::{
+    link::Link,
+    store::{
+        Store,
+        entry::Entry,
+        group::{Caller, GroupStore, Reply},
+        ids::{CopyId, HolderId, LaneId, SemaphoreId},
+        inspect::{Index, START},
+        op::{Op, Outcome},
+        script::Scripts,
+    },
+    testing::TestRedis,
+};
+
+pub const WORKERS: [&str; 2] = ["A", "B"];
+
+pub struct Process {
+    pub caller: Caller,
+    /// Its calls so far, and what each answered. A call's number is its position, from 1.
+    pub calls: Vec<(Vec<Op>, Vec<Outcome>)>,
+}
+
+/// A job in the runner's hands.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub job: String,
+    pub copy: Option<CopyId>,
+    /// The runner put it there itself, perhaps with a spent ticket inside.
+    pub is_retry: bool,
+}
+
+/// Where Redis says that the jobs are.
+#[derive(Debug, Default, PartialEq)]
+pub struct Stored {
+    pub parked: BTreeMap<LaneId, Vec<String>>,
+    /// Oldest first.
+    pub ready: Vec<(LaneId, CopyId)>,
+    pub running: BTreeMap<HolderId, String>,
+    pub aside: Vec<CopyId>,
+}
+
+pub struct World {
+    pub random: fastrand::Rng,
+    pub store: GroupStore,
+    pub plain: Plain,
+    pub lanes: Vec<LaneId>,
+    pub processes: Vec<Process>,
+    pub stored: Stored,
+    pub queue: Vec<Delivery>,
+    /// Copies that a process is still to push, and since when.
+    pub unpushed: Vec<(CopyId, u64)>,
+    /// Copies in the hands of a consumer that has not claimed them, and since when.
+    pub frozen: Vec<(Delivery, u64)>,
+    /// The copy under which each job last started.
+    pub spent: BTreeMap<String, CopyId>,
+    /// Confirmations and the like, still to be sent.
+    pub notes: Vec<Op>,
+    /// Every holder there has been, for late renewals and releases.
+    pub holders: Vec<HolderId>,
+    /// Whether the last call left no work.
+    pub settled: bool,
+    pub generation: u64,
+    /// How often each other lane has had a turn while a lane has waited at one semaphore alone.
+    pub passed_over: BTreeMap<(LaneId, SemaphoreId), BTreeMap<LaneId, usize>>,
+    log: Vec<String>,
+}
+
+pub fn told<T>(result: Result<T, impl std::fmt::Display>) -> Check<T> {
+    result.map_err(|error| error.to_string())
+}
+
+impl World {
+    pub async fn new(redis: &TestRedis, seed: u64, from: &str, to: &str) -> Check<Self> {
+        let link = told(Link::new("url", &redis.url()))?.another(None, Duration::from_secs(60));
+        told(link.command::<()>(&redis::cmd("FLUSHALL")).await)?;
+        let edit = |source: String| {
+            source.replace(r#"redis.call("TIME")"#, r#"{ 0, redis.call("GET", "clock") }"#).replacen(from, to, 1)
+        };
+        let store = Store { scripts: Arc::new(Scripts::edited(edit)), ..Store::new(link, "jobgate") }.group("G");
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut process = |name: &str| Process {
+            caller: Caller {
+                session: name.into(),
+                runner: Some("model".into()),
+                lease: Duration::from_millis(LEASE),
+                budget: [1, 2, 3, 64][random.usize(..4)],
+                replicas: 0,
+            },
+            calls: Vec::new(),
+        };
+        let processes = vec![process("p"), process("q"), process("r")];
+        let keys =
+            [("A", Some("x")), ("A", Some("y")), ("A", Some("}\t{")), ("A", None), ("B", Some("x")), ("B", Some(""))];
+        let now = 1_800_000_000_000;
+        let mut world = Self {
+            random,
+            store,
+            plain: Plain { now, last_call: now, ..Plain::default() },
+            lanes: keys.map(|(worker, key)| LaneId::new(worker, key)).into(),
+            processes,
+            stored: Stored::default(),
+            queue: Vec::new(),
+            unpushed: Vec::new(),
+            frozen: Vec::new(),
+            spent: BTreeMap::new(),
+            notes: Vec::new(),
+            holders: Vec::new(),
+            settled: true,
+            generation: 0,
+            passed_over: BTreeMap::new(),
+            log: Vec::new(),
+        };
+        world.deploy().await?;
+        Ok(world)
+    }
+
+    pub fn last_calls(&self) -> String {
+        format!("{}\nunder {:?}", self.log[self.log.len().saturating_sub(8)..].join("\n"), self.plain.rules)
+    }
+
+    pub async fn redis<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> Check<T> {
+        told(self.store.store.link.command(command).await)
+    }
+
+    pub async fn advance(&mut self, millis: u64) -> Check {
+        self.plain.now += millis;
+        self.redis(redis::cmd("SET").arg("clock").arg(self.plain.now * 1000)).await
+    }
+
+    pub fn entry(&self, job: &str) -> Entry {
+        Entry::new(&crate::Job::new(job, "", "default", "[]"), self.plain.now)
+    }
+
+    pub async fn send(&self, process: usize, number: usize, ops: &[Op]) -> Check<Reply> {
+        told(self.store.call(&self.processes[process].caller, number as u64, &Vec::from_iter(ops), false).await)
+    }
+
+    /// Makes a call, whose first reply is sometimes lost, and compares what follows with the model.
+    pub async fn call(&mut self, ops: Vec<Op>) -> Check<Vec<Outcome>> {
+        let process = self.random.usize(..self.processes.len());
+        let number = self.processes[process].calls.len() + 1;
+        self.log.push(format!("{} budget {}: {ops:?}", self.plain.now, self.processes[process].caller.budget));
+        let reply = self.send(process, number, &ops).await?;
+        self.log.push(format!("  -> {reply:?}"));
+        if self.random.u8(..8) == 0 {
+            let again = self.send(process, number, &ops).await?;
+            let copies = |reply: &Reply| Vec::from_iter(reply.pushes.iter().map(|push| push.copy.clone()));
+            ensure!(
+                again.outcomes == reply.outcomes && copies(&again) == copies(&reply),
+                "a repeat answered {again:?}"
+            );
+        }
+        self.processes[process].calls.push((ops.clone(), reply.outcomes.clone()));
+        self.compare(&ops, &reply).await?;
+        self.unpushed.extend(reply.pushes.into_iter().map(|push| (push.copy, self.plain.now)));
+        self.notes.extend(reply.depth_wanted.into_iter().map(|(worker, _)| Op::Depth(worker, self.queue.len() as u64)));
+        // No two copies of one job are stamped in the same millisecond but by the gate's own count.
+        self.advance(3).await?;
+        Ok(reply.outcomes)
+    }
+
+    pub async fn read(&self) -> Check<Stored> {
+        let mut stored = Stored::default();
+        for (lane, _) in told(self.store.lanes(START).await)?.1 {
+            let entries = told(self.store.entries(&lane, Some(0), 1000).await)?.1;
+            stored.parked.insert(lane, entries.iter().map(|entry| entry.open("").unwrap().0.id().into()).collect());
+        }
+        for ticket in told(self.store.records(Index::Ready, 0, None).await)? {
+            stored.ready.push((ticket.lane.ok_or("a ticket has no lane")?, ticket.name));
+        }
+        stored.aside =
+            told(self.store.records(Index::Aside, 0, None).await)?.into_iter().map(|aside| aside.name).collect();
+        for (holder, _, copy, _) in told(self.store.holders().await)? {
+            stored.running.insert(holder, copy.job_id().into());
+        }
+        Ok(stored)
+    }
+}
