@@ -123,3 +123,23 @@ impl Running {
         assert_eq!(self.task.await.unwrap(), Performed::Ran(()));
     }
 }
+
+impl std::fmt::Debug for Running {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a running job")
+    }
+}
+
+/// Enqueues jobs, none of which may fail.
+pub async fn enqueue(gate: &Gate, jobs: impl IntoIterator<Item = Job>) -> Vec<jobgate::Enqueued> {
+    gate.enqueue_all(jobs).await.into_iter().map(Result::unwrap).collect()
+}
+
+/// How many script calls a server has run.
+pub fn script_calls(server: &TestRedis) -> u64 {
+    let stats: String = redis(server, &["INFO", "commandstats"]);
+    let number =
+        |line: &str, name: &str| line.split(name).nth(1).unwrap().split(',').next().unwrap().parse::<u64>().unwrap();
+    let scripts = stats.lines().filter(|line| line.starts_with("cmdstat_eval"));
+    scripts.map(|line| number(line, ":calls=") - number(line, "failed_calls=")).sum()
+}

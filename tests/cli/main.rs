@@ -1,0 +1,8 @@
+//! The `jobgate` program, run against a fleet.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod commands;
+mod fleet;
+mod runbook;

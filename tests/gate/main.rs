@@ -1,0 +1,15 @@
+//! The library as an application uses it, on real Redis servers.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bad_input;
+mod flags;
+mod functions;
+mod hand_over;
+mod inspection;
+mod leases;
+mod limits;
+mod overflow;
+mod purge;
+mod rates;
