@@ -1,0 +1,159 @@
+//! Large backlogs.
+
+use std::time::{Duration, Instant};
+
+use jobgate::{Defer, Gate, JobState, testing::MemoryQueue};
+use redis::AsyncCommands;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    peers::sorted_set_deferral,
+    runner::Runner,
+    stage::{
+        HIGH, PAYLOAD_BYTES, Stage, command, connect, enqueue, in_tasks, info, jobs, per_second, rule, slowest, traffic,
+    },
+    table::{Target, median, ratio, rounds, row},
+    workloads::{Way, drain},
+};
+
+async fn park(gate: &Gate, count: usize, keys: usize) {
+    for parked in (0..count).step_by(100_000) {
+        enqueue(gate, jobs("default", (count - parked).min(100_000), keys, 0)).await;
+    }
+}
+
+pub async fn million() {
+    let stage = Stage::new();
+    let gate = stage.gate(rule(HIGH, HIGH)).await;
+    gate.defer("Task", Defer::FULLY).await.unwrap();
+    let peer = sorted_set_deferral(&Stage::new().queue, &jobs("default", 20_000, 1, 0)).await;
+    let (empty, tending) =
+        (info(&stage.state, "used_memory:").await, tokio::spawn(gate.resume_loop().run(std::future::pending::<()>())));
+    for (more, all, peer) in
+        [(20_000, "20,000", format!("sorted-set deferral: {peer:.0}")), (980_000, "1,000,000", String::new())]
+    {
+        park(&gate, more, 1).await;
+        let commands = traffic(&stage.state, 10).await + traffic(&stage.queue, 1).await;
+        row(&format!("commands/s from one process, {all} paused"), &[commands], "", Target::AtMost(20.0), &peer);
+    }
+    tending.abort();
+    let bytes = (info(&stage.state, "used_memory:").await - empty) / 1e6;
+    row("Redis memory per parked 247-byte job", &[bytes], " bytes", Target::AtMost(PAYLOAD_BYTES as f64 + 64.0), "");
+
+    gate.defer("Task", Defer::OFF).await.unwrap();
+    let (mut ours, mut theirs, mut deepest) = (Vec::new(), Vec::new(), 0.0_f64);
+    let mut queue = connect(&stage.queue).await;
+    for round in 1..=5 {
+        theirs.push(50_000.0 / drain(Way::Ungated, 50_000, 0, HIGH, 32).await.0);
+        let (gate, status) = (stage.gate(rule(HIGH, HIGH)).await, gate.status().await.unwrap());
+        let slice = if round < 5 { 200_000 } else { (status.parked + status.ready) as usize };
+        let watch = async {
+            loop {
+                deepest = deepest.max(queue.llen("queue:default").await.unwrap());
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::select! {
+            (seconds, _) = Runner::start(&stage, "default", 32, Some(&gate)).await.finish(slice) => ours.push(slice as f64 / seconds),
+            _ = watch => unreachable!(),
+        }
+        gate.shutdown().await.unwrap();
+    }
+    ratio("1,000,000 parked, flag lifted, over ungated", &ours, &theirs, "jobs/s", Target::AtLeast(0.8));
+    row("the deepest queue meanwhile", &[deepest], "", Target::AtMost(1000.0), "");
+}
+
+pub async fn bulk() {
+    let (stage, jobs) = (Stage::new(), jobs("default", 200_000, 1, 0));
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for _ in 0..rounds() {
+        let gate = stage.gate(rule(0, HIGH)).await;
+        ours.push(per_second(jobs.len(), enqueue(&gate, jobs.clone())).await);
+        theirs.push(per_second(jobs.len(), stage.push(&jobs)).await);
+        command::<()>(&stage.state, &["FLUSHALL"]).await;
+        command::<()>(&stage.queue, &["FLUSHALL"]).await;
+    }
+    ratio("bulk enqueue into a paused lane, over pipelined LPUSH", &ours, &theirs, "jobs/s", Target::AtLeast(0.5));
+}
+
+fn resident_megabytes() -> f64 {
+    let ps =
+        std::process::Command::new("ps").args(["-o", "rss=", "-p", &std::process::id().to_string()]).output().unwrap();
+    String::from_utf8_lossy(&ps.stdout).trim().parse::<f64>().unwrap() / 1024.0
+}
+
+pub async fn keys() {
+    const SLICE: usize = 40_000;
+    let mut fleets = Vec::new();
+    for keys in [10, 10_000, 100_000] {
+        let (stage, queue) = (Stage::new(), MemoryQueue::default());
+        let gate = Gate::builder(stage.state.url()).queue(queue.clone()).rule(rule(64, 64)).connect().await.unwrap();
+        park(&gate, 100_000 + SLICE * rounds(), keys).await;
+        fleets.push((stage, queue, gate, Vec::new()));
+    }
+    let before = resident_megabytes();
+    for _ in 0..rounds() {
+        for (_, queue, gate, costs) in &mut fleets {
+            let (gate, queue) = (gate.clone(), queue.clone());
+            let _tending = AbortOnDropHandle::new(tokio::spawn(gate.resume_loop().run(std::future::pending::<()>())));
+            let each = move |()| {
+                let (gate, queue) = (gate.clone(), queue.clone());
+                async move { gate.perform(queue.pop().await, async |_| ()).await.ran().unwrap() }
+            };
+            costs.push(1e6 / in_tasks(64, &[(); SLICE], each).await);
+        }
+    }
+    for (fleet, keys) in [(1, "10,000"), (2, "100,000")] {
+        ratio(
+            &format!("cost per job, {keys} keys with a backlog, over 10"),
+            &fleets[fleet].3,
+            &fleets[0].3,
+            "µs",
+            Target::AtMost(1.5),
+        );
+    }
+    let (mut longest, mut over, mut calls) = (0.0_f64, 0, 0.0);
+    for (stage, ..) in &fleets {
+        let slow = slowest(&stage.state).await;
+        (longest, over, calls) =
+            (longest.max(slow.0), over + slow.1, calls + info(&stage.state, "cmdstat_evalsha:calls=").await);
+    }
+    row(
+        "the longest script call meanwhile",
+        &[longest],
+        " ms",
+        Target::AtMost(5.0),
+        &format!("{over} of {calls} over 5 ms"),
+    );
+    row("growth of the process meanwhile", &[resident_megabytes() - before], " MB", Target::None, "");
+}
+
+pub async fn inspection() {
+    let stage = Stage::new();
+    let gate = stage.gate(rule(0, 8)).await;
+    park(&gate, 1_000_000, 100_000).await;
+    slowest(&stage.state).await;
+    let (scope, mut times) = (gate.scope("Task"), [(); 4].map(|()| Vec::new()));
+    for _ in 0..rounds() {
+        for (question, times) in times.iter_mut().enumerate() {
+            let began = Instant::now();
+            match question {
+                0 => assert_eq!(gate.status().await.unwrap().parked, 1_000_000),
+                1 => assert!(scope.why().await.unwrap().command.is_some()),
+                2 => assert_eq!(scope.keys(50_000, 50).await.unwrap().len(), 50),
+                _ => assert_eq!(scope.jobs(JobState::Parked).list(0, 50).await.unwrap().len(), 50),
+            }
+            times.push(began.elapsed().as_secs_f64() * 1000.0);
+        }
+    }
+    let [status, why, keys, jobs] = times.map(|times| median(&times));
+    let medians = format!("status {status:.1} ms, why {why:.1} ms, 50 keys {keys:.1} ms, 50 jobs {jobs:.1} ms");
+    let longest = slowest(&stage.state).await.0;
+    row(
+        "the longest call in inspecting 100,000 keys and 1,000,000 jobs",
+        &[longest],
+        " ms",
+        Target::AtMost(5.0),
+        &medians,
+    );
+}

@@ -1,0 +1,130 @@
+//! The servers and jobs of a benchmark.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use jobgate::{Gate, Job, Rule, Sidekiq, testing::TestRedis};
+use redis::aio::MultiplexedConnection;
+
+pub const PAYLOAD_BYTES: usize = 247;
+
+/// A limit that is never reached.
+pub const HIGH: u32 = 1_000_000;
+
+pub struct Stage {
+    pub state: TestRedis,
+    pub queue: TestRedis,
+}
+
+impl Stage {
+    pub fn new() -> Self {
+        let slowlog = ["--slowlog-log-slower-than", "1000", "--slowlog-max-len", "100000"];
+        Self { state: TestRedis::start_with(&slowlog), queue: TestRedis::start() }
+    }
+
+    pub async fn gate(&self, rule: Rule) -> Gate {
+        let queue = Sidekiq::new(&self.queue.url()).unwrap();
+        Gate::builder(self.state.url()).queue(queue).rule(rule).connect().await.unwrap()
+    }
+
+    /// As a producer without the gate does.
+    pub async fn push(&self, jobs: &[Job]) {
+        let mut connection = connect(&self.queue).await;
+        for chunk in jobs.chunks(1000) {
+            let mut pipeline = redis::pipe();
+            for job in chunk {
+                pipeline.lpush(format!("queue:{}", job.queue()), job.payload());
+            }
+            pipeline.exec_async(&mut connection).await.unwrap();
+        }
+    }
+}
+
+/// The worker `Task`, keyed by its first argument.
+pub fn rule(limit: u32, key_limit: u32) -> Rule {
+    Rule::worker("Task").limit(limit).key(|job| Ok(job.arg(0)?)).key_limit(key_limit)
+}
+
+/// A Sidekiq job of 247 bytes.
+pub fn job(queue: &str, key: &str, sleep_ms: u64) -> Job {
+    static SERIAL: AtomicU64 = AtomicU64::new(0);
+    let jid = SERIAL.fetch_add(1, Relaxed);
+    let json = |padding: &str| {
+        format!(
+            r#"{{"class":"Task","args":["{key}",{sleep_ms},"{padding}"],"queue":"{queue}","retry":true,"jid":"{jid:024x}","created_at":1800000000.123456,"enqueued_at":1800000000.123456}}"#
+        )
+    };
+    Sidekiq::parse(json(&"x".repeat(PAYLOAD_BYTES - json("").len()))).unwrap()
+}
+
+pub fn jobs(queue: &str, count: usize, keys: usize, sleep_ms: u64) -> Vec<Job> {
+    (0..count).map(|n| job(queue, &format!("tenant/{}", n % keys), sleep_ms)).collect()
+}
+
+pub async fn enqueue(gate: &Gate, jobs: Vec<Job>) {
+    assert!(gate.enqueue_all(jobs).await.iter().all(Result::is_ok));
+}
+
+pub async fn connect(server: &TestRedis) -> MultiplexedConnection {
+    let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
+    redis::Client::open(server.url()).unwrap().get_multiplexed_async_connection_with_config(&config).await.unwrap()
+}
+
+pub async fn command<T: redis::FromRedisValue>(server: &TestRedis, words: &[&str]) -> T {
+    redis::cmd(words[0]).arg(&words[1..]).query_async(&mut connect(server).await).await.unwrap()
+}
+
+/// The number after `field` in `INFO`.
+pub async fn info(server: &TestRedis, field: &str) -> f64 {
+    let info: String = command(server, &["INFO", "everything"]).await;
+    let after = info.split(&format!("\n{field}")).nth(1).unwrap_or("0");
+    after.split([',', '\r']).next().unwrap().parse().unwrap()
+}
+
+/// The longest command since this was last called, in milliseconds, and how many took over 5. The
+/// log starts at 1 ms.
+pub async fn slowest(server: &TestRedis) -> (f64, usize) {
+    let log: Vec<Vec<redis::Value>> = command(server, &["SLOWLOG", "GET", "-1"]).await;
+    command::<()>(server, &["SLOWLOG", "RESET"]).await;
+    let micros: Vec<u64> =
+        log.into_iter().map(|mut entry| redis::from_redis_value(entry.swap_remove(2)).unwrap()).collect();
+    (*micros.iter().max().unwrap_or(&1000) as f64 / 1000.0, micros.iter().filter(|micros| **micros > 5000).count())
+}
+
+/// Commands per second over some seconds, those inside scripts included.
+pub async fn traffic(server: &TestRedis, seconds: u64) -> f64 {
+    let before = info(server, "total_commands_processed:").await;
+    tokio::time::sleep(Duration::from_secs(seconds)).await;
+    (info(server, "total_commands_processed:").await - before - 1.0) / seconds as f64
+}
+
+pub async fn per_second(count: usize, work: impl Future) -> f64 {
+    let began = Instant::now();
+    work.await;
+    count as f64 / began.elapsed().as_secs_f64()
+}
+
+/// Works through `items` with this many tasks. Returns items per second.
+pub async fn in_tasks<T, F>(tasks: usize, items: &[T], each: impl Fn(T) -> F + Clone + Send + 'static) -> f64
+where
+    T: Clone + Send + 'static,
+    F: Future<Output = ()> + Send,
+{
+    let shares: Vec<Vec<T>> =
+        (0..tasks).map(|task| items.iter().skip(task).step_by(tasks).cloned().collect()).collect();
+    per_second(items.len(), async {
+        let mut running = tokio::task::JoinSet::new();
+        for share in shares {
+            let each = each.clone();
+            running.spawn(async move {
+                for item in share {
+                    each(item).await;
+                }
+            });
+        }
+        running.join_all().await
+    })
+    .await
+}
