@@ -20,6 +20,8 @@ pub use async_trait::async_trait;
 
 #[cfg(feature = "sidekiq")]
 pub use crate::adapters::sidekiq::Sidekiq;
+#[cfg(feature = "tower")]
+pub use crate::adapters::tower::{ClientLayer, ClientService, ServerLayer, ServerService};
 pub use crate::{
     adapters::flipper::Flipper,
     gate::{

@@ -3,3 +3,5 @@
 pub(crate) mod flipper;
 #[cfg(feature = "sidekiq")]
 pub(crate) mod sidekiq;
+#[cfg(feature = "tower")]
+pub(crate) mod tower;
