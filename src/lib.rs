@@ -18,6 +18,12 @@ pub use crate::cli::main as __cli_main;
 /// For implementing [`Queue`] and [`FlagSource`].
 pub use async_trait::async_trait;
 
+#[cfg(feature = "apalis")]
+pub use crate::adapters::apalis::{
+    Apalis,
+    extract::OriginalId,
+    layer::{ApalisLayer, ApalisService},
+};
 #[cfg(feature = "sidekiq")]
 pub use crate::adapters::sidekiq::Sidekiq;
 #[cfg(feature = "tower")]

@@ -1,5 +1,7 @@
 //! What knows a particular runner, or a particular flag store.
 
+#[cfg(feature = "apalis")]
+pub(crate) mod apalis;
 pub(crate) mod flipper;
 #[cfg(feature = "sidekiq")]
 pub(crate) mod sidekiq;

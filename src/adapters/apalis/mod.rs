@@ -1,0 +1,142 @@
+//! apalis-redis's queues, and a layer for apalis's workers.
+
+pub(crate) mod extract;
+pub(crate) mod layer;
+mod wire;
+
+use std::sync::LazyLock;
+
+use apalis::prelude::Task;
+use apalis_redis::{Config, ConnectionLike, RedisStorage};
+use async_trait::async_trait;
+use serde::Serialize;
+
+use crate::{BoxError, Error, Job, Presence, PushError, PushedCopy, Queue, link::Link};
+
+static PUSH: LazyLock<redis::Script> = LazyLock::new(|| redis::Script::new(include_str!("push.lua")));
+
+/// apalis's Redis, as the gate's [`Queue`]. One serves every queue and task type in that Redis.
+/// It writes arguments as JSON, which is `RedisStorage`'s own codec.
+///
+/// ```no_run
+/// use apalis_redis::RedisStorage;
+/// use jobgate::{Apalis, Gate, Rule};
+///
+/// # async fn example(reports: RedisStorage<u32>) -> Result<(), jobgate::BoxError> {
+/// let gate = Gate::builder("redis://localhost:6380")
+///     .queue(Apalis::new("redis://localhost:6379")?)
+///     .rule(Rule::worker("Report").limit(8))
+///     .connect()
+///     .await?;
+/// gate.enqueue(Apalis::job("Report", &reports, 2024)?).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct Apalis(Link);
+
+impl Apalis {
+    /// apalis's Redis, by a URL as for [`Gate::builder`](crate::Gate::builder). It connects on first use.
+    pub fn new(url: &str) -> Result<Self, Error> {
+        let link = Link::new("queue URL", url)?;
+        if link.is_cluster() {
+            return Err(Error::setting("queue URL", "apalis's Redis cannot be a Cluster; only the state Redis can"));
+        }
+        Ok(Self(link))
+    }
+
+    /// A new job of `worker`, for `storage`'s queue.
+    pub fn job<Args: Serialize, Conn>(
+        worker: &str,
+        storage: &RedisStorage<Args, Conn>,
+        args: Args,
+    ) -> Result<Job, Error>
+    where
+        Conn: ConnectionLike + Clone + Send + Sync + 'static,
+    {
+        Self::job_from_task(worker, storage, &Task::new(args))
+    }
+
+    /// As [`job`](Self::job), with the task's id, metadata, attempts and time to run.
+    ///
+    /// A task with an idempotency key is refused, as apalis can tell a duplicate only when it is
+    /// pushed. Push it to the storage, and the server layer limits it.
+    pub fn job_from_task<Args: Serialize, Conn>(
+        worker: &str,
+        storage: &RedisStorage<Args, Conn>,
+        task: &Task<Args>,
+    ) -> Result<Job, Error>
+    where
+        Conn: ConnectionLike + Clone + Send + Sync + 'static,
+    {
+        if task.idempotency_key().is_some() {
+            return Err(Error::InvalidJob("it has an idempotency key, so push it to the storage itself".into()));
+        }
+        wire::job(worker, storage.get_config().queue.as_ref(), task)
+    }
+}
+
+/// The names of a queue's keys.
+fn keys(queue: &str) -> Config {
+    Config::default().queue(queue)
+}
+
+fn metadata_key(keys: &Config, id: &str) -> String {
+    format!("{}:{id}", keys.job_meta_hash())
+}
+
+#[async_trait]
+impl Queue for Apalis {
+    fn runner(&self) -> String {
+        "apalis".into()
+    }
+
+    async fn push(&self, jobs: &[Job]) -> Result<(), PushError> {
+        let mut pipeline = redis::pipe();
+        pipeline.load_script(&PUSH);
+        for (index, job) in jobs.iter().enumerate() {
+            let task = wire::for_push(job).map_err(|problem| PushError::Undeliverable(index, problem))?;
+            let keys = keys(job.queue());
+            pipeline.invoke_script(
+                PUSH.key(keys.job_data_hash())
+                    .key(metadata_key(&keys, &task.id))
+                    .key(&[keys.active_jobs_list(), keys.scheduled_jobs_set(), keys.signal_list()])
+                    .arg((task.id, task.args, task.due.unwrap_or_default()))
+                    .arg(task.metadata),
+            );
+        }
+        self.0.freshen().await;
+        Ok(self.0.pipeline(&pipeline).await.map_err(BoxError::from)?)
+    }
+
+    async fn locate(&self, copies: &[PushedCopy]) -> Result<Vec<Presence>, BoxError> {
+        if copies.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut read = redis::pipe();
+        for copy in copies {
+            let (keys, id) = (keys(&copy.queue), wire::copy_id(&copy.id, copy.stamp));
+            read.hget(metadata_key(&keys, &id), "status").sismember(keys.dead_jobs_set(), id);
+            read.exists(keys.active_jobs_list());
+        }
+        let replies: Vec<redis::Value> = self.0.pipeline(&read).await?;
+        let presence = |reply: &[redis::Value]| {
+            let (status, dead, backlog): (Option<String>, bool, bool) =
+                redis::from_redis_value(redis::Value::Array(reply.to_vec()))?;
+            Ok(match status.as_deref() {
+                None | Some("Done" | "Killed") => Presence::Gone,
+                _ if dead => Presence::Gone,
+                _ if backlog => Presence::Present,
+                // A worker has fetched it and may yet give it back, or the queue was emptied by hand.
+                _ => Presence::Unknown,
+            })
+        };
+        replies.chunks(3).map(presence).collect()
+    }
+
+    async fn depth(&self, queue: &str) -> Result<Option<u64>, BoxError> {
+        let (keys, mut read) = (keys(queue), redis::pipe());
+        read.llen(keys.active_jobs_list()).zcount(keys.scheduled_jobs_set(), 0, wire::now());
+        let (active, due): (u64, u64) = self.0.pipeline(&read).await?;
+        Ok(Some(active + due))
+    }
+}
