@@ -1,11 +1,13 @@
 //! For testing rules and adapters on real, throwaway Redis servers. It needs `redis-server` on
 //! the `PATH`, and panics where a test should fail.
 
+mod conformance;
 mod memory_queue;
 mod server;
 
 use std::time::Duration;
 
+pub use self::conformance::{check_conformance, probe::Probe, runner::Runner};
 pub use self::{memory_queue::MemoryQueue, server::TestRedis};
 
 /// Waits until `condition` holds.
