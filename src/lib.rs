@@ -55,3 +55,23 @@ pub use crate::{
         signal::{FlagSource, Flags, Health},
     },
 };
+
+/// The pages on runners, whose Rust blocks are doctests.
+#[cfg(doctest)]
+mod runner_pages {
+    #[cfg(feature = "sidekiq")]
+    #[doc = include_str!("../docs/sidekiq.md")]
+    struct Sidekiq;
+
+    #[cfg(feature = "apalis")]
+    #[doc = include_str!("../docs/apalis.md")]
+    struct Apalis;
+
+    #[cfg(all(feature = "testing", feature = "tower"))]
+    #[doc = include_str!("../docs/adapters.md")]
+    struct Adapters;
+
+    #[cfg(feature = "testing")]
+    #[doc = include_str!("../docs/testing.md")]
+    struct Testing;
+}
