@@ -18,8 +18,16 @@ pub use crate::cli::main as __cli_main;
 /// For implementing [`Queue`] and [`FlagSource`].
 pub use async_trait::async_trait;
 
+#[cfg(feature = "apalis")]
+pub use crate::adapters::apalis::{
+    Apalis,
+    extract::OriginalId,
+    layer::{ApalisLayer, ApalisService},
+};
 #[cfg(feature = "sidekiq")]
 pub use crate::adapters::sidekiq::Sidekiq;
+#[cfg(feature = "tower")]
+pub use crate::adapters::tower::{ClientLayer, ClientService, ServerLayer, ServerService};
 pub use crate::{
     adapters::flipper::Flipper,
     gate::{
@@ -47,3 +55,23 @@ pub use crate::{
         signal::{FlagSource, Flags, Health},
     },
 };
+
+/// The pages on runners, whose Rust blocks are doctests.
+#[cfg(doctest)]
+mod runner_pages {
+    #[cfg(feature = "sidekiq")]
+    #[doc = include_str!("../docs/sidekiq.md")]
+    struct Sidekiq;
+
+    #[cfg(feature = "apalis")]
+    #[doc = include_str!("../docs/apalis.md")]
+    struct Apalis;
+
+    #[cfg(all(feature = "testing", feature = "tower"))]
+    #[doc = include_str!("../docs/adapters.md")]
+    struct Adapters;
+
+    #[cfg(feature = "testing")]
+    #[doc = include_str!("../docs/testing.md")]
+    struct Testing;
+}
