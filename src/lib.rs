@@ -3,6 +3,8 @@
 mod adapters;
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(feature = "dashboard")]
+mod dashboard;
 mod gate;
 mod link;
 mod store;
@@ -20,6 +22,8 @@ pub use async_trait::async_trait;
 
 #[cfg(feature = "sidekiq")]
 pub use crate::adapters::sidekiq::Sidekiq;
+#[cfg(feature = "dashboard")]
+pub use crate::dashboard::Dashboard;
 pub use crate::{
     adapters::flipper::Flipper,
     gate::{

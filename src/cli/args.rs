@@ -281,6 +281,8 @@ pub(super) enum Command {
         #[arg(long, env = "JOBGATE_FLIPPER_URL", hide_env_values = true, value_name = "URL")]
         flipper: Option<String>,
     },
+    /// Serve the dashboard, and Prometheus metrics at /metrics, until stopped
+    Serve(super::serve::Options),
     /// Print a shell's completion script
     Completions {
         #[arg(ignore_case = true)]

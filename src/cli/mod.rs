@@ -3,6 +3,7 @@
 mod args;
 mod control;
 mod destroy;
+mod serve;
 mod show;
 
 use std::{
@@ -118,6 +119,7 @@ async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
             return Ok(std::io::stdout().write_all(&script)?);
         }
         Command::ResumeLoop { flipper } => return resume_loop(&global, flipper.as_deref()).await,
+        Command::Serve(options) => return serve::run(&global, options).await,
         _ => {}
     }
     let user = std::env::var("USER").or_else(|_| std::env::var("LOGNAME")).unwrap_or_else(|_| "cli".into());

@@ -63,6 +63,12 @@ impl Gate {
         Ok(changes)
     }
 
+    /// The newest changes to one group, which another group's dead shard does not fail.
+    #[cfg(feature = "dashboard")]
+    pub(crate) async fn changes_of(&self, group: &str, count: usize) -> Result<Vec<Change>, Error> {
+        Ok(self.core.session(group).store.changes(group, count).await?)
+    }
+
     /// Checks the stored state: that counts equal holders, that each lane with jobs is in one
     /// ring, and that no slot is free beside a backlog. It reads a page at a time, so it is safe
     /// on a running fleet. Dropping the future has no effect.

@@ -40,20 +40,24 @@ pub(super) fn describe() {
     describe_histogram!("jobgate_parked_duration_seconds", Unit::Seconds, "Time that resumed jobs spent parked.");
 }
 
-/// Sets the gauges, which describe the whole fleet.
+/// Sets the gauges, and the counters that Redis keeps. Both describe the whole fleet.
 pub(crate) fn publish(status: &Status) {
     let set = |name: &'static str, help: &'static str, labels: &[(&'static str, String)], value: f64| {
         describe_gauge!(name, help);
         gauge!(name, labels).set(value);
     };
+    describe_counter!("jobgate_reaped_leases_total", "Dead leases reaped, in the whole fleet.");
+    describe_counter!("jobgate_dropped_jobs_total", "Jobs dropped, in the whole fleet.");
     for group in &status.groups {
         let label = ("group", group.total.name.clone());
         for (name, help, reading) in GAUGES {
             set(name, help, std::slice::from_ref(&label), reading(group));
         }
+        counter!("jobgate_reaped_leases_total", std::slice::from_ref(&label)).absolute(group.lost_leases);
         for worker in &group.workers {
             let (labels, limit) = ([label.clone(), ("worker", worker.name.clone())], i64::from(worker.limit) as f64);
             set("jobgate_worker_limit", "The worker's limit in force; -1 is unlimited.", &labels, limit);
+            counter!("jobgate_dropped_jobs_total", &labels).absolute(worker.dropped);
         }
     }
     set("jobgate_unreachable_groups", "Groups whose Redis did not answer.", &[], status.unreachable.len() as f64);

@@ -1,0 +1,74 @@
+//! A page of the jobs in one state. A list that would take a long search is left to the CLI.
+
+use super::{
+    Site,
+    place::{Pager, Place, State},
+    text,
+};
+use crate::{Error, GroupStatus, JobStatus, Scope, ScopeStatus};
+
+/// How many jobs are shown beside the other states, and alone.
+const FEW: u32 = 8;
+const MANY: u32 = 50;
+
+/// The most keys, or jobs set aside, that one page searches through.
+const MAX_SEARCHED: u64 = 500;
+
+const ARGS_BYTES: usize = 300;
+
+pub(super) struct JobList {
+    pub state: State,
+    /// How many there are in all, where the gate keeps count.
+    pub total: Option<u64>,
+    /// Each job, with its arguments if they are shown.
+    pub jobs: Vec<(JobStatus, Option<String>)>,
+    /// The command that lists them, where this page does not.
+    pub command: Option<String>,
+    pub pager: Pager,
+}
+
+fn args(job: &JobStatus) -> Option<String> {
+    let all = job.job.as_ref()?.raw_args();
+    let shown = text::plain(&String::from_utf8_lossy(&all[..all.len().min(ARGS_BYTES)]));
+    Some(if all.len() > ARGS_BYTES { shown + "…" } else { shown })
+}
+
+impl JobList {
+    /// `None` if there are no such jobs, and the page is not about them alone.
+    pub async fn read(
+        site: &Site,
+        scope: &Scope,
+        place: &Place,
+        state: State,
+        group: &GroupStatus,
+        here: &ScopeStatus,
+    ) -> Result<Option<Self>, Error> {
+        let (alone, whole) = (place.state.is_some(), place.key.is_none() && here.name == group.total.name);
+        let (skip, count) = if alone { (place.skip, MANY) } else { (0, FEW) };
+        let (total, searched) = match state {
+            State::Running => (Some(here.running), 0),
+            State::Ready => (Some(here.ready), 0),
+            State::Parked => (Some(here.parked), if place.key.is_some() { 0 } else { group.keys }),
+            State::SetAside if whole => (Some(group.set_aside), skip.into()),
+            State::SetAside => ((group.set_aside == 0).then_some(0), group.set_aside),
+        };
+        let (mut jobs, mut command) = (Vec::new(), None);
+        if total != Some(0) && searched <= MAX_SEARCHED {
+            jobs = scope.jobs(state.into()).list(skip as usize, count as usize + 1).await?;
+        } else if total != Some(0) {
+            let words = Vec::from_iter(place.group.iter().chain(&place.key).map(|word| text::name(word))).join(" ");
+            let skip = if skip > 0 { format!(" --skip {skip}") } else { String::new() };
+            command = Some(format!("jobgate jobs {words} --state {}{skip}", state.word()));
+        }
+        let pager = match jobs.len() > count as usize {
+            true if !alone => Pager { previous: None, next: Some(place.page(Some(state), 0).link()) },
+            more => Pager::new(&place.page(Some(state), skip), count, more),
+        };
+        let with_args = |job| {
+            let args = if site.show_args { args(&job) } else { None };
+            (job, args)
+        };
+        let jobs = Vec::from_iter(jobs.into_iter().take(count as usize).map(with_args));
+        Ok((alone || !jobs.is_empty() || command.is_some()).then_some(Self { state, total, jobs, command, pager }))
+    }
+}

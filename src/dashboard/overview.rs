@@ -1,0 +1,56 @@
+//! The page of all groups.
+
+use std::cmp::Reverse;
+
+use askama::Template;
+use futures_util::future::join_all;
+
+use super::{
+    Site,
+    chart::Chart,
+    history::{Sample, Subject},
+    place, text,
+};
+use crate::{Change, Error, Explanation, GroupStatus, Status};
+
+/// How many groups get their sentence, which costs a few calls each.
+const EXPLAINED: usize = 10;
+
+const CHANGES: usize = 12;
+
+#[derive(Template)]
+#[template(path = "overview.html", config = "src/dashboard/askama.toml")]
+pub(super) struct Overview {
+    fleet: Status,
+    groups: Vec<(GroupStatus, Option<Explanation>)>,
+    chart: Chart,
+    changes: Vec<Change>,
+}
+
+fn is_held_up(group: &GroupStatus) -> bool {
+    let unclaimed = group.urgency.is_some_and(|urgency| urgency.as_secs() >= 5);
+    group.total.parked > 0 || unclaimed || group.workers.iter().flat_map(|worker| &worker.flags).any(|flag| flag.drop)
+}
+
+impl Overview {
+    pub async fn read(site: &Site) -> Result<Self, Error> {
+        let mut fleet = site.gate.status().await?;
+        let mut groups = std::mem::take(&mut fleet.groups);
+        groups.sort_by_key(|group| Reverse((group.total.parked, is_held_up(group))));
+        // A group that fails from here on loses its sentence and its changes, not the page.
+        let whys = join_all(groups.iter().enumerate().map(|(rank, group)| async move {
+            if rank < EXPLAINED && is_held_up(group) {
+                site.gate.scope(&group.total.name).why().await.ok()
+            } else {
+                None
+            }
+        }));
+        let changes = join_all(groups.iter().map(|group| site.gate.changes_of(&group.total.name, CHANGES)));
+        let (whys, changes) = tokio::join!(whys, changes);
+        let mut changes = Vec::from_iter(changes.into_iter().flatten().flatten());
+        changes.sort_by_key(|change| Reverse(change.at));
+        changes.truncate(CHANGES);
+        let chart = Chart::new(&site.history.up_to(Subject::Fleet, Sample::of_fleet(&fleet)), "width");
+        Ok(Self { fleet, groups: groups.into_iter().zip(whys).collect(), chart, changes })
+    }
+}

@@ -1,0 +1,104 @@
+//! Which page a query names. Names and keys never go in a path, where `..` and `/` mean something.
+
+use serde::Deserialize;
+use url::form_urlencoded::Serializer;
+
+use crate::{Gate, JobState, Scope};
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum State {
+    Running,
+    Ready,
+    Parked,
+    SetAside,
+}
+
+impl State {
+    pub const ALL: [Self; 4] = [Self::Running, Self::Ready, Self::Parked, Self::SetAside];
+
+    /// As a query and the CLI spell it.
+    pub fn word(self) -> String {
+        self.title().to_lowercase().replace(' ', "_")
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Running => "Running",
+            Self::Ready => "Ready",
+            Self::Parked => "Parked",
+            Self::SetAside => "Set aside",
+        }
+    }
+}
+
+impl From<State> for JobState {
+    fn from(state: State) -> Self {
+        match state {
+            State::Running => Self::Running,
+            State::Ready => Self::Ready,
+            State::Parked => Self::Parked,
+            State::SetAside => Self::SetAside,
+        }
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Place {
+    /// A group or a worker. Without one, the page is the overview.
+    pub group: Option<String>,
+    pub key: Option<String>,
+    /// Lists only the jobs in this state.
+    pub state: Option<State>,
+    /// How many keys, or with a state how many jobs, come before this page.
+    pub skip: u32,
+    /// Names a style sheet or a script instead of a page.
+    pub asset: Option<String>,
+}
+
+impl Place {
+    pub fn of(group: &str, key: Option<&str>) -> Self {
+        Self { group: Some(group.into()), key: key.map(str::to_owned), ..Self::default() }
+    }
+
+    pub fn page(&self, state: Option<State>, skip: u32) -> Self {
+        Self { state, skip, ..self.clone() }
+    }
+
+    pub fn scope(&self, gate: &Gate) -> Option<Scope> {
+        Some(self.key.iter().fold(gate.scope(self.group.as_ref()?), |scope, key| scope.key(key)))
+    }
+
+    pub fn link(&self) -> String {
+        let state = self.state.map(|state| state.word());
+        let skip = (self.skip > 0).then(|| self.skip.to_string());
+        let pairs = [("group", &self.group), ("key", &self.key), ("state", &state), ("skip", &skip)];
+        let given = pairs.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        format!("?{}", Serializer::new(String::new()).extend_pairs(given).finish())
+    }
+}
+
+/// Links to the pages on either side.
+pub(super) struct Pager {
+    pub previous: Option<String>,
+    pub next: Option<String>,
+}
+
+impl Pager {
+    pub fn new(place: &Place, size: u32, more: bool) -> Self {
+        let at = |skip| place.page(place.state, skip).link();
+        Self {
+            previous: (place.skip > 0).then(|| at(place.skip.saturating_sub(size))),
+            next: more.then(|| at(place.skip.saturating_add(size))),
+        }
+    }
+}
+
+pub(super) fn link(group: &str) -> String {
+    Place::of(group, None).link()
+}
+
+pub(super) fn link_to_change(change: &crate::Change) -> String {
+    Place::of(&change.name, change.key.as_deref()).link()
+}

@@ -1,0 +1,68 @@
+//! The page for a request that cannot be answered.
+
+use askama::Template;
+use axum::{
+    http::{HeaderValue, StatusCode, header},
+    response::{Html, IntoResponse, Response},
+};
+
+use super::text;
+use crate::Error;
+
+#[derive(Template)]
+#[template(path = "problem.html", config = "src/dashboard/askama.toml")]
+pub(super) struct Problem {
+    status: StatusCode,
+    title: &'static str,
+    detail: String,
+    /// The page that the request was sent from.
+    back: Option<String>,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, title: &'static str, detail: impl Into<String>) -> Self {
+        Self { status, title, detail: detail.into(), back: None }
+    }
+
+    pub fn bad_request(detail: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "That cannot be done", detail.to_string())
+    }
+
+    pub fn coming_from(self, link: String) -> Self {
+        Self { back: Some(link), ..self }
+    }
+
+    /// Whether the page should turn into the one asked for once Redis is back.
+    fn is_live(&self) -> bool {
+        self.status == StatusCode::SERVICE_UNAVAILABLE && self.back.is_none()
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let (status, title) = match error {
+            Error::Setting { .. } | Error::TooLarge { .. } => return Self::bad_request(error),
+            Error::UnknownName { .. } => (StatusCode::NOT_FOUND, "No such worker or group"),
+            Error::Unavailable(_) | Error::OutcomeUnknown(_) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "The state Redis does not answer")
+            }
+            _ => (StatusCode::INTERNAL_SERVER_ERROR, "The gate refused"),
+        };
+        Self::new(status, title, error.to_string())
+    }
+}
+
+pub(super) fn html(page: &impl Template) -> Html<String> {
+    Html(page.render().expect("the pages show only values that always format"))
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let mut response = (self.status, html(&self)).into_response();
+        if self.status == StatusCode::UNAUTHORIZED {
+            let challenge = HeaderValue::from_static(r#"Basic realm="jobgate", charset="UTF-8""#);
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+        }
+        response
+    }
+}

@@ -1,0 +1,99 @@
+//! The page of a group, a worker or a key.
+
+use askama::Template;
+
+use super::{
+    Site,
+    chart::Chart,
+    history::{Sample, Subject},
+    job_list::JobList,
+    place::{self, Pager, Place, State},
+    text,
+};
+use crate::{Change, Error, Explanation, GroupStatus, Level, Scope, ScopeStatus, Status};
+
+const KEYS: u32 = 25;
+
+/// The changes shown, and how many of the group's newest are searched for them.
+const CHANGES: usize = 12;
+const CHANGES_READ: usize = 100;
+
+#[derive(Template)]
+#[template(path = "scope.html", config = "src/dashboard/askama.toml")]
+pub(super) struct ScopePage {
+    place: Place,
+    fleet: Status,
+    group: GroupStatus,
+    here: ScopeStatus,
+    why: Explanation,
+    chart: Chart,
+    keys: Vec<ScopeStatus>,
+    key_pager: Pager,
+    lists: Vec<JobList>,
+    changes: Vec<Change>,
+    controls: bool,
+}
+
+/// Whether a change was made to this scope, to something in it, or to something that it is in.
+fn concerns(change: &Change, here: &ScopeStatus, group: &str) -> bool {
+    match here.level {
+        Level::Key => change.key.as_ref().is_none_or(|key| *key == here.name),
+        _ => here.name == group || change.name == group || change.name == here.name,
+    }
+}
+
+impl ScopePage {
+    pub async fn read(site: &Site, scope: &Scope, place: Place, controls: bool) -> Result<Self, Error> {
+        let (fleet, group, here, why) =
+            tokio::try_join!(site.gate.status(), scope.group_status(), scope.status(), scope.why())?;
+        let group_name = &group.total.name;
+        let whole = place.key.is_none() && here.name == *group_name;
+
+        let mut keys = Vec::new();
+        if whole && place.state.is_none() {
+            keys = scope.keys(place.skip as usize, KEYS as usize).await?;
+        }
+        let keyed = keys.iter().any(|key| key.level == Level::Key) || (place.state.is_none() && place.skip > 0);
+        keys.retain(|_| keyed);
+
+        let mut lists = Vec::new();
+        for state in State::ALL {
+            // Where there are keys, jobs are a step further down, but for those that are in no lane.
+            if place.state.map_or(!keyed || state == State::SetAside, |only| only == state) {
+                lists.extend(JobList::read(site, scope, &place, state, &group, &here).await?);
+            }
+        }
+
+        let mut changes = site.gate.changes_of(group_name, CHANGES_READ).await?;
+        changes.retain(|change| concerns(change, &here, group_name));
+        changes.truncate(CHANGES);
+
+        let subject = match &place.key {
+            Some(key) => Subject::Key(group_name.clone(), key.clone()),
+            None => Subject::Named(here.name.clone()),
+        };
+        let chart = Chart::new(&site.history.up_to(subject, Sample::of(&here)), "limit");
+        let key_pager = Pager::new(&place, KEYS, u64::from(place.skip) + u64::from(KEYS) < group.keys);
+        Ok(Self { place, fleet, group, here, why, chart, keys, key_pager, lists, changes, controls })
+    }
+
+    fn is_group(&self) -> bool {
+        self.place.key.is_none() && self.here.name == self.group.total.name
+    }
+
+    fn kind(&self) -> &'static str {
+        match self.here.level {
+            Level::Group => "group",
+            Level::Worker => "worker",
+            Level::Key | Level::NoKey => "key",
+        }
+    }
+
+    fn link_to_key(&self, key: &ScopeStatus) -> String {
+        match key.level {
+            Level::Key => Place::of(&self.group.total.name, Some(&key.name)).link(),
+            _ if key.name == self.here.name => self.place.page(Some(State::Parked), 0).link(),
+            _ => place::link(&key.name),
+        }
+    }
+}
