@@ -12,6 +12,14 @@ mod store;
 pub mod testing;
 mod types;
 
+#[cfg(all(doctest, feature = "dashboard"))]
+#[doc = include_str!("../docs/dashboard.md")]
+struct DashboardPage;
+
+#[cfg(all(doctest, feature = "dashboard"))]
+#[doc = include_str!("../docs/metrics.md")]
+struct MetricsPage;
+
 /// Shared with the `jobgate` program, and not part of the API.
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -1,0 +1,11 @@
+//! The dashboard, `jobgate serve` and the metrics, over real HTTP and in a real browser.
+
+mod browser;
+mod controls;
+mod guards;
+mod http;
+mod metrics;
+mod pages;
+mod serve;
+#[path = "../support/mod.rs"]
+mod support;

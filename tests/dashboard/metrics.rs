@@ -1,0 +1,110 @@
+//! The metrics, as Prometheus's own tool reads them.
+
+use std::{
+    io::Write,
+    process::{Command, Stdio},
+};
+
+use jobgate::{Dashboard, Rule, testing::eventually};
+use metrics_exporter_prometheus::PrometheusBuilder;
+use serde_json::json;
+
+use crate::{
+    http::{Site, assert_has},
+    support::{Bench, by_key, job, keyed, start},
+};
+
+/// Also checks that the reference has each of the metrics.
+fn assert_promtool_accepts(metrics: &str) {
+    let mut command = Command::new("promtool");
+    command.args(["check", "metrics"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut promtool = command.spawn().expect("promtool is on the PATH: install Prometheus");
+    promtool.stdin.take().unwrap().write_all(metrics.as_bytes()).unwrap();
+    let output = promtool.wait_with_output().unwrap();
+    assert!(output.status.success(), "{}\n{metrics}", String::from_utf8_lossy(&output.stderr));
+    for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
+        assert!(include_str!("../../docs/metrics.md").contains(&format!("| `{name}` |")), "{name} is not documented");
+    }
+}
+
+#[tokio::test]
+async fn a_scrape_has_the_fleets_figures_and_no_key() {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key().limit(10).key_limit(3), Rule::worker("Gone").limit(1)]).await;
+    for id in 0..7 {
+        gate.enqueue(keyed(id, "tenant/1")).await.unwrap();
+    }
+    let _running = start(&gate, bench.pop().await).await.unwrap();
+    gate.drop_new_jobs("W", true).await.unwrap();
+    gate.enqueue(keyed("dropped", "tenant/1")).await.unwrap();
+    let site = Site::of(Dashboard::new(gate.clone())).await;
+    let metrics = site.page("/metrics").await;
+    assert_promtool_accepts(&metrics);
+    assert_has(
+        &metrics,
+        &[
+            "jobgate_parked_jobs{group=\"W\"} 4\n",
+            "jobgate_ready_jobs{group=\"W\"} 2\n",
+            "jobgate_running_jobs{group=\"W\"} 1\n",
+            "jobgate_set_aside_jobs{group=\"W\"} 0\n",
+            "jobgate_limit{group=\"W\"} 10\n",
+            "jobgate_width{group=\"W\"} 3\n",
+            "jobgate_worker_limit{group=\"Gone\",worker=\"Gone\"} 1\n",
+            "jobgate_dropped_jobs_total{group=\"W\",worker=\"W\"} 1\n",
+            "jobgate_reaped_leases_total{group=\"W\"} 0\n",
+            "jobgate_resume_loop_last_pass_timestamp_seconds 0\n",
+        ],
+    );
+    assert!(!metrics.contains("tenant"));
+}
+
+#[tokio::test]
+async fn any_name_is_one_label_value_until_it_is_forgotten() {
+    let bench = Bench::new();
+    let gate = bench.gate([]).await;
+    let names =
+        [(r#"a""#, r#"a\""#), (r#"a\""#, r#"a\\\""#), (r"a\", r"a\\"), (r"a\\", r"a\\\\"), ("é},x=1 #", "é},x=1 #")];
+    for (name, _) in names {
+        gate.scope(name).override_limit(5, None).await.unwrap();
+    }
+    let site = Site::of(Dashboard::new(gate.clone())).await;
+    assert_promtool_accepts(&site.page("/metrics").await);
+    for (name, escaped) in names {
+        let line = format!("jobgate_limit{{group=\"{escaped}\"}} 5\n");
+        assert_eq!(site.page("/metrics").await.matches(&line).count(), 1, "{line}");
+        gate.forget(name).await.unwrap();
+        assert!(!site.page("/metrics").await.contains(&line));
+    }
+}
+
+#[tokio::test]
+async fn a_process_counts_and_times_its_own_jobs() {
+    let recorder = PrometheusBuilder::new().set_buckets(&[0.01, 1.0]).unwrap().install_recorder().unwrap();
+    let bench = Bench::new();
+    let gate = bench.gate([Rule::worker("Counted").key(|job| Ok(job.arg(0)?)).key_limit(2)]).await;
+    for id in 0..5 {
+        gate.enqueue(job(id, "Counted", json!(["tenant/1"]))).await.unwrap();
+    }
+    bench.run(&gate, 5).await;
+    assert!(start(&gate, job("bad-key", "Counted", json!([]))).await.is_err());
+    gate.drop_new_jobs("Counted", true).await.unwrap();
+    gate.enqueue(job("dropped", "Counted", json!(["tenant/1"]))).await.unwrap();
+    gate.shutdown().await.unwrap();
+
+    let resumed = "jobgate_jobs_total{group=\"Counted\",outcome=\"resumed\"} 3\n";
+    eventually("the last push is counted", async || recorder.render().contains(resumed)).await;
+    // The recorder is the whole program's, so the other tests' groups are in it too.
+    let all = recorder.render();
+    let ours = |line: &&str| line.starts_with('#') || line.contains("\"Counted\"");
+    let metrics = String::from_iter(all.split_inclusive('\n').filter(ours));
+    assert_promtool_accepts(&metrics);
+    for (outcome, jobs) in
+        [("ready", 2), ("parked", 3), ("started", 5), ("released", 5), ("set_aside", 1), ("dropped", 1)]
+    {
+        assert_has(&metrics, &[&format!("jobgate_jobs_total{{group=\"Counted\",outcome=\"{outcome}\"}} {jobs}\n")]);
+    }
+    let timed =
+        ["jobgate_parked_duration_seconds_count{group=\"Counted\"} 3\n", "jobgate_call_duration_seconds_bucket{"];
+    assert_has(&metrics, &timed);
+    assert!(!all.contains("tenant") && !all.contains("key="), "{all}");
+}

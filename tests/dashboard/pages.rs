@@ -1,0 +1,176 @@
+//! What the pages show.
+
+use axum::Router;
+use jobgate::{Dashboard, Gate, Rule, testing::eventually};
+use serde_json::json;
+
+use crate::{
+    http::{Site, assert_has, query},
+    support::{Bench, by_key, job, keyed, redis, resume_loop, start},
+};
+
+async fn enqueue(gate: &Gate, jobs: impl IntoIterator<Item = jobgate::Job>) {
+    assert!(gate.enqueue_all(jobs).await.iter().all(Result::is_ok));
+}
+
+#[tokio::test]
+async fn groups_lead_to_keys_and_keys_to_jobs() {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key().key_limit(2)]).await;
+    enqueue(&gate, (0..5).map(|id| keyed(format!("job-{id}"), "big"))).await;
+    enqueue(&gate, [keyed("other", "small")]).await;
+    let _running = start(&gate, bench.pop().await).await.unwrap();
+    let site = Site::of(Dashboard::new(gate.clone())).await;
+
+    let why = ["because the key big is at its limit of 2 (1 running, 1 ready)", "jobgate limit W big --to 4 --for 1h"];
+    let (overview, group, key) =
+        (site.page("/").await, site.page("/?group=W").await, site.page("/?group=W&key=big").await);
+    for page in [&overview, &group, &key] {
+        assert_has(page, &why);
+        assert_has(page, &[r#"id="parked">3<"#, r#"id="running">1<"#, r#"class="parked line" d="M"#]);
+    }
+    assert_has(&overview, &[r#"href="?group=W""#]);
+    assert!(group.find("key=big").unwrap() < group.find("key=small").unwrap());
+    let holder = format!("{}, process {}", gethostname::gethostname().to_string_lossy(), std::process::id());
+    let order = ["running-jobs", "job-0", &holder, "ready-jobs", "job-1", "parked-jobs", "job-2", "job-4"];
+    assert!(order.map(|text| key.find(text).expect(text)).is_sorted());
+    assert!(!key.contains("other"));
+}
+
+#[tokio::test]
+async fn a_shared_group_shows_its_workers_and_their_jobs() {
+    let bench = Bench::new();
+    let gate = bench.gate([Rule::group("G").limit(0), Rule::worker("A").in_group("G"), by_key().in_group("G")]).await;
+    enqueue(&gate, [job("keyless", "A", json!([])), keyed("keyed", "k")]).await;
+    assert!(start(&gate, job("bad-key", "W", json!([]))).await.is_err());
+    let site = Site::of(Dashboard::new(gate)).await;
+    let links = [r#"href="?group=A""#, r#"href="?group=W""#, "without a key", "group limit 0 (constant)", "bad-key"];
+    assert_has(&site.page("/?group=G").await, &links);
+    assert_has(&site.page("/?group=A").await, &["keyless"]);
+    assert_has(&site.page("/?group=G&state=set_aside").await, &["bad-key", "no argument 0"]);
+    assert_has(&site.page("/").await, &["1 set aside"]);
+}
+
+#[tokio::test]
+async fn long_lists_are_paged_and_never_scanned() {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key().limit(0)]).await;
+    enqueue(&gate, (0..1000).map(|id| keyed(id, &format!("k{id}")))).await;
+    enqueue(&gate, (0..60).map(|id| keyed(format!("job-{id}"), "big"))).await;
+    let site = Site::of(Dashboard::new(gate)).await;
+    redis::<()>(&bench.redis, &["CONFIG", "RESETSTAT"]);
+
+    assert_has(&site.page("/").await, &[r#"id="parked">1,060<"#]);
+    let (first, last) = (site.page("/?group=W").await, site.page("/?group=W&skip=1000").await);
+    assert_eq!([&first, &last].map(|page| page.matches(";key=").count()), [25, 1]);
+    assert!(first.contains("skip=25") && !first.contains(r#"rel="prev""#));
+    assert!(last.contains("skip=975") && !last.contains(r#"rel="next""#));
+
+    assert_has(&site.page("/?group=W&key=big").await, &["job-7", "state=parked"]);
+    let rest = site.page("/?group=W&key=big&state=parked&skip=50").await;
+    assert_eq!((rest.matches("job-").count(), rest.contains("job-50")), (10, true));
+    assert_has(&site.page("/?group=W&state=parked").await, &["jobgate jobs W --state parked"]);
+    assert_has(&site.page("/?group=W&skip=4294967295").await, &["Previous"]);
+
+    let commands: String = redis(&bench.redis, &["INFO", "commandstats"]);
+    assert!(commands.contains("cmdstat_zrange") && !commands.contains("scan"), "{commands}");
+}
+
+#[tokio::test]
+async fn it_works_wherever_it_is_nested() {
+    let bench = Bench::new();
+    let router = Dashboard::new(bench.gate([by_key()]).await).router().unwrap();
+    let app = Router::new().nest("/a", router.clone()).nest("/b/", router.clone()).nest("/{tenant}/c", router.clone());
+    let site = Site::serving(app.nest_service("/d/e", router)).await;
+    for path in ["/a", "/b/", "/t1/c", "/d/e", "/d/e/"] {
+        let page = site.page(path).await;
+        let links = Vec::from_iter(["href=\"", "src=\""].iter().flat_map(|attribute| page.split(attribute).skip(1)));
+        assert_eq!(links.len(), 5, "{page}");
+        for link in links {
+            let base = url::Url::parse(&format!("http://localhost{path}")).unwrap();
+            site.page(&base.join(link.split('"').next().unwrap()).unwrap()[url::Position::BeforePath..]).await;
+        }
+        assert_has(&site.page(&format!("{}/metrics", path.trim_end_matches('/'))).await, &["jobgate_width"]);
+    }
+}
+
+#[tokio::test]
+async fn markup_stays_text() {
+    const MARKUP: &str = "\"'><img src=x>";
+    let bench = Bench::new();
+    let gate = bench.gate([Rule::worker(MARKUP).key(|job| Ok(job.arg(0)?)).key_limit(0)]).await;
+    let key = format!("{MARKUP}\u{1b}\u{202e}");
+    enqueue(&gate, [job(MARKUP, MARKUP, json!([key]))]).await;
+    gate.acting_as(&key, &key).scope(MARKUP).key(&key).pause(None).await.unwrap();
+    let site = Site::of(Dashboard::new(gate).show_args(true).operators(|_| Some("on-call".into()))).await;
+    for (pairs, status) in [
+        (&[][..], 200),
+        (&[("group", MARKUP)], 200),
+        (&[("group", MARKUP), ("key", &key)], 200),
+        (&[("group", &key)], 404),
+        (&[("state", &key)], 400),
+    ] {
+        let answer = site.get(&query(pairs), &[]).await;
+        assert_eq!(answer.status, status);
+        assert_has(&answer.body, &["&#60;img src=x&#62;"]);
+        assert!(!answer.body.contains("<img") && !answer.body.contains(['\u{1b}', '\u{202e}']), "{}", answer.body);
+    }
+}
+
+#[tokio::test]
+async fn arguments_are_hidden_unless_turned_on() {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key().key_limit(0)]).await;
+    enqueue(&gate, [job("parked-job", "W", json!(["k", "hunter2", "x".repeat(5000)]))]).await;
+    assert!(start(&gate, job("aside-job", "W", json!([{ "password": "hunter2" }]))).await.is_err());
+    for show in [false, true] {
+        let site = Site::of(Dashboard::new(gate.clone()).show_args(show)).await;
+        for (path, id) in [("/?group=W&key=k", "parked-job"), ("/?group=W", "aside-job")] {
+            let page = site.page(path).await;
+            assert_eq!((page.contains(id), page.contains("hunter2")), (true, show), "{path}");
+            assert!(!page.contains(&"x".repeat(500)));
+        }
+    }
+}
+
+#[tokio::test]
+async fn it_warns_until_a_resume_loop_is_alive() {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key()]).await;
+    let site = Site::of(Dashboard::new(gate.clone())).await;
+    for path in ["/", "/?group=W", "/?group=W&key=k"] {
+        assert_has(&site.page(path).await, &["No resume loop is alive"]);
+    }
+    let _loop = resume_loop(&gate);
+    eventually("the warning goes", async || !site.page("/").await.contains("No resume loop")).await;
+}
+
+#[tokio::test]
+async fn an_unreachable_group_is_named_and_the_rest_are_shown() {
+    let bench = Bench::new();
+    let gate = bench.gate([Rule::worker("Here").limit(1), Rule::worker("Away").limit(1)]).await;
+    gate.scope("Here").pause(None).await.unwrap();
+    let site = Site::of(Dashboard::new(gate)).await;
+    redis::<()>(&bench.redis, &["ACL", "SETUSER", "default", "resetkeys", "~*registry*", "~*Here*"]);
+    for path in ["/", "/?group=Here"] {
+        assert_has(&site.page(path).await, &["Some groups are unreachable", "<code>Away</code>", "<strong>pause<"]);
+    }
+    assert_eq!(site.get("/?group=Away", &[]).await.status, 503);
+    let metrics = site.page("/metrics").await;
+    assert!(metrics.contains("jobgate_unreachable_groups 1\n") && !metrics.contains("Away"), "{metrics}");
+}
+
+#[tokio::test]
+async fn an_outage_is_a_clear_page_without_the_password() {
+    let mut bench = Bench::with(&["--requirepass", "hunter2"]);
+    let gate = Gate::builder(bench.redis.url().replace("//", "//:hunter2@")).connect().await.unwrap();
+    let site = Site::of(Dashboard::new(gate)).await;
+    bench.redis.kill();
+    for path in ["/", "/?group=W", "/metrics"] {
+        let answer = site.get(path, &[]).await;
+        assert_eq!((answer.status, answer.body.contains("hunter2")), (503, false), "{path}");
+        assert_eq!(answer.body.contains("The state Redis does not answer"), path != "/metrics");
+    }
+    bench.redis.restart();
+    eventually("the page is back", async || site.get("/", &[]).await.body.contains("No group yet")).await;
+}
