@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::history::{SAMPLE_EVERY, Sample};
+use crate::Change;
 
 /// The size of the `viewBox` in `charts.html`.
 const WIDTH: f64 = 600.0;
@@ -26,6 +27,8 @@ pub(super) struct Chart {
     pub running: Line,
     pub ceiling: Line,
     pub ceiling_name: &'static str,
+    /// An upright line at each change.
+    pub marks: String,
     /// By how many jobs a minute the backlog has lately grown.
     pub growth: Option<i64>,
 }
@@ -42,9 +45,14 @@ fn top(most: u64) -> u64 {
     (most / step + 1) * step
 }
 
+fn x(ago: Duration, span: Duration) -> f64 {
+    WIDTH * (1.0 - ago.div_duration_f64(span))
+}
+
 fn line(samples: &[Sample], span: Duration, top: u64, value: impl Fn(&Sample) -> Option<u64>) -> Line {
-    let (mut line, Some(now)) = (Line::default(), samples.last()) else { return Line::default() };
-    let x = |sample: &Sample| WIDTH * (1.0 - (now.at - sample.at).div_duration_f64(span));
+    let mut line = Line::default();
+    let Some(now) = samples.last() else { return line };
+    let x = |sample: &Sample| x(now.at - sample.at, span);
     for run in samples.chunk_by(|a, b| b.at - a.at <= GAP && value(a).is_some() == value(b).is_some()) {
         let point =
             |sample| Some(format!("{:.1},{:.1}", x(sample), HEIGHT * (1.0 - value(sample)? as f64 / top as f64)));
@@ -64,11 +72,12 @@ fn growth(samples: &[Sample]) -> Option<i64> {
 }
 
 impl Chart {
-    pub fn new(samples: &[Sample], ceiling_name: &'static str) -> Self {
+    pub fn new(samples: &[Sample], changes: &[Change], ceiling_name: &'static str) -> Self {
         let span = samples.first().zip(samples.last()).map_or(SHORTEST, |(first, now)| SHORTEST.max(now.at - first.at));
         let top_of = |value: fn(&Sample) -> u64| top(samples.iter().map(value).max().unwrap_or_default());
         let parked_top = top_of(|sample| sample.parked);
         let running_top = top_of(|sample| sample.running.max(sample.ceiling.unwrap_or_default()));
+        let mark = |change: &Change| format!("M{:.1},0V{HEIGHT}", x(change.age, span));
         Self {
             span,
             parked_top,
@@ -77,6 +86,7 @@ impl Chart {
             running: line(samples, span, running_top, |sample| Some(sample.running)),
             ceiling: line(samples, span, running_top, |sample| sample.ceiling),
             ceiling_name,
+            marks: changes.iter().filter(|change| change.age <= span).map(mark).collect(),
             growth: growth(samples),
         }
     }
@@ -93,7 +103,8 @@ mod tests {
         let began = Instant::now();
         let sample =
             |(second, parked, ceiling)| Sample { at: began + Duration::from_secs(second), parked, running: 1, ceiling };
-        let chart = Chart::new(&[(0, 0, Some(3)), (10, 5, None), (50, 5, None), (60, 9, Some(2))].map(sample), "limit");
+        let chart =
+            Chart::new(&[(0, 0, Some(3)), (10, 5, None), (50, 5, None), (60, 9, Some(2))].map(sample), &[], "limit");
         assert_eq!((chart.parked_top, chart.running_top, chart.growth), (10, 4, Some(5)));
         assert_eq!(chart.parked.stroke, "M0.0,100.0 0.0,100.0 100.0,50.0M500.0,50.0 500.0,50.0 600.0,10.0");
         assert_eq!(chart.ceiling.stroke, "M0.0,25.0 0.0,25.0M600.0,50.0 600.0,50.0");

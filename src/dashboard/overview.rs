@@ -50,7 +50,7 @@ impl Overview {
         let mut changes = Vec::from_iter(changes.into_iter().flatten().flatten());
         changes.sort_by_key(|change| Reverse(change.at));
         changes.truncate(CHANGES);
-        let chart = Chart::new(&site.history.up_to(Subject::Fleet, Sample::of_fleet(&fleet)), "width");
+        let chart = Chart::new(&site.history.up_to(Subject::Fleet, Sample::of_fleet(&fleet)), &changes, "width");
         Ok(Self { fleet, groups: groups.into_iter().zip(whys).collect(), chart, changes })
     }
 }

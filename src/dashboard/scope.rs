@@ -72,7 +72,7 @@ impl ScopePage {
             Some(key) => Subject::Key(group_name.clone(), key.clone()),
             None => Subject::Named(here.name.clone()),
         };
-        let chart = Chart::new(&site.history.up_to(subject, Sample::of(&here)), "limit");
+        let chart = Chart::new(&site.history.up_to(subject, Sample::of(&here)), &changes, "limit");
         let key_pager = Pager::new(&place, KEYS, u64::from(place.skip) + u64::from(KEYS) < group.keys);
         Ok(Self { place, fleet, group, here, why, chart, keys, key_pager, lists, changes, controls })
     }

@@ -28,7 +28,10 @@ async fn each_control_takes_effect_and_is_recorded() {
         let change = gate.changes(1).await.unwrap().remove(0);
         assert_eq!([change.what, change.who, change.why], [what, "on-call", "a drill"]);
     }
-    assert_has(&site.get("/", &[BASIC]).await.body, &["limit to 3 for 1h", "on-call", "a drill"]);
+    assert_has(
+        &site.get("/", &[BASIC]).await.body,
+        &["limit to 3 for 1h", "on-call", "a drill", r#"class="marks" d="M"#],
+    );
 
     assert_eq!(site.post(&query(&[("group", "W"), ("key", "")]), &[BEARER], "control=pause").await.status, 303);
     assert_eq!(gate.scope("W").key("").status().await.unwrap().limit, Limit::Paused);
