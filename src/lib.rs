@@ -3,12 +3,22 @@
 mod adapters;
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(feature = "dashboard")]
+mod dashboard;
 mod gate;
 mod link;
 mod store;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 mod types;
+
+#[cfg(all(doctest, feature = "dashboard"))]
+#[doc = include_str!("../docs/dashboard.md")]
+struct DashboardPage;
+
+#[cfg(all(doctest, feature = "dashboard"))]
+#[doc = include_str!("../docs/metrics.md")]
+struct MetricsPage;
 
 /// Shared with the `jobgate` program, and not part of the API.
 #[cfg(feature = "cli")]
@@ -28,6 +38,8 @@ pub use crate::adapters::apalis::{
 pub use crate::adapters::sidekiq::Sidekiq;
 #[cfg(feature = "tower")]
 pub use crate::adapters::tower::{ClientLayer, ClientService, ServerLayer, ServerService};
+#[cfg(feature = "dashboard")]
+pub use crate::dashboard::Dashboard;
 pub use crate::{
     adapters::flipper::Flipper,
     gate::{
