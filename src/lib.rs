@@ -1,4 +1,39 @@
-#![doc = include_str!("../README.md")]
+//! Flow control for background jobs: fleet-wide limits, rates, pauses and defer flags, on Redis.
+//!
+//! jobgate is middleware for a job runner. A job over a limit is *parked* in its *lane*, a Redis
+//! list of its worker and key, where it costs no worker, no retry and no polling. When a slot comes
+//! free it is made *ready*, and pushed back to the runner's queue.
+//!
+//! ```no_run
+//! use jobgate::{BoxError, Defer, Gate, Job, Queue, Rule};
+//!
+//! async fn example(queue: impl Queue, job: Job, fetched: Job) -> Result<(), BoxError> {
+//!     let gate = Gate::builder("redis://localhost:6380")
+//!         .queue(queue)
+//!         .rule(Rule::worker("Report").limit(8))
+//!         .rule(Rule::worker("SyncTenant").key(|job| Ok(job.arg(0)?)).key_limit(2))
+//!         .connect()
+//!         .await?;
+//!     tokio::spawn(gate.resume_loop().run(std::future::pending::<()>()));
+//!
+//!     gate.enqueue(job).await?; // a producer
+//!     let _ = gate.perform(fetched, async |_lease| "the job's work").await; // a consumer
+//!     gate.defer("Report", Defer::allow_percent(25.0)?).await?; // an operator
+//!     Ok(gate.shutdown().await?)
+//! }
+//! ```
+//!
+//! Start at [`Gate`] and [`Rule`]. The manual is in the package's `docs` folder.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `sidekiq` (default) | `Sidekiq`, and middleware for rusty-sidekiq |
+//! | `apalis` | `Apalis`, and a layer for its workers |
+//! | `tower` | the client and server layers as `tower::Layer`s |
+//! | `tls` | `rediss://` URLs, with rustls |
+//! | `dashboard` | `Dashboard`, an axum router |
+//! | `cli` | the `jobgate` program |
+//! | `testing` | throwaway Redis servers, and a conformance suite for adapters |
 
 mod adapters;
 #[cfg(feature = "cli")]
@@ -11,14 +46,6 @@ mod store;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 mod types;
-
-#[cfg(all(doctest, feature = "dashboard"))]
-#[doc = include_str!("../docs/dashboard.md")]
-struct DashboardPage;
-
-#[cfg(all(doctest, feature = "dashboard"))]
-#[doc = include_str!("../docs/metrics.md")]
-struct MetricsPage;
 
 /// Shared with the `jobgate` program, and not part of the API.
 #[cfg(feature = "cli")]
@@ -68,9 +95,27 @@ pub use crate::{
     },
 };
 
-/// The pages on runners, whose Rust blocks are doctests.
+/// The manual's Rust blocks are doctests.
 #[cfg(doctest)]
-mod runner_pages {
+mod manual {
+    #[cfg(feature = "sidekiq")]
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+
+    #[doc = include_str!("../docs/rules.md")]
+    struct Rules;
+
+    #[doc = include_str!("../docs/controls.md")]
+    struct Controls;
+
+    #[cfg(feature = "dashboard")]
+    #[doc = include_str!("../docs/dashboard.md")]
+    struct Dashboard;
+
+    #[cfg(feature = "dashboard")]
+    #[doc = include_str!("../docs/metrics.md")]
+    struct Metrics;
+
     #[cfg(feature = "sidekiq")]
     #[doc = include_str!("../docs/sidekiq.md")]
     struct Sidekiq;

@@ -56,9 +56,10 @@ impl JobList {
         if total != Some(0) && searched <= MAX_SEARCHED {
             jobs = scope.jobs(state.into()).list(skip as usize, count as usize + 1).await?;
         } else if total != Some(0) {
-            let words = Vec::from_iter(place.group.iter().chain(&place.key).map(|word| text::name(word))).join(" ");
+            let words = Vec::from_iter(place.group.iter().chain(&place.key).map(String::as_str));
             let skip = if skip > 0 { format!(" --skip {skip}") } else { String::new() };
-            command = Some(format!("jobgate jobs {words} --state {}{skip}", state.word()));
+            command =
+                Some(crate::types::name::command_line("jobs", &words, &format!("--state {}{skip}", state.word())));
         }
         let pager = match jobs.len() > count as usize {
             true if !alone => Pager { previous: None, next: Some(place.page(Some(state), 0).link()) },

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 
 use super::{Gate, core::Core, scope::Scope};
 use crate::{
@@ -53,17 +53,19 @@ impl Gate {
     }
 
     /// The newest entries in the record of who changed which control, newest first. Each group
-    /// keeps its last 500. Dropping the future has no effect.
+    /// keeps its last 500, and one whose Redis is away is left out.
+    /// Dropping the future has no effect.
     pub async fn changes(&self, count: usize) -> Result<Vec<Change>, Error> {
         let view = self.core.read_view().await?;
         let of_group = |group| async move { self.core.session(group).store.changes(group, count).await };
-        let mut changes = try_join_all(view.groups.iter().map(String::as_str).map(of_group)).await?.concat();
+        let answers = join_all(view.groups.iter().map(String::as_str).map(of_group)).await;
+        let mut changes: Vec<_> = answers.into_iter().flatten().flatten().collect();
         changes.sort_by_key(|change| Reverse(change.at));
         changes.truncate(count);
         Ok(changes)
     }
 
-    /// The newest changes to one group, which another group's dead shard does not fail.
+    /// The newest changes to one group.
     #[cfg(feature = "dashboard")]
     pub(crate) async fn changes_of(&self, group: &str, count: usize) -> Result<Vec<Change>, Error> {
         Ok(self.core.session(group).store.changes(group, count).await?)

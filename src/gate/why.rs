@@ -4,19 +4,22 @@ use super::{builder::OPERATOR, scope::Scope};
 use crate::{
     Blocker, Cause, Error, Explanation, FlagStatus, GroupStatus, LaneStatus, Level, Limit, LimitSource, ScopeStatus,
     store::inspect::PAGE,
-    types::{name::Word, report::Rough},
+    types::{
+        name::{Word, command_line},
+        report::Rough,
+    },
 };
 
 fn jobs(count: u64, one: &str, several: &str) -> String {
     if count == 1 { format!("1 job {one}") } else { format!("{count} jobs {several}") }
 }
 
-/// A reason, and the words after `jobgate` that would remove it.
+/// A reason, and the command that would remove it.
 type Reason = (String, Option<String>);
 
 fn lift(flag: &FlagStatus, verb: &str, worker: &str) -> (String, Option<String>) {
     match &*flag.source {
-        OPERATOR => (String::new(), Some(format!("{verb} {}", Word(worker)))),
+        OPERATOR => (String::new(), Some(command_line(verb, &[worker], ""))),
         source => (format!(" by {}, where it has to be changed", Word(source)), None),
     }
 }
@@ -34,10 +37,10 @@ fn deferred(worker: &ScopeStatus) -> Option<Reason> {
 }
 
 /// `subject` names the semaphore in words, and `args` on the command line.
-fn at_limit(held: &ScopeStatus, subject: &str, args: &str) -> Reason {
+fn at_limit(held: &ScopeStatus, subject: &str, args: &[&str]) -> Reason {
     let limit = held.limit;
     let higher = i64::from(limit).max(1) * 2;
-    let raise = format!("limit {args} --to {higher} --for 1h");
+    let raise = command_line("limit", args, &format!("--to {higher} --for 1h"));
     let ends = held.override_ends_in.map(|left| format!(" for another {}", Rough(left))).unwrap_or_default();
     let full = |set_by: &str| match limit {
         Limit::Paused => format!("{subject} has a limit of 0, set by {set_by}"),
@@ -50,7 +53,7 @@ fn at_limit(held: &ScopeStatus, subject: &str, args: &str) -> Reason {
         LimitSource::Flag => deferred(held).unwrap_or_else(|| (full("a defer flag"), None)),
         LimitSource::Health => (full("its health signal, which raises it again as it recovers"), None),
         LimitSource::Override if limit == Limit::Paused => {
-            (format!("{subject} is paused{ends}"), Some(format!("unpause {args}")))
+            (format!("{subject} is paused{ends}"), Some(command_line("unpause", args, "")))
         }
         LimitSource::Override => (full(&format!("an override{ends}")), Some(raise)),
         LimitSource::Unanswered => (format!("the limit function of {subject} has not given an answer"), Some(raise)),
@@ -61,20 +64,21 @@ fn at_limit(held: &ScopeStatus, subject: &str, args: &str) -> Reason {
 }
 
 fn blocked(group: &GroupStatus, key: &ScopeStatus, lane: &LaneStatus, blocker: &Blocker) -> Reason {
-    let name = Word(&group.total.name);
+    let name = group.total.name.as_str();
     let worker = group.workers.iter().find(|worker| worker.name == lane.worker).unwrap_or(&group.total);
     let (held, subject, args) = match blocker.level {
-        Level::Group => (&group.total, format!("the group {name}"), name.to_string()),
-        Level::Worker => (worker, Word(&worker.name).to_string(), Word(&worker.name).to_string()),
-        Level::Key | Level::NoKey => {
-            (key, format!("the key {}", Word(&key.name)), format!("{name} {}", Word(&key.name)))
-        }
+        Level::Group => (&group.total, format!("the group {}", Word(name)), vec![name]),
+        Level::Worker => (worker, Word(&worker.name).to_string(), vec![&*worker.name]),
+        Level::Key | Level::NoKey => (key, format!("the key {}", Word(&key.name)), vec![name, &key.name]),
     };
     match (blocker.cause, held.rate) {
         (Cause::Rate, Some(rate)) => {
             let faster =
                 format!("{}/{}", u64::from(rate.count()) * 2, rate.to_string().split_once('/').unwrap_or_default().1);
-            (format!("{subject} is held to {rate}"), Some(format!("rate {args} --to {}", Word(&faster))))
+            (
+                format!("{subject} is held to {rate}"),
+                Some(command_line("rate", &args, &format!("--to {}", Word(&faster)))),
+            )
         }
         (Cause::Window, _) => (
             format!(
@@ -85,18 +89,22 @@ fn blocked(group: &GroupStatus, key: &ScopeStatus, lane: &LaneStatus, blocker: &
         ),
         (Cause::QueueDepth, _) => {
             let depth = group.max_queue_depth.unwrap_or_default();
-            let command = format!("queue-depth {name} --to {}", depth.saturating_mul(2));
+            let command = command_line("queue-depth", &[name], &format!("--to {}", depth.saturating_mul(2)));
             (format!("the backlog drains only while the job queue holds fewer than {depth} jobs"), Some(command))
         }
         _ => at_limit(held, &subject, &args),
     }
 }
 
-fn nothing_parked(here: &ScopeStatus, workers: &[&ScopeStatus]) -> Reason {
+fn nothing_parked(here: &ScopeStatus, workers: &[&ScopeStatus], args: &[&str]) -> Reason {
     let dropping = workers.iter().find_map(|worker| Some((worker, worker.flags.iter().find(|flag| flag.drop)?)));
     if let Some((worker, flag)) = dropping {
         let (by, command) = lift(flag, "undrop", &worker.name);
         return (format!("No job is parked, but new jobs of {} are being dropped{by}", Word(&worker.name)), command);
+    }
+    if matches!(here.source, LimitSource::Flag | LimitSource::Override) && here.limit == Limit::Paused {
+        let (reason, command) = at_limit(here, &Word(&here.name).to_string(), args);
+        return (format!("No job is waiting, but {reason}"), command);
     }
     match here.ready {
         0 => (
@@ -116,6 +124,7 @@ impl Scope {
     pub async fn why(&self) -> Result<Explanation, Error> {
         let (target, group, here) = (self.target().await?, self.group_status().await?, self.status().await?);
         let names = target.workers();
+        let args = Vec::from_iter([Some(&*self.name), self.key.as_deref()].into_iter().flatten());
         let keys = if target.key.is_some() { vec![here.clone()] } else { self.keys(0, PAGE).await? };
         let lanes = keys.iter().flat_map(|key| key.lanes.iter().map(move |lane| (key, lane)));
         let longest = lanes
@@ -128,6 +137,7 @@ impl Scope {
             _ if here.parked == 0 => nothing_parked(
                 &here,
                 &Vec::from_iter(group.workers.iter().filter(|worker| names.contains(&&*worker.name))),
+                &args,
             ),
             Some((key, lane @ LaneStatus { blocked_by: Some(blocker), .. })) => {
                 let (reason, command) = blocked(&group, key, lane, blocker);
@@ -142,17 +152,16 @@ impl Scope {
             }
             Some(_) => (
                 format!("{parked}{oldest} with room to run, for a resume loop to push them"),
-                Some("resume-loop".into()),
+                Some(command_line("resume-loop", &[], "")),
             ),
             None if here.limit != Limit::Unlimited => {
-                let (reason, command) = at_limit(&here, &Word(&self.name).to_string(), &Word(&self.name).to_string());
+                let (reason, command) = at_limit(&here, &Word(&self.name).to_string(), &args);
                 (format!("{parked} because {reason}"), command)
             }
-            None => (
-                format!("{parked} in small lanes: ask about one of their keys"),
-                Some(format!("jobs {}", Word(&self.name))),
-            ),
+            None => {
+                (format!("{parked} in small lanes: ask about one of their keys"), Some(command_line("jobs", &args, "")))
+            }
         };
-        Ok(Explanation { sentence: sentence + ".", command: command.map(|words| format!("jobgate {words}")) })
+        Ok(Explanation { sentence: sentence + ".", command })
     }
 }

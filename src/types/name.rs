@@ -74,6 +74,16 @@ impl fmt::Display for Word<'_> {
     }
 }
 
+/// A `jobgate` command line. Names that look like options go last, after `--`.
+pub(crate) fn command_line(verb: &str, names: &[&str], options: &str) -> String {
+    let words: String = names.iter().map(|name| format!(" {}", Word(name))).collect();
+    let options = if options.is_empty() { String::new() } else { format!(" {options}") };
+    match names.iter().any(|name| name.starts_with('-')) {
+        true => format!("jobgate {verb}{options} --{words}"),
+        false => format!("jobgate {verb}{words}{options}"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
