@@ -50,7 +50,9 @@ async fn run() -> Result<usize, BoxError> {
         }
     }
     reader.join().map_err(|_| "reading standard input failed")??;
-    gate.shutdown().await?;
+    if let Err(error) = gate.shutdown().await {
+        eprintln!("producer: the gate has the jobs, and a resume loop will push them: {error}");
+    }
     Ok(failed)
 }
 

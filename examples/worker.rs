@@ -113,7 +113,7 @@ async fn run(options: Options) -> Result<(), BoxError> {
     println!("ready");
     processor.run().await;
     if let Err(error) = gate.shutdown().await {
-        eprintln!("worker: some slots stay held for one more lease: {error}");
+        eprintln!("worker: a resume loop will finish what this process could not: {error}");
     }
     Ok(())
 }

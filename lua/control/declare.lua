@@ -48,19 +48,24 @@ function ops.declare(op)
 end
 
 -- {"forget", worker}: drops the worker's rule, and with the last of them the group's. A worker
--- without jobs goes altogether. Returns how many jobs it still has.
+-- without jobs goes altogether, once no void copy of one can come. Returns how many of both remain.
 function ops.forget(op)
   local worker = semaphores.get("w:" .. op[2])
   store.put("semaphores", "m:" .. op[2], false)
   set_rule(worker, nil)
   if group.workers then
     group.workers[op[2]] = nil
-    if not next(group.workers) then set_rule(group, nil) end
+    if not next(group.workers) then
+      group.override, group.override_until, group.rate = nil, nil, nil
+      set_rule(group, nil)
+    end
   end
   review_all()
   local jobs = worker.parked + worker.ready + worker.running
+    + (worker.voided and store.query("ZCARD", "voids") or 0)
   if jobs == 0 then
     worker.forgotten, worker.flags, worker.health, worker.override_until = true, nil, nil, nil
+    worker.refilled, worker.sample_at = nil, nil
   end
   return jobs
 end

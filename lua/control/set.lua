@@ -38,7 +38,7 @@ end
 
 function settings.max_queue_depth(_, depth)
   group.max_queue_depth = depth
-  for name in pairs(group.workers or NO_RULE) do semaphores.wake(semaphores.get("w:" .. name)) end
+  for name in pairs(group.workers or NO_RULE) do semaphores.review(semaphores.get("w:" .. name)) end
 end
 
 local function flag_of(worker, source)

@@ -36,10 +36,11 @@ local function total_lanes(key)
   return overdue
 end
 
--- Asks for the queue's depth if that alone keeps a backlog waiting. Returns when to ask again.
+-- Asks for the queue's depth if that alone keeps a backlog waiting, and notes when to ask again.
 local function sample_depth(worker)
-  if worker.waiting == 0 or lanes.refusal(worker, DRAIN) ~= "queue_depth" then return nil end
-  if not wake.can_push() then
+  if worker.waiting == 0 or lanes.refusal(worker, DRAIN) ~= "queue_depth" then
+    worker.sample_at = nil
+  elseif not wake.can_push() then
     worker.sample_at = now + SAMPLE_EVERY
   elseif (worker.sample_at or 0) <= now then
     local lane = lanes.first_in_ring(worker)
@@ -47,7 +48,6 @@ local function sample_depth(worker)
     depth_wanted[#depth_wanted + 1] = { worker.id:sub(3), queue or "" }
     worker.sample_at = now + SAMPLE_EVERY
   end
-  return worker.sample_at
 end
 
 local function next_change(sem, idle)
@@ -61,9 +61,8 @@ local function next_change(sem, idle)
     end
   end
   if sem.level == WORKER then
-    time = earlier(earlier(time, sem.health and sem.health.expires), sem.depth_due)
+    time = earlier(earlier(time, sem.health and sem.health.expires), sem.sample_at)
     for _, flag in pairs(sem.flags or NO_RULE) do time = earlier(time, select(2, limits.allowed(flag))) end
-    sem.depth_due = nil
   end
   return idle and earlier(time, sem.keep_until) or time
 end
@@ -128,7 +127,7 @@ end
 
 -- Returns the time of the next timer if this call moved it, for the caller to come back then.
 function save.all()
-  for _, worker in ipairs(loaded_at(WORKER)) do worker.depth_due = sample_depth(worker) end
+  for _, worker in ipairs(loaded_at(WORKER)) do sample_depth(worker) end
   local keys, overdue = loaded_at(KEY), {}
   for i, key in ipairs(keys) do overdue[i] = total_lanes(key) end
   wake.save()

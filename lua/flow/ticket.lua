@@ -111,6 +111,7 @@ function tickets.close(name, ticket, claimed)
       store.put("tickets", copy, false)
     else
       tickets.void(copy, ticket.queue)
+      lanes.get(ticket.lane).path[WORKER].voided = true
     end
   end
 end

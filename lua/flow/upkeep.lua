@@ -51,7 +51,6 @@ function upkeep.fire_timers()
   local due = store.query("ZRANGE", "timers", "-inf", now, "BYSCORE", "LIMIT", 0, count)
   for _, id in ipairs(due) do
     local sem = semaphores.get(id)
-    semaphores.wake(sem)
     if sem.level == KEY then set_aside_overdue(sem) end
   end
   return #due < count

@@ -11,7 +11,7 @@ end
 local function audit_semaphore(sem)
   expect("the count of waiting lanes", sem.id, sem.waiting, call("ZCARD", base .. "ring:" .. sem.id))
   -- Until pending work is done, slots may be free or overdrawn.
-  local busy = waking[sem] or group.sweep or sem.timer and sem.timer <= now
+  local busy = group.sweep or sem.timer and (sem.timer <= now or rates.of(sem))
     or group.waking and call("ZSCORE", base .. "wake", sem.id)
   if sem.waiting > 0 and not busy and not lanes.refusal(sem, DRAIN) then
     faults[#faults + 1] = { sem.id, "a slot is free beside a backlog" }

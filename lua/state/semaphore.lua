@@ -29,17 +29,15 @@ function semaphores.over(sem)
   return rate ~= nil and sem.ready > rates.tokens(sem, rate)
 end
 
--- Brings a semaphore up to date with its controls and the clock, and notes the work that follows:
--- a ring to walk if there may be room, ready jobs to park again if there is too little.
+-- Brings a semaphore up to date with its controls and the clock, and notes the work that follows.
+-- Its ring is always looked at: time alone makes room, and saving it will reset its timer.
 function semaphores.review(sem, changed)
   limits.expire(sem)
   if sem.refilled then rates.settle(sem) end
   local before = sem.limit
   sem.limit = limits.in_force(sem)
-  if changed or sem.limit ~= before then
-    semaphores.wake(sem)
-    if semaphores.over(sem) then group.shrink = "+inf" end
-  end
+  semaphores.wake(sem)
+  if (changed or sem.limit ~= before) and semaphores.over(sem) then group.shrink = "+inf" end
 end
 
 function semaphores.get(id)

@@ -95,8 +95,8 @@ pub(super) async fn forget(gate: &Gate, worker: &str, yes: bool) -> Result<(), S
     )?;
     match gate.forget(worker).await? {
         0 => say(format_args!("{name} is forgotten.")),
-        jobs => {
-            say(format_args!("The rule of {name} is gone. To move it, run this again once its {jobs} jobs have run."))
-        }
+        jobs => say(format_args!(
+            "The rule of {name} is gone. To move it, run this again once {jobs} jobs and void copies have left the queue."
+        )),
     }
 }

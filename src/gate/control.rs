@@ -95,7 +95,8 @@ impl Gate {
     }
 
     /// Removes a worker's stored rule, which lifts its limits, and, if it has no jobs left, the
-    /// worker itself, so that it can join another group. Returns how many jobs it still has.
+    /// worker itself, so that it can join another group. Returns how many jobs remain, with the
+    /// void copies that may still be in the queue.
     ///
     /// A running process that has the rule writes it again. If the future is dropped, call it again.
     pub async fn forget(&self, worker: &str) -> Result<u64, Error> {

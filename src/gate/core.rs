@@ -179,6 +179,7 @@ impl Core {
 
     pub async fn flush(&self) -> Result<(), Error> {
         let sessions = self.sessions.load_full();
-        join_all(sessions.values().map(|session| session.flush())).await.into_iter().collect()
+        join_all(sessions.values().map(|session| session.flush())).await.into_iter().collect::<Result<(), _>>()?;
+        sessions.values().try_for_each(|session| session.check_pushes())
     }
 }

@@ -108,7 +108,10 @@ impl Gate {
             match session.send_as(Op::Claim(Box::new(claim)), impatient).await {
                 Ok(done) if done.outcome == Outcome::Word(Word::OutOfMemory) => sleep(REQUEUE_PAUSE).await,
                 Ok(done) => {
-                    route.answered(&job, &answers, done.stale).await;
+                    // Redis does not look at the answers that come with a void copy.
+                    if done.outcome != Outcome::Word(Word::Void) {
+                        route.answered(&job, &answers, done.stale).await;
+                    }
                     tracing::debug!(key = lane.key(), outcome = ?done.outcome, "claimed");
                     if done.holding.is_some() {
                         return Ok(done.holding);

@@ -108,12 +108,14 @@ impl Scope {
     /// As `target`, but a name never seen is entered as a worker in its own group.
     pub(super) async fn target_or_enter(&self) -> Result<Target, Error> {
         match self.target().await {
-            Err(Error::UnknownName { .. }) => {
-                check_name("worker name", &self.name)?;
-                self.gate.core.store.enter(&[(&self.name, &self.name)]).await?;
-                self.target().await
-            }
-            found => found,
+            // The registry keeps the group of a worker that has been forgotten.
+            Ok(target) if target.members.is_empty() => {}
+            Err(Error::UnknownName { .. }) => {}
+            found => return found,
         }
+        check_name("worker name", &self.name)?;
+        self.gate.core.store.enter(&[(&self.name, &self.name)]).await?;
+        self.gate.core.read_view().await?;
+        self.target().await
     }
 }

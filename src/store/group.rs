@@ -233,10 +233,10 @@ impl GroupStore {
         Ok(due.map(|due| Duration::from_millis(due.saturating_sub(self.clock.now()))))
     }
 
-    /// Semaphores whose function is due to be asked again.
-    pub async fn due_for_asking(&self, count: usize) -> Result<Vec<SemaphoreId>, Failure> {
+    /// Semaphores whose function is due to be asked again by a time.
+    pub async fn due_for_asking(&self, by: u64, count: usize) -> Result<Vec<SemaphoreId>, Failure> {
         let mut command = redis::cmd("ZRANGE");
-        command.arg(self.key("asking")).arg("-inf").arg(self.clock.now()).arg(&["BYSCORE", "LIMIT", "0"]).arg(count);
+        command.arg(self.key("asking")).arg("-inf").arg(by).arg(&["BYSCORE", "LIMIT", "0"]).arg(count);
         Ok(self.store.link.command::<Vec<String>>(&command).await?.into_iter().map(SemaphoreId).collect())
     }
 }

@@ -57,9 +57,10 @@ pub enum Error {
     /// It is safe to repeat on the same [`Gate`](crate::Gate): a job is known again by its id.
     #[error("the outcome is unknown, and it is safe to repeat: {0}")]
     OutcomeUnknown(String),
-    /// The job needs no gating, and the job queue did not confirm it. As with the runner's own
-    /// client, a push that timed out may still have arrived.
-    #[error("the job queue did not confirm the job: {0}")]
+    /// The job queue did not confirm a push. From `enqueue`, the job needed no gating and is handed
+    /// back; as with the runner's own client, a push that timed out may still have arrived. From
+    /// `shutdown`, the gate has the job, and a resume loop will push it again.
+    #[error("the job queue did not confirm a push: {0}")]
     QueueFailed(String),
     /// A later release of jobgate has written to this Redis.
     #[error("Redis holds jobgate storage format {0}, and this release reads format 1: upgrade jobgate")]

@@ -153,6 +153,19 @@ async fn a_backlog_is_not_drained_into_a_deep_queue() {
     }
 }
 
+#[tokio::test]
+async fn workers_that_share_a_key_both_drain_once_the_queue_is_short() {
+    let bench = Bench::new();
+    let member = |name| Rule::worker(name).in_group("G").key(|job| Ok(job.arg(0)?));
+    let gate = bench.gate([Rule::group("G").max_queue_depth(2), member("A"), member("B")]).await;
+    gate.scope("G").pause(None).await.unwrap();
+    enqueue(&gate, (0..8).map(|n| job(n, ["A", "B"][n % 2], serde_json::json!(["shared"])))).await;
+    enqueue(&gate, (0..3).map(|n| job(n, "Busy", serde_json::json!([])))).await;
+    gate.scope("G").unpause().await.unwrap();
+    let _tending = resume_loop(&gate);
+    assert_eq!(bench.run(&gate, 11).await.len(), 11);
+}
+
 fn with_health(period: Duration, reading: &Arc<Mutex<Option<Health>>>) -> Rule {
     let reading = reading.clone();
     let signal = move || std::future::ready(reading.lock().unwrap().ok_or("silent".into()));

@@ -98,6 +98,11 @@ async fn a_lost_push_is_sent_again() {
     let gate = unreliable(&bench, 2, false).await;
     enqueue(&gate, [keyed(1, ""), keyed(2, "")]).await;
     assert!(bench.queued().is_empty());
+    let patient =
+        bench.builder().queue(Unreliable { queue: bench.queue.clone(), failures: Arc::new(1.into()), arrives: false });
+    let other = patient.rule(Rule::worker("Other")).connect().await.unwrap();
+    enqueue(&other, [job(3, "Other", serde_json::json!([]))]).await;
+    assert_eq!(other.shutdown().await, Err(jobgate::Error::QueueFailed("no reply".into())));
     let _tending = resume_loop(&gate);
     assert_eq!(bench.run(&gate, 2).await, ["1", "2"]);
 }
@@ -110,7 +115,7 @@ async fn of_several_copies_the_first_claimed_wins_and_the_marks_go_in_time() {
     let tending = resume_loop(&gate);
     eventually("three copies are queued", async || bench.queued().len() >= 3).await;
     drop(tending);
-    gate.shutdown().await.unwrap();
+    let _ = gate.shutdown().await;
     let mut copies = Vec::new();
     while !bench.queued().is_empty() {
         copies.push(bench.pop().await);
@@ -226,4 +231,22 @@ async fn a_worker_moves_to_another_group_only_the_way_that_the_error_says() {
     bench.run(&operator, 1).await;
     assert_eq!(operator.forget("W").await, Ok(0));
     assert_eq!(moved().await.unwrap().scope("W").group_status().await.unwrap().total.name, "G");
+}
+
+#[tokio::test]
+async fn a_worker_is_forgotten_only_after_its_void_copies_and_can_then_be_flagged_again() {
+    let bench = Bench::new();
+    let gate = bench.builder().lease(LEASE).connect().await.unwrap();
+    gate.scope("W").override_limit(1, None).await.unwrap();
+    enqueue(&gate, [keyed(1, "")]).await;
+    gate.scope("W").pause(None).await.unwrap();
+    assert_eq!(gate.scope("W").jobs(JobState::Parked).purge().await, Ok(1));
+    assert_eq!(gate.forget("W").await, Ok(1));
+    assert_eq!(gate.perform(bench.pop().await, async |_| ()).await, Performed::Void);
+    let _tending = resume_loop(&gate);
+    eventually("it is forgotten", async || gate.forget("W").await == Ok(0)).await;
+
+    assert_eq!(gate.perform(keyed(2, ""), async |_| ()).await, Performed::Ran(()));
+    gate.scope("W").pause(None).await.unwrap();
+    assert_eq!(gate.perform(keyed(3, ""), async |_| ()).await, Performed::Parked);
 }

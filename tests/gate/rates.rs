@@ -56,3 +56,28 @@ async fn a_new_rate_takes_back_the_ready_jobs_that_it_does_not_allow() {
     gate.scope("W").override_rate(None).await.unwrap();
     assert_eq!(bench.run(&gate, 10).await, Vec::from_iter((0..10).map(|n| n.to_string())));
 }
+
+#[tokio::test]
+async fn calls_that_come_just_as_tokens_do_strand_no_lane() {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key().key_rate(rate("10/s", 1))]).await;
+    let keys = || (0..40).map(|key| key.to_string());
+    let producer = async {
+        for round in 0.. {
+            for key in keys() {
+                enqueue(&gate, [keyed(format!("{key}/{round}"), &key)]).await;
+            }
+        }
+    };
+    let consumer = async {
+        let mut left = std::collections::BTreeSet::from_iter(keys().map(|key| format!("{key}/15")));
+        while !left.is_empty() {
+            left.remove(&bench.run(&gate, 1).await[0]);
+        }
+    };
+    tokio::select! {
+        () = producer => unreachable!(),
+        ran = tokio::time::timeout(Duration::from_secs(60), consumer) => ran.expect("every lane gets to its 16th job"),
+    }
+    assert_sound(&gate).await;
+}

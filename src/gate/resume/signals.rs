@@ -38,8 +38,9 @@ pub(super) fn with_functions(core: &Core) -> BTreeSet<&str> {
 /// Asks the functions that hold a backlog at 0, or have failed for it, with one of its jobs.
 pub(super) async fn ask_again(core: &Core, group: &str) -> Result<(), Error> {
     let session = &core.session(group);
+    let began = session.store.clock.now();
     loop {
-        let due = session.store.due_for_asking(ASKS_AT_ONCE).await?;
+        let due = session.store.due_for_asking(began, ASKS_AT_ONCE).await?;
         if due.is_empty() {
             return Ok(());
         }

@@ -148,6 +148,11 @@ impl Batcher {
             if gives_up && in_doubt_until.is_some() {
                 submitted_ids(&pending.op).for_each(|id| session.outage.doubt(&id, None));
             }
+            if let (Op::Claim(claim), true) = (&pending.op, gives_up)
+                && claim.repeated
+            {
+                session.tell(Op::Release(claim.holder.clone()));
+            }
             if let Some(waiter) = pending.waiter.take_if(|_| gives_up) {
                 let _ = waiter.send(Err(Refused { failure: failure.clone(), in_doubt_until }));
             }

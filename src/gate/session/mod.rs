@@ -9,7 +9,7 @@ mod pusher;
 
 use std::{
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -46,6 +46,8 @@ pub(super) struct Session {
     timeout: Duration,
     quiet: CancellationToken,
     holders: Holders,
+    /// The last push that failed, and when.
+    failed_push: Mutex<Option<(Instant, String)>>,
     generation: AtomicU64,
     serial: AtomicU64,
     inbox: mpsc::UnboundedSender<Pending>,
@@ -106,6 +108,7 @@ impl Session {
             timeout: settings.timeout,
             quiet: core.quiet.clone(),
             holders: Holders::default(),
+            failed_push: Mutex::default(),
             generation: AtomicU64::new(0),
             serial: AtomicU64::new(0),
             inbox,
@@ -166,6 +169,14 @@ impl Session {
             let _ = self.flush().await;
         }
         Ok(done.outcome)
+    }
+
+    /// Fails if a push has failed so lately that a resume loop may not have sent it again.
+    pub fn check_pushes(&self) -> Result<(), Error> {
+        match &*self.failed_push.lock().expect("no panic holds this lock") {
+            Some((at, error)) if at.elapsed() < self.caller.lease => Err(Error::QueueFailed(error.clone())),
+            _ => Ok(()),
+        }
     }
 
     /// Waits until everything sent so far is in Redis, and its copies are pushed and confirmed.

@@ -73,6 +73,8 @@ async fn push(session: &Session, outlet: &Outlet, mut copies: Vec<CopyId>, mut j
                 session.tell(Op::Reject(copies.remove(index), "undeliverable", detail));
             }
             Err(error) => {
+                *session.failed_push.lock().expect("no panic holds this lock") =
+                    Some((Instant::now(), error.to_string()));
                 let (group, jobs) = (&session.group, jobs.len());
                 return tracing::warn!(group, jobs, %error, "a push failed; the resume loop will send it again");
             }
