@@ -32,7 +32,7 @@ pub(crate) struct Caller {
     pub lease: Duration,
     /// How many jobs one call may move beyond those of its own operations.
     pub budget: u32,
-    /// How many replicas must have a call that admits jobs.
+    /// How many replicas must have each call. Any call may make jobs ready, not only an admission.
     pub replicas: u32,
 }
 
@@ -111,8 +111,8 @@ impl GroupStore {
     }
 
     /// One try at a call. To repeat it, give the same number and the same operations, but for
-    /// any replaced by [`Op::Skip`]. `replicated` says whether it must reach the replicas.
-    pub async fn call(&self, caller: &Caller, number: u64, ops: &[&Op], replicated: bool) -> Result<Reply, Failure> {
+    /// any replaced by [`Op::Skip`].
+    pub async fn call(&self, caller: &Caller, number: u64, ops: &[&Op]) -> Result<Reply, Failure> {
         let mut position = 2;
         let mut lanes = HashSet::new();
         let placed: Vec<_> = ops
@@ -139,11 +139,10 @@ impl GroupStore {
             semaphores: &Vec::from_iter(semaphores),
             ops: &placed,
         };
-        let replicas = if replicated { caller.replicas } else { 0 };
         // A call is late once only if this process's idea of Redis's clock was off.
         for _ in 0..3 {
             request.deadline = self.clock.now() + timeout.as_millis() as u64;
-            match self.send(&request, replicas).await {
+            match self.send(&request, caller.replicas).await {
                 Err(failure) if failure.is("OOM") && !request.out_of_memory => request.out_of_memory = true,
                 sent => {
                     if let Some(reply) = self.decode(sent?)? {

@@ -104,13 +104,12 @@ impl Batcher {
         let session = self.session.clone();
         self.number += 1;
         session.serial.fetch_add(1, Ordering::Relaxed);
-        let replicated = call.batch.iter().any(|pending| pending.op.admission().is_some());
         let mut backoff = Duration::ZERO;
         loop {
             let ops = call.batch.iter().zip(&call.abandoned);
             let ops: Vec<_> =
                 ops.map(|(pending, abandoned)| if *abandoned { &Op::Skip } else { &pending.op }).collect();
-            let failure = match session.store.call(&session.caller, self.number, &ops, replicated).await {
+            let failure = match session.store.call(&session.caller, self.number, &ops).await {
                 Ok(reply) if backoff.is_zero() => return reply,
                 Ok(reply) => {
                     tracing::info!(group = session.group, "the state Redis is back");
