@@ -13,7 +13,10 @@ local function start(lane, holder, copy, entry, resumed)
   end
   lanes.count(lane, "running", 1)
   local kept = limits.rule(path[WORKER]).recover and lanes.next_turn() or false
-  if kept then store.put("entries", holder, entry) end
+  if kept then
+    store.put("entries", holder, entry)
+    store.put("keepers", copy, holder)
+  end
   store.put("running", holder, pack(lane.id, copy, now, kept))
   store.score("leases", holder, lease_ends)
   return "run"
@@ -46,6 +49,12 @@ local function taken(copy, entry, outcome)
   return outcome
 end
 
+-- A copy that comes again was put back, so its last holder's death must not bring it back as well.
+local function stop_keeping(copy)
+  local holder = store.get("keepers", copy)
+  if holder then store.put("entries", holder, false) end
+end
+
 function ops.claim(op, position)
   local ruled, copy, holder, failure = op[3], op[6], op[8], op[10]
   if op[9] and store.get("running", holder) then
@@ -60,6 +69,7 @@ function ops.claim(op, position)
   if admit.undeclared(lane, ruled) then return "undeclared" end
   group.runner, group.lease = request.runner or group.runner, request.lease
   admit.answers(lane, op[4], position)
+  if op[7] and not ticket then stop_keeping(copy) end
 
   if ticket then
     -- The consumer's rule knows the key best. Where it has none to give, the ticket's stands.

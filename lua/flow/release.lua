@@ -7,7 +7,10 @@ local function end_lease(holder)
   local lane = lanes.get(lane_id)
   store.put("running", holder, false)
   store.score("leases", holder, false)
-  if kept then store.put("entries", holder, false) end
+  if kept then
+    store.put("entries", holder, false)
+    if store.get("keepers", copy) == holder then store.put("keepers", copy, false) end
+  end
   tickets.free(lane, "running")
   return lane, copy, kept
 end
