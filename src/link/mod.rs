@@ -8,7 +8,10 @@ mod dial;
 
 use std::{
     fmt,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -51,13 +54,18 @@ impl Failure {
 
 type Dialing = Shared<BoxFuture<'static, Result<Connection, Failure>>>;
 
+/// A connection, or the one try at it that all callers share, and how many came before it.
+type Current = Mutex<(u64, Option<Dialing>)>;
+
 pub(crate) struct Link {
     address: Arc<Address>,
     timeout: Duration,
     /// Where the connection is driven; without one, on the runtime that first uses it.
     runtime: Option<Handle>,
-    /// The connection, or the one try at it that all callers share, and how many came before it.
-    current: Mutex<(u64, Option<Dialing>)>,
+    /// The usual connection and, on a Cluster, one for the links whose last call failed. The client
+    /// holds up every call on a connection while it looks for a shard that is silent.
+    connections: Arc<[Current; 2]>,
+    failing: AtomicBool,
     #[cfg_attr(not(any(feature = "sidekiq", feature = "apalis")), expect(dead_code))]
     freshened: Mutex<Option<std::time::Instant>>,
 }
@@ -69,7 +77,8 @@ impl Link {
             address,
             timeout: DEFAULT_TIMEOUT,
             runtime: None,
-            current: Mutex::default(),
+            connections: Arc::default(),
+            failing: AtomicBool::new(false),
             freshened: Mutex::default(),
         })
     }
@@ -77,7 +86,19 @@ impl Link {
     /// A link to the same Redis, with a connection of its own.
     pub fn another(&self, runtime: Option<Handle>, timeout: Duration) -> Self {
         let runtime = runtime.or_else(|| self.runtime.clone());
-        Self { address: self.address.clone(), timeout, runtime, current: Mutex::default(), freshened: Mutex::default() }
+        Self { timeout, runtime, connections: Arc::default(), ..self.for_one_slot() }
+    }
+
+    /// A link on the same connection, whose shard's troubles are kept from the others.
+    pub fn for_one_slot(&self) -> Self {
+        Self {
+            address: self.address.clone(),
+            timeout: self.timeout,
+            runtime: self.runtime.clone(),
+            connections: self.connections.clone(),
+            failing: AtomicBool::new(false),
+            freshened: Mutex::default(),
+        }
     }
 
     pub fn timeout(&self) -> Duration {
@@ -114,27 +135,33 @@ impl Link {
     where
         F: Future<Output = RedisResult<T>>,
     {
-        let (number, dialing) = self.dialing();
-        let connection = dialing.await.inspect_err(|_| self.discard(number))?;
+        let current = &self.connections[usize::from(self.failing.load(Ordering::Relaxed))];
+        let (number, dialing) = self.dialing(current);
+        let connection = dialing.await.inspect_err(|_| discard(current, number))?;
         let failure = match tokio::time::timeout(self.timeout, send(connection)).await {
-            Ok(Ok(value)) => return Ok(value),
+            Ok(Ok(value)) => {
+                self.failing.store(false, Ordering::Relaxed);
+                return Ok(value);
+            }
             Ok(Err(error)) => failure(&self.address, error),
             Err(_) => silence(&self.address, self.timeout),
         };
         // The Cluster client mends its own connections, and may have sent the call more than once.
         if self.is_cluster() {
             let in_doubt = !["NOSCRIPT", "OOM", "JOBGATE_FORMAT", "NOPERM"].iter().any(|code| failure.is(code));
+            let shared = Arc::strong_count(&self.connections) > 1;
+            self.failing.store(in_doubt && shared, Ordering::Relaxed);
             return Err(Failure { in_doubt, ..failure });
         }
         // After a failover the old primary still answers, as a replica.
         if failure.code.is_none() || failure.is("READONLY") || failure.is("MASTERDOWN") {
-            self.discard(number);
+            discard(current, number);
         }
         Err(failure)
     }
 
-    fn dialing(&self) -> (u64, Dialing) {
-        let mut current = self.current.lock().expect("no panic holds this lock");
+    fn dialing(&self, current: &Current) -> (u64, Dialing) {
+        let mut current = current.lock().expect("no panic holds this lock");
         let dialing = current.1.get_or_insert_with(|| {
             let (address, timeout) = (self.address.clone(), self.timeout);
             let task = self.runtime.clone().unwrap_or_else(Handle::current).spawn(async move {
@@ -153,12 +180,12 @@ impl Link {
         let dialing = dialing.clone();
         (current.0, dialing)
     }
+}
 
-    fn discard(&self, number: u64) {
-        let mut current = self.current.lock().expect("no panic holds this lock");
-        if current.0 == number {
-            *current = (number + 1, None);
-        }
+fn discard(current: &Current, number: u64) {
+    let mut current = current.lock().expect("no panic holds this lock");
+    if current.0 == number {
+        *current = (number + 1, None);
     }
 }
 

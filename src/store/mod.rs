@@ -40,7 +40,7 @@ impl Store {
 
     pub fn group(&self, name: &str) -> GroupStore {
         let base = format!("{}:group:{{{}}}:", self.prefix, utf8_percent_encode(name, ESCAPED));
-        GroupStore::new(self.clone(), base)
+        GroupStore::new(Self { link: Arc::new(self.link.for_one_slot()), ..self.clone() }, base)
     }
 }
 
