@@ -1,0 +1,51 @@
+//! The state Redis at `maxmemory`.
+
+use jobgate::{Enqueued, Error, Performed, Rule};
+
+use crate::{
+    rig::server::order,
+    support::{Bench, assert_sound, counts, keyed, start},
+};
+
+#[tokio::test]
+async fn at_maxmemory_parking_fails_loudly_while_release_and_drain_work() {
+    let bench = Bench::new();
+    let gate = bench.gate([Rule::worker("W").limit(1)]).await;
+    for id in 0..50 {
+        gate.enqueue(keyed(id, "")).await.unwrap();
+    }
+    let running = start(&gate, bench.pop().await).await.unwrap();
+    order(&bench.redis, &["CONFIG", "SET", "maxmemory", "1"]);
+
+    let refused = gate.enqueue(keyed("refused", "")).await.unwrap_err();
+    assert_eq!((refused.reason(), refused.job().id()), (&Error::OutOfMemory, "refused"));
+    assert_eq!(gate.perform(keyed("no ticket", ""), async |_| ()).await, Performed::Requeued);
+    assert_eq!(bench.pop().await.id(), "no ticket");
+    assert_eq!(counts(&gate).await, (1, 0, 49));
+
+    running.finish().await;
+    let restarted = bench.gate([Rule::worker("W").limit(1)]).await;
+    assert_eq!(bench.run(&restarted, 49).await, Vec::from_iter((1..50).map(|id| id.to_string())));
+    assert_sound(&gate).await;
+    order(&bench.redis, &["CONFIG", "SET", "maxmemory", "0"]);
+    assert_eq!(gate.enqueue(refused.into_job()).await.unwrap(), Enqueued::Ready);
+}
+
+#[tokio::test]
+async fn an_evicting_policy_is_reported() {
+    let bench = Bench::with(&["--maxmemory-policy", "volatile-lru"]);
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let logging = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
+    // With one subscriber only, `tracing` would go by the threads of other tests, which have none.
+    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
+    let gate = tracing::instrument::WithSubscriber::with_subscriber(bench.gate([]), logging).await;
+
+    let warnings = gate.audit().await.unwrap().warnings;
+    assert!(
+        matches!(&warnings[..], [one] if one.contains("volatile-lru") && one.contains("noeviction")),
+        "{warnings:?}"
+    );
+    assert!(std::fs::read_to_string(log.path()).unwrap().contains(&warnings[0]), "start-up logs it");
+    order(&bench.redis, &["CONFIG", "SET", "maxmemory-policy", "noeviction"]);
+    assert_eq!(gate.audit().await.unwrap().warnings, [""; 0]);
+}

@@ -1,0 +1,67 @@
+//! One test for each fault.
+
+mod failover;
+mod full;
+mod hand_over;
+mod holders;
+mod outage;
+mod production;
+mod recovery;
+mod shards;
+mod shutdown;
+
+use std::time::Duration;
+
+use jobgate::{Enqueued, Error, Gate, GateBuilder, Job, Rule, testing::eventually};
+
+use crate::{
+    rig::{proxy::Proxy, server::DURABLE},
+    support::Bench,
+};
+
+const LEASE: Duration = Duration::from_millis(600);
+
+/// A bench whose state Redis survives a restart, and has a proxy in front.
+struct Proxied {
+    bench: Bench,
+    proxy: Proxy,
+}
+
+impl Proxied {
+    fn new() -> Self {
+        let bench = Bench::with(&DURABLE);
+        Self { proxy: Proxy::to(bench.redis.port()), bench }
+    }
+
+    /// Its callers give up at the first failure.
+    fn builder(&self) -> GateBuilder {
+        Gate::builder(self.proxy.url()).queue(self.bench.queue.clone()).patience(Duration::ZERO)
+    }
+
+    async fn gate(&self, rule: Rule) -> Gate {
+        self.builder().rule(rule).connect().await.unwrap()
+    }
+}
+
+/// Repeats an enqueue until Redis is back.
+async fn enqueue_in_the_end(gate: &Gate, job: Job) -> Enqueued {
+    let mut outcome = None;
+    eventually("an enqueue succeeds", async || {
+        match gate.enqueue(job.clone()).await {
+            Ok(enqueued) => outcome = Some(enqueued),
+            Err(error) => {
+                assert!(matches!(error.reason(), Error::Unavailable(_) | Error::OutcomeUnknown(_)), "{error}")
+            }
+        }
+        outcome.is_some()
+    })
+    .await;
+    outcome.unwrap()
+}
+
+/// Fails a test that would otherwise hang.
+async fn in_the_end<T>(what: &str, future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(60), future)
+        .await
+        .unwrap_or_else(|_| panic!("gave up waiting until {what}"))
+}

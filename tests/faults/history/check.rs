@@ -1,0 +1,280 @@
+//! The promises, each with its edges and no more.
+
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, HashMap, HashSet},
+    time::Duration,
+};
+
+use super::{
+    Answer, Entry, Event, Time,
+    facts::{Facts, JobFacts, Run},
+};
+use crate::workload::{Lane, Semaphore, Worker};
+
+#[derive(Debug, PartialEq)]
+pub enum Violation {
+    OverLimit {
+        job: u64,
+        semaphore: Semaphore,
+        running: usize,
+        limit: u32,
+    },
+    OverRate {
+        worker: Worker,
+        starts: u64,
+        allowed: u64,
+    },
+    Lost(u64),
+    RunTwice(u64),
+    /// It ran, though the gate said that it had refused or dropped it.
+    RanAfterAll(u64),
+    DroppedWithoutFlag(u64),
+    /// Purges reported more or fewer jobs than are gone.
+    Miscounted {
+        reported: u64,
+        gone: u64,
+    },
+    OutOfOrder {
+        job: u64,
+        overtook: u64,
+    },
+    LeftBehind {
+        running: u64,
+        ready: u64,
+        parked: u64,
+    },
+    Audit(String),
+    /// The history does not say what the gate had at the end.
+    Unfinished,
+}
+
+impl Violation {
+    pub fn job(&self) -> Option<u64> {
+        match *self {
+            Self::OverLimit { job, .. } | Self::OutOfOrder { overtook: job, .. } => Some(job),
+            Self::Lost(job) | Self::RunTwice(job) | Self::RanAfterAll(job) | Self::DroppedWithoutFlag(job) => Some(job),
+            _ => None,
+        }
+    }
+}
+
+/// How many jobs met each fate, and each edge of a promise.
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub accepted: u64,
+    pub runs: u64,
+    pub refused: u64,
+    pub dropped: u64,
+    pub purged: u64,
+    pub doubted: u64,
+    pub requeued: u64,
+    pub lost_leases: u64,
+    /// Second runs under `recover`.
+    pub run_again: u64,
+    /// Lost by the runner: taken from the queue while the gate kept no copy.
+    pub died_with_runner: u64,
+    pub in_order: u64,
+}
+
+pub struct Verdict {
+    pub violations: Vec<Violation>,
+    pub tally: Tally,
+}
+
+struct Check<'a> {
+    entries: &'a [Entry],
+    facts: &'a Facts,
+    lease: Time,
+    violations: Vec<Violation>,
+    tally: Tally,
+}
+
+pub fn check(entries: &[Entry], lease: Duration) -> Verdict {
+    let (facts, lease) = (&Facts::gather(entries), lease.as_micros() as Time);
+    let mut check = Check { entries, facts, lease, violations: Vec::new(), tally: Tally::default() };
+    check.limits();
+    check.rates();
+    check.repeats();
+    check.refusals();
+    check.losses();
+    check.order();
+    check.leftovers();
+    Verdict { violations: check.violations, tally: check.tally }
+}
+
+impl<'a> Check<'a> {
+    fn events(&self) -> impl Iterator<Item = &'a Event> + use<'a> {
+        self.entries.iter().map(|entry| &entry.event)
+    }
+
+    /// Until when a run certainly held its slots. Even a lease that was reaped lasted its length.
+    fn held_until(&self, run: &Run) -> Time {
+        let end = run.ended.or(self.facts.died.get(&run.by).copied()).unwrap_or(Time::MAX);
+        if self.facts.may_be_reaped(run) { end.min(run.asked + self.lease - 1000) } else { end }
+    }
+
+    /// Of the runs that hold a semaphore as one starts, the last to be claimed saw all the others,
+    /// and that was after this one asked. So they fit any limit in force for all of that time.
+    fn limits(&mut self) {
+        let mut lowered: HashMap<Semaphore, Vec<(u32, Time, Time)>> = HashMap::new();
+        for event in self.events() {
+            if let Event::Limited { semaphore, to, from, until } = *event {
+                lowered.entry(semaphore).or_default().push((to, from, until));
+            }
+        }
+        let mut runs: Vec<_> = self.facts.runs.iter().collect();
+        runs.sort_by_key(|run| run.started);
+        let mut holders: HashMap<Semaphore, BinaryHeap<Reverse<Time>>> = HashMap::new();
+        for run in runs {
+            let until = self.held_until(run);
+            for (semaphore, highest) in self.facts.jobs[&run.job].lane.semaphores() {
+                let others = holders.entry(semaphore).or_default();
+                while others.peek().is_some_and(|Reverse(end)| *end <= run.started) {
+                    others.pop();
+                }
+                let limit = (lowered.get(&semaphore).into_iter().flatten())
+                    .filter(|(_, from, until)| *from <= run.asked && run.started <= *until)
+                    .fold(highest, |limit, (to, ..)| limit.min(*to));
+                let running = if until < run.started { 1 } else { others.len() + 1 };
+                if running > limit as usize {
+                    self.violations.push(Violation::OverLimit { job: run.job, semaphore, running, limit });
+                }
+                others.push(Reverse(until));
+            }
+        }
+    }
+
+    fn rates(&mut self) {
+        // The gate charges a resumed job this much earlier than it starts.
+        const HAND_OVER: Time = 20_000;
+        for event in self.events() {
+            let Event::Rated { worker, per_second, burst, from, until } = *event else { continue };
+            let within =
+                |run: &&Run| from <= run.asked && run.started <= until && self.facts.jobs[&run.job].lane.0 == worker;
+            let starts = self.facts.runs.iter().filter(within).count() as u64;
+            let allowed = u64::from(burst) + ((until - from + HAND_OVER) * u64::from(per_second)).div_ceil(1_000_000);
+            if starts > allowed {
+                self.violations.push(Violation::OverRate { worker, starts, allowed });
+            }
+        }
+    }
+
+    /// Only `recover` runs a job again, and only in place of a run whose lease was reaped.
+    fn repeats(&mut self) {
+        let facts = self.facts;
+        self.tally.runs = facts.runs.len() as u64;
+        self.tally.lost_leases = facts.runs.iter().filter(|run| run.lost_lease).count() as u64;
+        for (&id, job) in facts.jobs.iter().filter(|(_, job)| job.runs.len() > 1) {
+            let mut runs: Vec<_> = job.runs.iter().map(|&run| &facts.runs[run]).collect();
+            runs.sort_by_key(|run| run.started);
+            // A run that is not reaped ends the job, so no other is claimed after it.
+            let ends_it = |run: &&&Run| !(job.lane.0.recovers() && facts.may_be_reaped(run));
+            let repeated = |last: &&Run| runs.iter().any(|other| other.asked > last.started);
+            if runs.iter().filter(ends_it).count() > 1 || runs.iter().filter(ends_it).any(repeated) {
+                self.violations.push(Violation::RunTwice(id));
+            } else {
+                self.tally.run_again += runs.len() as u64 - 1;
+            }
+        }
+    }
+
+    fn refusals(&mut self) {
+        let flags: Vec<_> = self.events().filter(|event| matches!(event, Event::Dropping { .. })).collect();
+        for (&id, job) in &self.facts.jobs {
+            let refused = matches!(job.answer, Some((Answer::Refused, _)));
+            let dropped = job.answer.filter(|(answer, _)| *answer == Answer::Dropped).map(|(_, at)| at).or(job.dropped);
+            self.tally.refused += u64::from(refused);
+            self.tally.dropped += u64::from(dropped.is_some());
+            self.tally.doubted += u64::from(job.doubted);
+            self.tally.requeued += u64::from(job.requeued);
+            // A job that was put back is a new job to the drop flag, and may have a reaped run behind it.
+            let ran =
+                job.runs.iter().any(|&run| job.dropped.is_none() || !self.facts.may_be_reaped(&self.facts.runs[run]));
+            if ran && (refused || dropped.is_some()) {
+                self.violations.push(Violation::RanAfterAll(id));
+            }
+            let flagged = |at: Time| {
+                flags.iter().any(|flag| {
+                    matches!(**flag, Event::Dropping { worker, from, until }
+                        if worker == job.lane.0 && from <= at && job.sent <= until)
+                })
+            };
+            // The server layer never drops a job that has a ticket.
+            let ticketed = job.dropped.is_some() && !job.bypass && !job.requeued;
+            if ticketed || dropped.is_some_and(|at| !flagged(at)) {
+                self.violations.push(Violation::DroppedWithoutFlag(id));
+            }
+        }
+    }
+
+    /// Whether the runner lost it while the gate kept no copy: before the gate had seen it, after
+    /// the gate had put it back, or, without `recover`, once its claim may have been granted.
+    fn died_with_runner(&self, job: &JobFacts) -> bool {
+        let died = |process: &u32| self.facts.died.contains_key(process);
+        let (in_dead_hands, ticketless) = (job.in_hand.iter().any(died), job.bypass || job.requeued);
+        let cut_short = job.runs.iter().any(|&run| died(&self.facts.runs[run].by));
+        ticketless && (job.swallowed || in_dead_hands) || !job.lane.0.recovers() && (in_dead_hands || cut_short)
+    }
+
+    fn losses(&mut self) {
+        let (mut chosen, mut reported, mut unreported) = (HashSet::<u64>::new(), 0, 0);
+        for event in self.events() {
+            let Event::Purged { chosen: jobs, count } = event else { continue };
+            chosen.extend(jobs);
+            reported += count.unwrap_or(0);
+            unreported += if count.is_none() { jobs.len() as u64 } else { 0 };
+        }
+        self.tally.accepted = self.facts.accepted.len() as u64;
+        for id in &self.facts.accepted {
+            let job = &self.facts.jobs[id];
+            if job.dropped.is_some() || job.runs.iter().any(|&run| self.facts.runs[run].ended.is_some()) {
+                continue;
+            }
+            if self.died_with_runner(job) {
+                self.tally.died_with_runner += 1;
+            } else if chosen.contains(id) {
+                self.tally.purged += 1;
+            } else {
+                self.violations.push(Violation::Lost(*id));
+            }
+        }
+        let never_ran = chosen.iter().filter(|id| self.facts.jobs[id].runs.is_empty()).count() as u64;
+        if self.tally.purged > reported + unreported {
+            self.violations.push(Violation::Miscounted { reported, gone: self.tally.purged });
+        } else if never_ran < reported {
+            self.violations.push(Violation::Miscounted { reported, gone: never_ran });
+        }
+    }
+
+    /// Each limit-1 lane has one producer. A job that was put back on its queue comes as a newcomer.
+    fn order(&mut self) {
+        let mut latest: HashMap<Lane, (Time, u64)> = HashMap::new();
+        for &id in &self.facts.accepted {
+            let job = &self.facts.jobs[&id];
+            let one_at_a_time = matches!(job.lane.0, Worker::Ordered | Worker::Solo);
+            let first_start = job.runs.iter().map(|&run| self.facts.runs[run].started).min();
+            let Some(started) = first_start.filter(|_| one_at_a_time && !job.doubted && !job.requeued) else {
+                continue;
+            };
+            match latest.insert(job.lane, (started, id)) {
+                Some((before, overtook)) if before > started => {
+                    self.violations.push(Violation::OutOfOrder { job: id, overtook })
+                }
+                _ => self.tally.in_order += 1,
+            }
+        }
+    }
+
+    fn leftovers(&mut self) {
+        let Some(&Event::Left { running, ready, parked, ref audit }) =
+            self.events().find(|event| matches!(event, Event::Left { .. }))
+        else {
+            return self.violations.push(Violation::Unfinished);
+        };
+        if running + ready + parked > 0 {
+            self.violations.push(Violation::LeftBehind { running, ready, parked });
+        }
+        self.violations.extend(audit.iter().cloned().map(Violation::Audit));
+    }
+}

@@ -1,0 +1,149 @@
+//! The checker catches each kind of violation, and each excuse covers its own case only.
+
+use std::time::Duration;
+
+use super::{
+    Answer, Entry, Event, NotRun,
+    check::{Violation, Violation::*, check},
+};
+use crate::workload::{Lane, Semaphore, Worker};
+
+const ORDERED: Lane = Lane(Worker::Ordered, 0);
+const PLAIN: Lane = Lane(Worker::Plain, 0);
+const MS: u64 = 1000;
+
+/// A history with times in milliseconds, and a lease of 100.
+#[derive(Clone, Default)]
+struct Story(Vec<Entry>);
+
+impl Story {
+    fn of(lane: Lane, jobs: &[u64], answer: Answer) -> Self {
+        Self::default().and(0, 9, Event::Sending { lane, jobs: jobs.into(), bypass: false }).and(
+            0,
+            9,
+            Event::Answered(jobs.iter().map(|&job| (job, answer)).collect()),
+        )
+    }
+
+    fn accepted(lane: Lane, jobs: &[u64]) -> Self {
+        Self::of(lane, jobs, Answer::Accepted)
+    }
+
+    fn and(mut self, at: u64, by: u32, event: Event) -> Self {
+        self.0.push(Entry { at: at * MS, by, event });
+        self
+    }
+
+    /// The run's number is its start.
+    fn start(self, by: u32, job: u64, at: u64) -> Self {
+        self.and(at, by, Event::Took(vec![job])).and(at, by, Event::Started { job, run: at, asked: at * MS - 1 })
+    }
+
+    fn run(self, by: u32, job: u64, from: u64, to: u64) -> Self {
+        self.start(by, job, from).and(to, by, Event::Ended(from))
+    }
+
+    fn violations(self) -> Vec<Violation> {
+        let left = Event::Left { running: 0, ready: 0, parked: 0, audit: Vec::new() };
+        check(&self.and(9999, 0, left).0, Duration::from_millis(100)).violations
+    }
+}
+
+fn over(job: u64) -> Violation {
+    OverLimit { job, semaphore: Semaphore::Key(ORDERED), running: 2, limit: 1 }
+}
+
+#[test]
+fn an_overlap_is_excused_only_past_the_lease_of_the_holder_that_lost_it() {
+    let story = |second| Story::accepted(ORDERED, &[1, 2]).run(1, 1, 10, 500).run(2, 2, second, second + 10);
+    assert_eq!(story(500).violations(), []);
+    assert_eq!(story(200).violations(), [over(2)]);
+    assert_eq!(story(200).and(499, 1, Event::LostLease(10)).violations(), []);
+    assert_eq!(story(50).and(499, 1, Event::LostLease(10)).violations(), [over(2)]);
+    assert_eq!(story(200).and(600, 0, Event::Died(3)).violations(), [over(2)]);
+    assert_eq!(story(200).and(501, 1, Event::Released(vec![10])).and(600, 0, Event::Died(1)).violations(), [over(2)]);
+}
+
+#[test]
+fn a_start_during_a_pause_is_caught() {
+    let semaphore = Semaphore::Worker(Worker::Plain);
+    let paused =
+        Story::accepted(PLAIN, &[1]).and(0, 0, Event::Limited { semaphore, to: 0, from: 20 * MS, until: 40 * MS });
+    assert_eq!(paused.clone().run(1, 1, 10, 30).violations(), []);
+    assert_eq!(paused.run(1, 1, 30, 35).violations(), [OverLimit { job: 1, semaphore, running: 1, limit: 0 }]);
+}
+
+#[test]
+fn starts_over_a_rate_are_caught() {
+    let rated = Event::Rated { worker: Worker::Plain, per_second: 1, burst: 1, from: 0, until: 500 * MS };
+    let story = Story::accepted(PLAIN, &[1, 2, 3]).and(0, 0, rated).run(1, 1, 10, 11).run(1, 2, 20, 21);
+    assert_eq!(story.clone().run(1, 3, 600, 601).violations(), []);
+    assert_eq!(story.run(1, 3, 30, 31).violations(), [OverRate { worker: Worker::Plain, starts: 3, allowed: 2 }]);
+}
+
+#[test]
+fn a_loss_is_excused_only_where_the_gate_kept_no_copy() {
+    let taken = |lane| Story::accepted(lane, &[1]).and(5, 1, Event::Took(vec![1]));
+    assert_eq!(Story::accepted(PLAIN, &[1]).violations(), [Lost(1)]);
+    assert_eq!(Story::of(PLAIN, &[1], Answer::Unknown).violations(), []);
+    assert_eq!(taken(PLAIN).and(9, 0, Event::Died(1)).violations(), []);
+    assert_eq!(taken(PLAIN).and(9, 0, Event::Died(2)).violations(), [Lost(1)]);
+    assert_eq!(
+        taken(PLAIN).and(6, 1, Event::NotRun(1, NotRun::Kept)).and(9, 0, Event::Died(1)).violations(),
+        [Lost(1)]
+    );
+    assert_eq!(taken(ORDERED).and(9, 0, Event::Died(1)).violations(), [Lost(1)]);
+    assert_eq!(Story::accepted(ORDERED, &[1]).start(1, 1, 5).and(9, 0, Event::Died(1)).violations(), [Lost(1)]);
+    let swallowed = taken(PLAIN).and(9, 0, Event::Swallowed(vec![1]));
+    assert_eq!(swallowed.clone().violations(), [Lost(1)]);
+    assert_eq!(swallowed.and(6, 1, Event::NotRun(1, NotRun::Requeued)).violations(), []);
+}
+
+#[test]
+fn a_second_run_is_excused_only_under_recover_after_a_reaped_one() {
+    let twice = |lane| Story::accepted(lane, &[1]).run(1, 1, 10, 20).run(2, 1, 300, 310);
+    assert_eq!(twice(ORDERED).violations(), [RunTwice(1)]);
+    assert_eq!(twice(ORDERED).and(25, 0, Event::Died(1)).violations(), []);
+    assert_eq!(twice(ORDERED).and(400, 1, Event::LostLease(10)).violations(), []);
+    assert_eq!(twice(ORDERED).and(400, 0, Event::Died(2)).violations(), [RunTwice(1)]);
+    assert_eq!(
+        twice(ORDERED).and(21, 1, Event::Released(vec![10])).and(25, 0, Event::Died(1)).violations(),
+        [RunTwice(1)]
+    );
+    assert_eq!(twice(PLAIN).and(25, 0, Event::Died(1)).violations(), [RunTwice(1)]);
+}
+
+#[test]
+fn overtaking_is_caught_unless_the_job_was_put_back() {
+    let swapped = Story::accepted(ORDERED, &[1, 2]).run(1, 2, 10, 20).run(1, 1, 30, 40);
+    assert_eq!(swapped.clone().violations(), [OutOfOrder { job: 2, overtook: 1 }]);
+    assert_eq!(swapped.and(5, 1, Event::NotRun(1, NotRun::Requeued)).violations(), []);
+}
+
+#[test]
+fn refused_and_dropped_jobs_must_not_run_and_a_drop_needs_its_flag() {
+    assert_eq!(Story::of(PLAIN, &[1], Answer::Refused).run(1, 1, 10, 20).violations(), [RanAfterAll(1)]);
+    let dropped = Story::of(PLAIN, &[1], Answer::Dropped);
+    assert_eq!(dropped.clone().violations(), [DroppedWithoutFlag(1)]);
+    let flagged = dropped.and(0, 0, Event::Dropping { worker: Worker::Plain, from: 0, until: MS });
+    assert_eq!(flagged.clone().violations(), []);
+    assert_eq!(flagged.run(1, 1, 10, 20).violations(), [RanAfterAll(1)]);
+}
+
+#[test]
+fn a_purge_excuses_the_jobs_that_it_chose_and_as_many_as_it_counted() {
+    let purged =
+        |count| Story::accepted(PLAIN, &[1, 2]).and(5, 0, Event::Purged { chosen: vec![1], count: Some(count) });
+    assert_eq!(purged(1).run(1, 2, 10, 20).violations(), []);
+    assert_eq!(purged(1).violations(), [Lost(2)]);
+    assert_eq!(purged(0).run(1, 2, 10, 20).violations(), [Miscounted { reported: 0, gone: 1 }]);
+    assert_eq!(purged(1).run(1, 1, 10, 20).run(1, 2, 30, 40).violations(), [Miscounted { reported: 1, gone: 0 }]);
+}
+
+#[test]
+fn slots_left_held_and_a_failed_audit_are_caught() {
+    let left = Event::Left { running: 1, ready: 0, parked: 0, audit: vec!["wrong".into()] };
+    let caught = [LeftBehind { running: 1, ready: 0, parked: 0 }, Audit("wrong".into())];
+    assert_eq!(Story::default().and(1, 0, left).violations(), caught);
+    assert_eq!(check(&[], Duration::ZERO).violations, [Unfinished]);
+}

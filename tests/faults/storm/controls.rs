@@ -1,0 +1,136 @@
+//! An operator who sets and clears one control after another, and writes down what was in force when.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use fastrand::Rng;
+use jobgate::{Defer, Error, Gate, JobState, Rate};
+use tokio::time::sleep;
+
+use crate::{
+    history::{Event, Time, now},
+    rig::fleet::Fleet,
+    workload::{ACCOUNT_KEY_LIMIT, ACCOUNTS, Semaphore, Worker, id_of, throttled_file, unhealthy_file},
+};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Control {
+    Pause,
+    Purge,
+    Drop,
+    Defer,
+    Refresh,
+    Rate,
+    Override,
+    Ramp,
+    Health,
+    Replay,
+}
+
+pub const CONTROLS: [Control; 10] = {
+    use Control::*;
+    [Pause, Purge, Drop, Defer, Refresh, Rate, Override, Ramp, Health, Replay]
+};
+
+/// Repeats a call through an outage.
+pub async fn insist<T>(mut call: impl AsyncFnMut() -> Result<T, Error>) -> T {
+    let began = std::time::Instant::now();
+    loop {
+        match call().await {
+            Ok(value) => return value,
+            Err(Error::Unavailable(_) | Error::OutcomeUnknown(_)) if began.elapsed() < Duration::from_secs(60) => {
+                sleep(Duration::from_millis(20)).await
+            }
+            Err(error) => panic!("{error}"),
+        }
+    }
+}
+
+/// Sets a control and keeps it for a while. Returns the time in which it was certainly set.
+async fn keep(lasting: Duration, set: impl AsyncFnMut() -> Result<(), Error>) -> (Time, Time) {
+    insist(set).await;
+    let from = now();
+    sleep(lasting).await;
+    (from, now())
+}
+
+/// Without `recover`, a job that was taken and never claimed waits for an operator.
+pub async fn replay(gate: &Gate) {
+    for worker in [Worker::Plain, Worker::Shed] {
+        insist(async || gate.scope(worker.name()).jobs(JobState::SetAside).replay().await).await;
+    }
+}
+
+pub async fn apply(control: Control, gate: &Gate, fleet: &Fleet, random: &mut Rng) {
+    let (worker, lasting) = (random.choice(Worker::IN_STORM).unwrap(), Duration::from_millis(random.u64(80..300)));
+    let (name, folder, began) = (&worker.name(), &fleet.setup.folder, now());
+    let (scope, own) = (gate.scope(name), Semaphore::Worker(worker));
+    let limited = |semaphore, to, (from, until)| fleet.journal.write(Event::Limited { semaphore, to, from, until });
+    match control {
+        Control::Pause => {
+            limited(own, 0, keep(lasting, async || scope.pause(None).await).await);
+            insist(async || scope.unpause().await).await;
+        }
+        Control::Override => {
+            let (group, to) = (gate.scope(ACCOUNTS), random.u32(1..8));
+            let (from, _) = keep(lasting, async || group.override_limit(to, Some(lasting)).await).await;
+            limited(Semaphore::Accounts, to, (from, began + lasting.as_micros() as Time - 1000));
+        }
+        Control::Defer => {
+            let percent = random.choice([0, 1, 25]).unwrap();
+            let defer = Defer::allow_percent(percent.into()).unwrap();
+            limited(
+                own,
+                (percent * worker.limit()).div_ceil(100),
+                keep(lasting, async || gate.defer(name, defer).await).await,
+            );
+            insist(async || gate.defer(name, Defer::OFF).await).await;
+        }
+        Control::Ramp => {
+            let (from, _) = keep(lasting * 2, async || gate.ramp(name, lasting * 2).await).await;
+            for (step, percent) in (1..).zip([1, 2, 5, 10, 25, 50]) {
+                let until = began + (lasting * 2 * step / 7).as_micros() as Time - 1000;
+                limited(own, (percent * worker.limit()).div_ceil(100), (from, until));
+            }
+        }
+        Control::Refresh => {
+            let account = random.u32(0..32);
+            let (key, source) = (gate.scope(ACCOUNTS).key(account.to_string()), throttled_file(folder, account));
+            std::fs::write(&source, "").unwrap();
+            limited(Semaphore::Account(account), 1, keep(lasting, async || key.refresh(1).await).await);
+            std::fs::remove_file(source).unwrap();
+            insist(async || key.refresh(ACCOUNT_KEY_LIMIT).await).await;
+        }
+        Control::Rate => {
+            let (per_second, burst) = (100, 3);
+            let rate = Rate::new(per_second, Duration::from_secs(1)).unwrap().with_burst(burst).unwrap();
+            let (from, until) = keep(lasting, async || scope.override_rate(Some(rate)).await).await;
+            fleet.journal.write(Event::Rated { worker, per_second, burst, from, until });
+            insist(async || scope.override_rate(None).await).await;
+        }
+        Control::Drop => {
+            keep(lasting / 2, async || gate.drop_new_jobs(name, true).await).await;
+            insist(async || gate.drop_new_jobs(name, false).await).await;
+            fleet.journal.write(Event::Dropping { worker, from: began, until: now() });
+        }
+        Control::Purge => {
+            let chosen = Arc::new(Mutex::new(Vec::new()));
+            let noted = chosen.clone();
+            let doomed = gate.scope(Worker::Shed.name()).jobs(JobState::Parked).matching(move |job| {
+                let chosen = id_of(job).is_multiple_of(3);
+                noted.lock().unwrap().extend(chosen.then(|| id_of(job)));
+                chosen
+            });
+            let count = doomed.purge().await.ok();
+            fleet.journal.write(Event::Purged { chosen: chosen.lock().unwrap().clone(), count });
+        }
+        Control::Health => {
+            std::fs::write(unhealthy_file(folder), "").unwrap();
+            sleep(lasting).await;
+            std::fs::remove_file(unhealthy_file(folder)).unwrap();
+        }
+        Control::Replay => replay(gate).await,
+    }
+}

@@ -1,0 +1,67 @@
+//! Seeded storms of faults and controls over a fleet of real processes.
+//!
+//! `JOBGATE_FAULTS_SEED` sets the seed, and `JOBGATE_FAULTS_SCALE` the size of the long run.
+
+mod controls;
+mod run;
+mod topology;
+
+use std::{str::FromStr, time::Instant};
+
+use self::{run::Storm, topology::Topology};
+
+fn setting<T: FromStr>(name: &str, default: T) -> T {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
+}
+
+/// Each of the topology's faults, each harm to each role, and each control, once.
+fn quick(topology: Topology) {
+    let (seed, redis_faults) = (setting("JOBGATE_FAULTS_SEED", 1), topology.faults().len());
+    let tally = Storm { topology, seed, jobs: 3000, redis_faults, process_faults: 9, controls: 10 }.run().tally;
+    println!("{tally:?}");
+    assert!(tally.runs > tally.accepted / 2 && tally.in_order > 0, "the storm checked too little: {tally:?}");
+}
+
+#[test]
+fn on_one_server() {
+    quick(Topology::Single);
+}
+
+#[test]
+fn on_a_cluster_that_reshards() {
+    quick(Topology::Cluster);
+}
+
+#[test]
+fn on_a_cluster_that_fails_over() {
+    quick(Topology::ClusterWithReplicas);
+}
+
+#[test]
+fn under_sentinel() {
+    quick(Topology::Sentinel);
+}
+
+#[test]
+#[ignore = "it takes minutes: scripts/faults runs it"]
+fn long_run() {
+    let (seed, scale) = (setting("JOBGATE_FAULTS_SEED", 1), setting("JOBGATE_FAULTS_SCALE", 1.0));
+    let scaled = |count: u32| (f64::from(count) * scale).ceil() as usize;
+    let (began, mut jobs, mut faults) = (Instant::now(), 0, 0);
+    for (topology, share, redis_faults, process_faults) in [
+        (Topology::Single, 450_000, 112, 108),
+        (Topology::Cluster, 250_000, 50, 72),
+        (Topology::ClusterWithReplicas, 150_000, 35, 45),
+        (Topology::Sentinel, 150_000, 35, 45),
+    ] {
+        let [least, redis_faults, process_faults] = [share, redis_faults, process_faults].map(scaled);
+        let storm =
+            Storm { topology, seed, jobs: least as u64, redis_faults, process_faults, controls: process_faults };
+        let started = Instant::now();
+        let outcome = storm.run();
+        println!("  {:.0?}\n  {:?}\n  {:?}", started.elapsed(), outcome.tally, outcome.faults);
+        jobs += outcome.tally.accepted;
+        faults += outcome.faults.values().sum::<usize>();
+    }
+    println!("seed {seed}: {jobs} jobs, {faults} faults, no promise broken, {:.0?}", began.elapsed());
+}

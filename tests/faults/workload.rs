@@ -1,0 +1,131 @@
+//! The workers that the child processes run: their rules, and what those promise.
+
+use std::path::{Path, PathBuf};
+
+use jobgate::{Health, Job, Rule, Sidekiq};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Worker {
+    /// With `Refund`, in a group whose keys get their limit from a function.
+    Charge,
+    Refund,
+    /// One job of a key at a time, so that a lane's order shows.
+    Ordered,
+    /// No key and no recovery. It has a health signal, and some of its jobs bypass the client layer.
+    Plain,
+    /// Its backlog is capped, and purged.
+    Shed,
+    /// One job at a time, and no recovery.
+    Solo,
+}
+
+pub const ACCOUNTS: &str = "accounts";
+const ACCOUNTS_LIMIT: u32 = 80;
+pub const ACCOUNT_KEY_LIMIT: u32 = 4;
+
+/// A job of this length runs until [`finish`] is called for it.
+pub const UNTIL_FINISHED: u64 = u64::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Lane(pub Worker, pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Semaphore {
+    Accounts,
+    Worker(Worker),
+    Account(u32),
+    Key(Lane),
+}
+
+impl Worker {
+    pub const IN_STORM: [Self; 5] = [Self::Charge, Self::Refund, Self::Ordered, Self::Plain, Self::Shed];
+
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+
+    pub fn group(self) -> String {
+        if matches!(self, Self::Charge | Self::Refund) { ACCOUNTS.into() } else { self.name() }
+    }
+
+    pub fn limit(self) -> u32 {
+        match self {
+            Self::Charge => 64,
+            Self::Refund => 32,
+            Self::Ordered => 12,
+            Self::Plain => 96,
+            Self::Shed => 8,
+            Self::Solo => 1,
+        }
+    }
+
+    pub fn recovers(self) -> bool {
+        matches!(self, Self::Charge | Self::Refund | Self::Ordered)
+    }
+}
+
+impl Lane {
+    /// The semaphores that its jobs need, each with the highest limit that it ever has.
+    pub fn semaphores(self) -> Vec<(Semaphore, u32)> {
+        let own = (Semaphore::Worker(self.0), self.0.limit());
+        match self.0 {
+            Worker::Charge | Worker::Refund => {
+                vec![(Semaphore::Accounts, ACCOUNTS_LIMIT), own, (Semaphore::Account(self.1), ACCOUNT_KEY_LIMIT)]
+            }
+            Worker::Ordered => vec![own, (Semaphore::Key(self), 1)],
+            Worker::Plain | Worker::Shed | Worker::Solo => vec![own],
+        }
+    }
+
+    pub fn job(self, id: u64, millis: u64) -> Job {
+        let Self(worker, key) = self;
+        let rest = r#""queue":"default","retry":true,"created_at":1700000000.5"#;
+        Sidekiq::parse(format!(r#"{{"class":"{worker:?}","jid":"{id}","args":[{key},{millis}],{rest}}}"#)).unwrap()
+    }
+}
+
+pub fn id_of(job: &Job) -> u64 {
+    job.id().parse().unwrap()
+}
+
+pub fn finished_file(folder: &Path, job: u64) -> PathBuf {
+    folder.join(format!("finished-{job}"))
+}
+
+pub fn finish(folder: &Path, job: u64) {
+    std::fs::write(finished_file(folder, job), "").unwrap();
+}
+
+/// While this file exists, the limit function answers 1 for the account.
+pub fn throttled_file(folder: &Path, account: u32) -> PathBuf {
+    folder.join(format!("throttled-{account}"))
+}
+
+/// While this file exists, the health signal fails.
+pub fn unhealthy_file(folder: &Path) -> PathBuf {
+    folder.join("unhealthy")
+}
+
+pub fn rules(folder: &Path) -> Vec<Rule> {
+    let rule = |worker: Worker| {
+        let rule = Rule::worker(worker.name()).limit(worker.limit());
+        if worker.recovers() { rule.recover(1000) } else { rule }
+    };
+    let keyed = |worker| rule(worker).key(|job| Ok(job.arg::<u32>(0)?.to_string()));
+    let (unhealthy, folder) = (unhealthy_file(folder), folder.to_owned());
+    vec![
+        Rule::group(ACCOUNTS).limit(ACCOUNTS_LIMIT).key_limit_with(move |job| {
+            let throttled = throttled_file(&folder, job.arg(0).unwrap()).exists();
+            async move { Ok(if throttled { 1 } else { ACCOUNT_KEY_LIMIT }) }
+        }),
+        keyed(Worker::Charge).in_group(ACCOUNTS),
+        keyed(Worker::Refund).in_group(ACCOUNTS),
+        keyed(Worker::Ordered).key_limit(1),
+        rule(Worker::Plain).health(std::time::Duration::from_millis(200), move || {
+            std::future::ready(Ok(if unhealthy.exists() { Health::Failing } else { Health::Healthy }))
+        }),
+        keyed(Worker::Shed).max_lane_backlog(30).max_backlog(100),
+        rule(Worker::Solo),
+    ]
+}
