@@ -10,22 +10,25 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 
 use super::{LEASE, in_the_end};
 use crate::{
-    rig::server::{ask, order},
+    rig::{
+        cluster::Cluster,
+        sentinel::Sentinel,
+        server::{ask, order},
+    },
     support::{assert_sound, by_key, counts_become, keyed, resume_loop},
 };
 
-/// What a user of the state Redis needs, with the prefix `app`. A Cluster adds `+cluster|slots
-/// +asking +readonly`, Sentinel `+role`, and `wait_for_replicas` `+wait`.
+/// What a user of one server needs, with the prefix `app`.
 const ACL: &str = "~app:* +eval +evalsha +time +info +get +set +pexpire +rename \
     +hget +hmget +hgetall +hset +hdel +hexists +hlen +hscan \
     +lpush +rpush +lpop +lindex +lrange +ltrim +llen \
     +zadd +zrem +zrange +zpopmin +zscore +zmscore +zcard +zscan";
 
 /// Parks, resumes, renews, sets controls, inspects and purges.
-async fn exercise(url: &str, prefix: &str) {
+async fn exercise(url: &str, prefix: &str, replicas: u32) {
     let queue = MemoryQueue::default();
     let builder = Gate::builder(url).prefix(prefix).queue(queue.clone()).timeout(Duration::from_secs(10)).lease(LEASE);
-    let gate = builder.rule(by_key().key_limit(1)).connect().await.unwrap();
+    let gate = builder.wait_for_replicas(replicas).rule(by_key().key_limit(1)).connect().await.unwrap();
     let (_resume, scope) = (resume_loop(&gate), gate.scope("W"));
     gate.defer("W", Defer::FULLY).await.unwrap();
     for (id, key) in [(1, "a"), (2, "a"), (3, "a"), (4, "b")] {
@@ -56,19 +59,38 @@ async fn exercise(url: &str, prefix: &str) {
     assert_eq!(gate.forget("W").await.unwrap(), 0);
 }
 
+/// Gives the servers a user with [`ACL`] and `more`, and returns its URL if it is denied nothing.
+async fn exercise_as_a_user(servers: &[TestRedis], url: String, more: &str, replicas: u32) -> String {
+    let rules = format!("ACL SETUSER gate on >p/w {ACL} {more}");
+    servers.iter().for_each(|server| order(server, &Vec::from_iter(rules.split_whitespace())));
+    let url = url.replace("://", "://gate:p%2Fw@");
+    exercise(&url, "app", replicas).await;
+    let log = |server| ask::<Vec<std::collections::HashMap<String, redis::Value>>>(server, &["ACL", "LOG"]).unwrap();
+    let denied =
+        servers.iter().flat_map(log).map(|entry| redis::from_redis_value::<String>(entry["object"].clone()).unwrap());
+    // The client library names itself where it may, and carries on where it may not.
+    assert_eq!(Vec::from_iter(denied.filter(|object| object != "client|setinfo")), [""; 0]);
+    url
+}
+
 #[tokio::test]
 async fn an_acl_user_limited_to_the_prefix_is_denied_nothing() {
-    let redis = TestRedis::start();
-    order(&redis, &[vec!["ACL", "SETUSER", "gate", "on", ">p/w"], ACL.split_whitespace().collect()].concat());
-    let url = format!("redis://gate:p%2Fw@127.0.0.1:{}", redis.port());
-    exercise(&url, "app").await;
-    // The client library names itself where it may, and carries on where it may not.
-    let log: Vec<std::collections::HashMap<String, redis::Value>> = ask(&redis, &["ACL", "LOG"]).unwrap();
-    let denied = log.iter().map(|entry| redis::from_redis_value::<String>(entry["object"].clone()).unwrap());
-    assert_eq!(Vec::from_iter(denied.filter(|object| object != "client|setinfo")), [""; 0]);
-
+    let redis = [TestRedis::start()];
+    let url = exercise_as_a_user(&redis, redis[0].url(), "", 0).await;
     let error = Gate::builder(url).prefix("other").connect().await.unwrap_err().to_string();
     assert!(error.contains("permissions"), "{error}");
+}
+
+#[tokio::test]
+async fn an_acl_user_works_on_a_cluster() {
+    let cluster = Cluster::durable();
+    exercise_as_a_user(&cluster.nodes, cluster.url(), "+cluster|slots +ping +asking", 0).await;
+}
+
+#[tokio::test]
+async fn an_acl_user_works_under_sentinel_and_may_wait_for_replicas() {
+    let sentinel = Sentinel::start();
+    exercise_as_a_user(&sentinel.nodes, sentinel.url(), "+role +wait", 1).await;
 }
 
 #[tokio::test]
@@ -121,10 +143,10 @@ async fn tls_works_with_the_right_certificates_only() {
     let refusal =
         async |url| Gate::builder(url).timeout(Duration::from_secs(10)).connect().await.unwrap_err().to_string();
 
-    exercise(&url(format!("ca_file={ca}&cert_file={cert}&key_file={key}")), "mutual").await;
+    exercise(&url(format!("ca_file={ca}&cert_file={cert}&key_file={key}")), "mutual", 0).await;
     refusal(url(format!("ca_file={ca}"))).await;
     order(&redis, &["CONFIG", "SET", "tls-auth-clients", "no"]);
-    exercise(&url(format!("ca_file={ca}")), "one-way").await;
+    exercise(&url(format!("ca_file={ca}")), "one-way", 0).await;
     let error = refusal(url(format!("ca_file={other_ca}"))).await;
     assert!(error.contains("certificate"), "{error}");
 }

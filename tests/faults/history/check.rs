@@ -70,8 +70,10 @@ pub struct Tally {
     pub doubted: u64,
     pub requeued: u64,
     pub lost_leases: u64,
-    /// Second runs under `recover`.
+    /// Second runs that an edge allows.
     pub run_again: u64,
+    /// The jobs among those that were put back in doubt, rather than recovered.
+    pub put_back_twice: u64,
     /// Lost by the runner: taken from the queue while the gate kept no copy.
     pub died_with_runner: u64,
     pub in_order: u64,
@@ -160,7 +162,8 @@ impl<'a> Check<'a> {
         }
     }
 
-    /// Only `recover` runs a job again, and only in place of a run whose lease was reaped.
+    /// Only `recover` runs a job again, and only in place of a run whose lease was reaped. With both
+    /// Redises failing at once, a job that is put back may also be in the queue once more per try.
     fn repeats(&mut self) {
         let facts = self.facts;
         self.tally.runs = facts.runs.len() as u64;
@@ -171,7 +174,9 @@ impl<'a> Check<'a> {
             // A run that is not reaped ends the job, so no other is claimed after it.
             let ends_it = |run: &&&Run| !(job.lane.0.recovers() && facts.may_be_reaped(run));
             let repeated = |last: &&Run| runs.iter().any(|other| other.asked > last.started);
-            if runs.iter().filter(ends_it).count() > 1 || runs.iter().filter(ends_it).any(repeated) {
+            let (ending, extra) = (runs.iter().filter(ends_it), job.put_back_in_doubt);
+            self.tally.put_back_twice += u64::from(extra > 0);
+            if ending.clone().count() > 1 + extra || ending.filter(|run| repeated(run)).count() > extra {
                 self.violations.push(Violation::RunTwice(id));
             } else {
                 self.tally.run_again += runs.len() as u64 - 1;

@@ -24,6 +24,8 @@ pub struct JobFacts {
     /// Whether some answer was `Unknown`, which leaves its place in the lane open.
     pub doubted: bool,
     pub requeued: bool,
+    /// How often a consumer that held it tried to put it back, and could not tell whether it had.
+    pub put_back_in_doubt: usize,
     pub swallowed: bool,
     /// When the server layer dropped it.
     pub dropped: Option<Time>,
@@ -55,6 +57,7 @@ impl Facts {
                     answer: None,
                     doubted: false,
                     requeued: false,
+                    put_back_in_doubt: 0,
                     swallowed: false,
                     dropped: None,
                     in_hand: Vec::new(),
@@ -105,6 +108,10 @@ impl Facts {
                 let job = self.put_down(id, by);
                 job.requeued |= why == NotRun::Requeued;
                 job.dropped = job.dropped.or((why == NotRun::Dropped).then_some(at));
+            }
+            Event::PushFailed(id) if self.job(id).in_hand.contains(&by) => {
+                let job = self.job(id);
+                (job.requeued, job.put_back_in_doubt) = (true, job.put_back_in_doubt + 1);
             }
             Event::Died(process) => drop(self.died.insert(process, at)),
             _ => {}

@@ -67,6 +67,8 @@ pub enum Event {
     /// Redis has answered the releases of these runs.
     Released(Vec<u64>),
     NotRun(u64, NotRun),
+    /// A push of this job alone failed, and may have arrived.
+    PushFailed(u64),
     /// The process was killed, or left without its releases answered.
     Died(u32),
     /// From `from` to `until`, the limit was certainly no higher.

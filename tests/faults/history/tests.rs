@@ -114,6 +114,17 @@ fn a_second_run_is_excused_only_under_recover_after_a_reaped_one() {
 }
 
 #[test]
+fn a_put_back_in_doubt_excuses_one_more_run_and_another_failed_push_none() {
+    let twice = |pusher| {
+        let held = Story::accepted(PLAIN, &[1]).and(1, 1, Event::Took(vec![1])).and(2, pusher, Event::PushFailed(1));
+        held.run(1, 1, 10, 20).run(2, 1, 30, 40)
+    };
+    assert_eq!(twice(1).violations(), []);
+    assert_eq!(twice(2).violations(), [RunTwice(1)]);
+    assert_eq!(twice(1).run(2, 1, 50, 60).violations(), [RunTwice(1)]);
+}
+
+#[test]
 fn overtaking_is_caught_unless_the_job_was_put_back() {
     let swapped = Story::accepted(ORDERED, &[1, 2]).run(1, 2, 10, 20).run(1, 1, 30, 40);
     assert_eq!(swapped.clone().violations(), [OutOfOrder { job: 2, overtook: 1 }]);

@@ -3,7 +3,7 @@
 pub mod consumer;
 mod flood;
 mod producer;
-mod stalling;
+mod queue;
 
 use std::{
     path::{Path, PathBuf},
@@ -15,7 +15,7 @@ use jobgate::{Gate, GateBuilder, Sidekiq};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-pub use self::stalling::Step;
+pub use self::queue::Step;
 use crate::{
     history::{Event, journal::Journal},
     workload,
@@ -101,11 +101,8 @@ async fn child_process() {
 
     // As under a supervisor, a start that meets an outage is tried again.
     let gate = loop {
-        let builder = match role {
-            Role::Stalling(step) => setup.builder().queue(stalling::queue(&setup, step, journal.clone())),
-            _ => setup.builder(),
-        };
-        match builder.connect().await {
+        let stall_at = if let Role::Stalling(step) = role { Some(step) } else { None };
+        match setup.builder().queue(queue::watched(&setup, stall_at, journal.clone())).connect().await {
             Ok(gate) => break gate,
             Err(_) if stop.is_cancelled() => return,
             Err(jobgate::Error::Unavailable(_)) => tokio::time::sleep(Duration::from_millis(50)).await,

@@ -1,4 +1,5 @@
-//! Sidekiq's queue, in a process that freezes itself at one step of its first hand-over.
+//! Sidekiq's queue, as a child process sees it: failed pushes are written down, and the process can
+//! freeze itself at one step of its first hand-over.
 
 use std::sync::{Arc, Once};
 
@@ -9,6 +10,7 @@ use super::Setup;
 use crate::{
     history::{Event, journal::Journal},
     rig::freeze,
+    workload::id_of,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,20 +21,20 @@ pub enum Step {
     BeforeConfirm,
 }
 
-struct Stalling {
+struct Watched {
     sidekiq: Sidekiq,
-    step: Step,
+    stall_at: Option<Step>,
     journal: Arc<Journal>,
     once: Once,
 }
 
-pub(super) fn queue(setup: &Setup, step: Step, journal: Arc<Journal>) -> impl Queue {
-    Stalling { sidekiq: Sidekiq::new(&setup.queue).unwrap(), step, journal, once: Once::new() }
+pub(super) fn watched(setup: &Setup, stall_at: Option<Step>, journal: Arc<Journal>) -> impl Queue {
+    Watched { sidekiq: Sidekiq::new(&setup.queue).unwrap(), stall_at, journal, once: Once::new() }
 }
 
-impl Stalling {
+impl Watched {
     fn reach(&self, step: Step) {
-        if step == self.step {
+        if Some(step) == self.stall_at {
             self.once.call_once(|| {
                 self.journal.write(Event::Stalled);
                 freeze(std::process::id());
@@ -42,14 +44,18 @@ impl Stalling {
 }
 
 #[async_trait]
-impl Queue for Stalling {
+impl Queue for Watched {
     fn runner(&self) -> String {
         self.sidekiq.runner()
     }
 
     async fn push(&self, jobs: &[Job]) -> Result<(), PushError> {
         self.reach(Step::BeforePush);
-        self.sidekiq.push(jobs).await?;
+        self.sidekiq.push(jobs).await.inspect_err(|_| {
+            if let [only] = jobs {
+                self.journal.write(Event::PushFailed(id_of(only)));
+            }
+        })?;
         self.reach(Step::BeforeConfirm);
         Ok(())
     }
