@@ -10,7 +10,7 @@ read_globals = {
   "store", "limits", "rates", "semaphores", "entries", "lanes", "tickets", "wake", "upkeep", "save", "admit",
   "loaded", "to_wake", "outbox", "events", "stale", "depth_wanted", "report", "end_lease",
 }
-globals = { "group", "budget", "ops", "questions", "waking", "outgoing", "timers_fired" }
+globals = { "group", "budget", "ops", "questions", "waking", "outgoing", "results", "timers_fired" }
 
 -- What a file defines for those after it looks unused in the file itself.
 ignore = {}

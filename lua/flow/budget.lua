@@ -13,4 +13,5 @@ local function report(event, lane_id, copy, detail)
   events[#events + 1] = { event, lane_id, copy, detail or "" }
 end
 
-local ops = {}
+-- The operations by name, and their results by position.
+local ops, results = {}, {}

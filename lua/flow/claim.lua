@@ -1,12 +1,13 @@
 -- {"claim", lane, ruled, answers, entry, copy, stamped, holder, repeated, key's failure}: a
 -- consumer has taken a job from the queue. `copy` is the job's own if `stamped`; otherwise it is
 -- the name under which the consumer would put the job back.
--- Returns "run", "parked", "dropped", "void", "set_aside", "out_of_memory", or "again" for a
--- ticket over a limit, which the next call will have voided or made room for.
+-- Returns "run"; "run_as_stored" if its release must look the holder up; "parked", "dropped",
+-- "void", "set_aside", "out_of_memory"; or "again" for a ticket over a limit, which the next call
+-- will have voided or made room for.
 local lease_ends = tostring(now + request.lease)
 
-local function start(lane, holder, copy, entry, resumed)
-  local path = lane.path
+local function start(op, lane, entry, resumed)
+  local path, asked_for, copy, holder = lane.path, op[2], op[6], op[8]
   for level = GROUP, KEY do
     local rate = rates.of(path[level])
     if rate then rates.spend(path[level], rate, resumed) end
@@ -19,7 +20,7 @@ local function start(lane, holder, copy, entry, resumed)
   end
   store.put("running", holder, pack(lane.id, copy, now, kept))
   store.score("leases", holder, lease_ends)
-  return "run"
+  return not kept and lane.id == asked_for and "run" or "run_as_stored"
 end
 
 local function may_start(lane)
@@ -31,15 +32,15 @@ local function may_start(lane)
   return true
 end
 
-local function claim_ticket(name, ticket, holder, copy)
+local function claim_ticket(op, name, ticket)
   local lane = lanes.get(ticket.lane)
   if not may_start(lane) then
     group.shrink = group.shrink or "+inf"
     return "again"
   end
   local entry = limits.rule(lane.path[WORKER]).recover and store.get("entries", name)
-  tickets.close(name, ticket, copy)
-  return start(lane, holder, copy, entry, true)
+  tickets.close(name, ticket, op[6])
+  return start(op, lane, entry, true)
 end
 
 -- The gate now has the job, but the consumer may never hear so and put its copy back. That copy
@@ -59,7 +60,7 @@ function ops.claim(op, position)
   local ruled, copy, holder, failure = op[3], op[6], op[8], op[10]
   if op[9] and store.get("running", holder) then
     store.score("leases", holder, lease_ends)
-    return "run"
+    return "run_as_stored"
   end
   local ticket, name
   if op[7] or op[9] then ticket, name = tickets.find(copy) end
@@ -77,7 +78,7 @@ function ops.claim(op, position)
       lane, failure = lanes.get(ticket.lane), nil
     end
     if ticket.lane == lane.id and not ticket.aside and not failure then
-      return claim_ticket(name, ticket, holder, copy)
+      return claim_ticket(op, name, ticket)
     end
     entry = store.get("entries", name)
     tickets.close(name, ticket, copy)
@@ -92,7 +93,7 @@ function ops.claim(op, position)
     tickets.set_entry_aside(lane, entry, "key_failed", failure)
     return "set_aside"
   end
-  if admit.may_pass(lane, START) then return start(lane, holder, copy, entry, false) end
+  if admit.may_pass(lane, START) then return start(op, lane, entry, false) end
   if not ticket then
     local room, otherwise = admit.room_to_park(lane, 1, false)
     if room == 0 then
@@ -102,4 +103,34 @@ function ops.claim(op, position)
   end
   if ticket and ticket.aside then lanes.prepend(lane, entry) else lanes.append(lane, { entry }, 1, 1) end
   return taken(copy, entry, "parked")
+end
+
+local function all_may_start(lane, count)
+  local worker = lane.path[WORKER]
+  if limits.rule(worker).recover or limits.dropping(worker) or not admit.may_pass(lane, START) then return false end
+  for level = GROUP, KEY do
+    local sem = lane.path[level]
+    if sem.limit >= 0 and sem.ready + sem.running + count > sem.limit or rates.of(sem) then return false end
+  end
+  return true
+end
+
+-- {"start", lane, ruled, answers, first, positions}: the short way for claims of one lane that have
+-- no tickets. From ARGV[first] on, each has its holder and that holder's record. If there is room for
+-- them all, and no more to it, each gets "run". Otherwise each gets "again", and comes as a "claim".
+function ops.start(op)
+  local lane, first, positions = lanes.get(op[2]), op[5], op[6]
+  local count, outcome = #positions, "again"
+  if not admit.undeclared(lane, op[3]) then
+    admit.answers(lane, op[4], positions[1])
+    if all_may_start(lane, count) then
+      group.runner, group.lease = request.runner or group.runner, request.lease
+      lanes.count(lane, "running", count)
+      call("HSET", base .. "running", unpack(ARGV, first, first + 2 * count - 1))
+      for i = first, first + 2 * count - 1, 2 do store.score("leases", ARGV[i], lease_ends) end
+      outcome = "run"
+    end
+  end
+  for i = 1, count do results[positions[i]] = outcome end
+  return outcome
 end

@@ -7,9 +7,9 @@
 -- Returns {head, results, then for each copy to push: name, lane, entry, resumed}.
 local session = base .. "call:" .. request.session
 
-local function reply(head, results)
+local function reply(head, packed)
   head.now, head.generation = now, group.generation
-  local parts, n = { pack(head), results }, 2
+  local parts, n = { pack(head), packed }, 2
   for _, copy in ipairs(outbox) do
     local push = outgoing[copy]
     if push then
@@ -22,7 +22,7 @@ end
 
 local last = call("GET", session)
 if last then
-  local number, results, copies = decode(last)
+  local number, packed, copies = decode(last)
   if number > request.number then return reply({ late = true }, "") end
   if number == request.number then
     for _, copy in ipairs(copies) do
@@ -30,7 +30,7 @@ if last then
       if ticket then tickets.send(copy, ticket.lane, store.get("entries", name), false) end
     end
     call("PEXPIRE", session, request.keep) -- a write, for a WAIT that follows to wait for
-    return reply({ more = true }, results)
+    return reply({ more = true }, packed)
   end
 end
 if now > request.deadline then return reply({ late = true }, "") end
@@ -56,13 +56,18 @@ store.prefetch("tickets", copies)
 
 wake.resume()
 timers_fired = upkeep.fire_timers()
-local results = {}
-for position, op in ipairs(request.ops) do results[position] = ops[op[1]](op, position) end
+local position = 1
+for _, op in ipairs(request.ops) do
+  -- An operation that stands for several has filled in their results.
+  while results[position] do position = position + 1 end
+  results[position] = ops[op[1]](op, position)
+end
 upkeep.shrink()
 wake.walk()
 upkeep.sweep()
 
 local timer = save.all()
-results = pack({ results, stale, events })
-call("SET", session, pack(request.number, results, outbox), "PX", request.keep)
-return reply({ more = save.more(), timer = timer, depth_wanted = depth_wanted }, results)
+local packed = pack({ results, stale, events })
+call("SET", session, pack(request.number, packed, outbox), "PX", request.keep)
+local pressed = group.parked > 0 and not group.window_full
+return reply({ more = save.more(), pressed = pressed, timer = timer, depth_wanted = depth_wanted }, packed)

@@ -7,9 +7,7 @@ local depth_wanted = {}
 local SAMPLE_EVERY = 500
 local timers_moved = false
 
-local function capped(limit, jobs)
-  return limit >= 0 and limit < jobs and limit or jobs
-end
+local capped = semaphores.capped
 
 -- Updates a key's lanes and widths. Returns when its first job will have waited too long.
 local function total_lanes(key)
@@ -85,8 +83,7 @@ end
 
 local function write_semaphore(sem)
   local id = sem.id
-  sem.id, sem.level = nil, nil
-  store.put("semaphores", id, pack(sem))
+  store.put("semaphores", id, semaphores.close(sem))
 end
 
 local function save_key(key, overdue)

@@ -84,13 +84,13 @@ function tickets.issue(lane, entry, job_id, queue, resumed)
 end
 
 -- Frees a lane's slots in `state`, for the rings to take.
-function tickets.free(lane, state)
-  lanes.count(lane, state, -1)
+function tickets.free(lane, state, count)
+  lanes.count(lane, state, -count)
   for level = GROUP, KEY do semaphores.wake(lane.path[level]) end
 end
 
 local function unready(name, ticket)
-  tickets.free(lanes.get(ticket.lane), "ready")
+  tickets.free(lanes.get(ticket.lane), "ready", 1)
   store.score("ready", name, false)
   tickets.review_window()
 end

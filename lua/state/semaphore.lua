@@ -40,13 +40,54 @@ function semaphores.review(sem, changed)
   if (changed or sem.limit ~= before) and semaphores.over(sem) then group.shrink = "+inf" end
 end
 
+-- The lesser of a limit and a number of jobs.
+function semaphores.capped(limit, jobs)
+  return limit >= 0 and limit < jobs and limit or jobs
+end
+
+-- Most keys have one lane and no control. Such a key is stored as nine values in a row, which costs
+-- a third of what a map does to read and write. Every other record is a map, and stays one.
+local function open_key(id, parked, ready, running, waiting, limit, answer, since, worker_name, ring)
+  if type(parked) == "table" then
+    parked.id, parked.level, parked.as_map = id, KEY, true
+    return parked
+  end
+  local key = {
+    id = id, level = KEY, parked = parked or 0, ready = ready or 0, running = running or 0, waiting = waiting or 0,
+    limit = limit or -1, width = 0, answer = answer or nil, since = since or nil, listed = parked, lanes = {},
+  }
+  if worker_name then
+    key.width = semaphores.capped(limit, parked + ready + running)
+    key.lanes[worker_name] = {
+      parked = parked, held = ready + running, width = key.width, since = key.since, ring = ring or nil,
+      id = nil, path = nil,
+    }
+  end
+  return key
+end
+
+-- The stored form of a semaphore, which is no use afterwards.
+function semaphores.close(sem)
+  local name, lane = next(sem.lanes or NO_RULE)
+  if name and not (next(sem.lanes, name) or sem.as_map or sem.override or sem.rate or sem.refilled or sem.timer
+    or sem.generation_set or sem.asking or lane.sifted or lane.sifter) then
+    return pack(sem.parked, sem.ready, sem.running, sem.waiting, sem.limit, sem.answer or false, sem.since or false,
+      name, lane.ring or false)
+  end
+  sem.id, sem.level, sem.as_map = nil, nil, nil
+  return pack(sem)
+end
+
 function semaphores.get(id)
   local sem = loaded[id]
   if sem then return sem end
   local stored = store.get("semaphores", id)
-  sem = stored and decode(stored) or { parked = 0, ready = 0, running = 0, waiting = 0, width = 0, limit = -1 }
-  sem.id, sem.level = id, id:byte() == 119 and WORKER or KEY -- "w:"
-  if sem.level == KEY then sem.lanes = sem.lanes or {} end
+  if id:byte() == 119 then -- "w:"
+    sem = stored and decode(stored) or { parked = 0, ready = 0, running = 0, waiting = 0, width = 0, limit = -1 }
+    sem.id, sem.level = id, WORKER
+  else
+    sem = stored and open_key(id, decode(stored)) or open_key(id)
+  end
   loaded[id] = sem
   semaphores.review(sem)
   return sem

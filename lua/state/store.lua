@@ -32,7 +32,7 @@ end
 
 -- A field's value, or false.
 function store.get(name, field)
-  local cache = section(known, name)
+  local cache = known[name] or section(known, name)
   local value = cache[field]
   if value == nil then
     value = call("HGET", base .. name, field)
@@ -43,16 +43,16 @@ end
 
 -- Sets a field of a hash; false deletes it.
 function store.put(name, field, value)
-  local cache = section(known, name)
+  local cache = known[name] or section(known, name)
   if cache[field] ~= value then
-    cache[field] = value
-    section(written, name)[field] = value
+    local changes = written[name] or section(written, name)
+    cache[field], changes[field] = value, value
   end
 end
 
 -- Sets a member's score in a sorted set; false removes it.
 function store.score(name, member, score)
-  section(scored, name)[member] = score
+  (scored[name] or section(scored, name))[member] = score
 end
 
 -- `unpack` fails at 8,000 values.

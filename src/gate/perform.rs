@@ -103,6 +103,7 @@ impl Gate {
                 stamped,
                 holder: session.new_holder(),
                 repeated: false,
+                lean: false,
                 key_failure: key_failure.clone(),
             };
             match session.send_as(Op::Claim(Box::new(claim)), impatient).await {

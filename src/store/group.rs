@@ -1,6 +1,6 @@
 //! One group's state: numbered calls, and renewals.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use redis::{Cmd, Value};
@@ -8,16 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Store,
+    batch::{Batch, Step},
     clock::Clock,
     entry::Entry,
     garbled,
     ids::{CopyId, HolderId, LaneId, SemaphoreId},
-    op::{Event, Op, Outcome, Placed},
+    op::{Event, Op, Outcome},
 };
-use crate::{
-    Level,
-    link::{Failure, Link},
-};
+use crate::link::{Failure, Link};
 
 /// How long Redis remembers a call that must not run twice: longer than any outage or freeze
 /// after which a process might still repeat it.
@@ -47,7 +45,7 @@ struct Request<'a> {
     budget: u32,
     out_of_memory: bool,
     semaphores: &'a [SemaphoreId],
-    ops: &'a [Placed<'a>],
+    ops: &'a [Step<'a>],
 }
 
 #[derive(Default, Deserialize)]
@@ -57,6 +55,7 @@ struct Head {
     generation: u64,
     late: bool,
     more: bool,
+    pressed: bool,
     timer: Option<u64>,
     depth_wanted: Vec<(String, String)>,
 }
@@ -83,6 +82,8 @@ pub(crate) struct Reply {
     pub depth_wanted: Vec<(String, String)>,
     /// Whether work remains for another call.
     pub more: bool,
+    /// Whether jobs wait for slots, rather than only for the window.
+    pub pressed: bool,
     /// When to call again, if this call set the group's next timer.
     pub timer: Option<Duration>,
 }
@@ -113,18 +114,7 @@ impl GroupStore {
     /// One try at a call. To repeat it, give the same number and the same operations, but for
     /// any replaced by [`Op::Skip`].
     pub async fn call(&self, caller: &Caller, number: u64, ops: &[&Op]) -> Result<Reply, Failure> {
-        let mut position = 2;
-        let mut lanes = HashSet::new();
-        let placed: Vec<_> = ops
-            .iter()
-            .map(|op| {
-                lanes.extend(op.admission().map(|admission| &admission.lane));
-                position += op.entries().len();
-                Placed(op, position - op.entries().len())
-            })
-            .collect();
-        let semaphores: HashSet<_> =
-            lanes.iter().flat_map(|lane| [lane.semaphore(Level::Worker), lane.semaphore(Level::Key)]).collect();
+        let batch = Batch::new(ops);
         let timeout = self.store.link.timeout();
         let keep = if ops.iter().all(|op| op.is_idempotent()) { timeout * 3 } else { KEEP_CALL };
         let mut request = Request {
@@ -136,13 +126,14 @@ impl GroupStore {
             lease: caller.lease.as_millis() as u64,
             budget: caller.budget,
             out_of_memory: false,
-            semaphores: &Vec::from_iter(semaphores),
-            ops: &placed,
+            semaphores: &batch.semaphores,
+            ops: &batch.steps,
         };
+        let flow = ops.iter().all(|op| op.is_flow());
         // A call is late once only if this process's idea of Redis's clock was off.
         for _ in 0..3 {
             request.deadline = self.clock.now() + timeout.as_millis() as u64;
-            match self.send(&request, caller.replicas).await {
+            match self.send(&request, &batch, flow, caller.replicas).await {
                 Err(failure) if failure.is("OOM") && !request.out_of_memory => request.out_of_memory = true,
                 sent => {
                     if let Some(reply) = self.decode(sent?)? {
@@ -155,9 +146,15 @@ impl GroupStore {
         Err(Failure { message, code: None, in_doubt: true })
     }
 
-    async fn send(&self, request: &Request<'_>, replicas: u32) -> Result<Vec<Value>, Failure> {
+    async fn send(
+        &self,
+        request: &Request<'_>,
+        batch: &Batch<'_>,
+        flow: bool,
+        replicas: u32,
+    ) -> Result<Vec<Value>, Failure> {
         let scripts = &self.store.scripts;
-        let script = match request.ops.iter().all(|placed| placed.0.is_flow()) {
+        let script = match flow {
             _ if request.out_of_memory => &scripts.all_when_full,
             true => &scripts.flow,
             false => &scripts.all,
@@ -166,9 +163,7 @@ impl GroupStore {
         let add = |command: &mut Cmd| {
             self.add_keys(command, "semaphores");
             command.arg(&encoded);
-            for entry in request.ops.iter().flat_map(|placed| placed.0.entries()) {
-                command.arg(&*entry.0);
-            }
+            batch.add_args(command, self.clock.now());
         };
         if replicas == 0 {
             return script.run(&self.store.link, add).await;
@@ -209,8 +204,8 @@ impl GroupStore {
             });
         }
         let timer = head.timer.map(|at| Duration::from_millis(at.saturating_sub(head.now)));
-        let Head { generation, depth_wanted, more, .. } = head;
-        Ok(Some(Reply { generation, outcomes, stale, events, pushes, depth_wanted, more, timer }))
+        let Head { generation, depth_wanted, more, pressed, .. } = head;
+        Ok(Some(Reply { generation, outcomes, stale, events, pushes, depth_wanted, more, pressed, timer }))
     }
 
     /// Extends leases. Returns the positions of the holders that hold nothing.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::Level;
 
 /// `WORKER`, or `WORKER<tab>KEY`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct LaneId(pub String);
 
 impl LaneId {

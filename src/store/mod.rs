@@ -1,6 +1,7 @@
 //! The state Redis. Only this layer knows key names, the stored format and the Lua.
 
 pub(crate) mod audit;
+mod batch;
 pub(crate) mod clock;
 pub(crate) mod entry;
 pub(crate) mod group;

@@ -90,6 +90,9 @@ pub(crate) struct Claim {
     pub holder: HolderId,
     /// The claim has been granted before, but so long ago that the lease may be gone.
     pub repeated: bool,
+    /// It goes without its entry, together with the others of its lane, and is answered `Again`
+    /// unless they can all start.
+    pub lean: bool,
     pub key_failure: Option<String>,
 }
 
@@ -127,7 +130,8 @@ pub(crate) type Note = [String; 3];
 pub(crate) enum Op {
     Submit(Admission, Vec<Entry>),
     Claim(Box<Claim>),
-    Release(HolderId),
+    /// With its lane, it goes together with the others of that lane.
+    Release(HolderId, Option<LaneId>),
     Answer(LaneId, Vec<Answer>),
     Confirm(CopyId),
     Reject(CopyId, &'static str, String),
@@ -136,18 +140,41 @@ pub(crate) enum Op {
     Depth(String, u64),
     Continue,
     Skip,
-    Declare { rules: Arc<Declaration>, only_missing: bool },
+    Declare {
+        rules: Arc<Declaration>,
+        only_missing: bool,
+    },
     Forget(String),
     Set(SemaphoreId, Setting, Option<Note>),
     Record(SemaphoreId, Note),
-    Health { worker: String, reading: u8, period: u64, floor: u32 },
+    Health {
+        worker: String,
+        reading: u8,
+        period: u64,
+        floor: u32,
+    },
     Beat,
     Resend(CopyId),
-    Located { name: CopyId, presence: Presence, as_of: u64 },
+    Located {
+        name: CopyId,
+        presence: Presence,
+        as_of: u64,
+    },
     Asked(SemaphoreId),
-    Purge { lane: LaneId, cutoff: u64 },
-    Sift { lane: LaneId, purge: String, first: bool, verdicts: HashMap<String, bool> },
-    EndAside { name: CopyId, replay: bool },
+    Purge {
+        lane: LaneId,
+        cutoff: u64,
+    },
+    Sift {
+        lane: LaneId,
+        purge: String,
+        first: bool,
+        verdicts: HashMap<String, bool>,
+    },
+    EndAside {
+        name: CopyId,
+        replay: bool,
+    },
 }
 
 impl Op {
@@ -157,6 +184,11 @@ impl Op {
             Self::Claim(claim) => std::slice::from_ref(&claim.entry),
             _ => &[],
         }
+    }
+
+    /// What it counts for in a batch.
+    pub fn jobs(&self) -> usize {
+        self.entries().len().max(1)
     }
 
     pub fn admission(&self) -> Option<&Admission> {
@@ -170,60 +202,15 @@ impl Op {
     /// Whether running it twice does no harm, so that its call need not be remembered for long.
     pub(super) fn is_idempotent(&self) -> bool {
         use Op::*;
-        matches!(self, Release(_) | Confirm(_) | Reject(..) | Seen(_) | Ran(_) | Depth(..) | Continue | Beat)
+        matches!(self, Release(..) | Confirm(_) | Reject(..) | Seen(_) | Ran(_) | Depth(..) | Continue | Beat)
             || matches!(self, Declare { .. } | Health { .. } | Resend(_) | Located { .. } | Asked(_))
     }
 
     /// Whether the smaller script has it.
     pub(super) fn is_flow(&self) -> bool {
         use Op::*;
-        matches!(self, Submit(..) | Claim(_) | Release(_) | Answer(..) | Confirm(_) | Reject(..) | Seen(_))
+        matches!(self, Submit(..) | Claim(_) | Release(..) | Answer(..) | Confirm(_) | Reject(..) | Seen(_))
             || matches!(self, Ran(_) | Depth(..) | Continue | Skip)
-    }
-}
-
-/// An operation, and the position in `ARGV` of its first entry.
-pub(super) struct Placed<'a>(pub &'a Op, pub usize);
-
-impl Serialize for Placed<'_> {
-    fn serialize<S: Serializer>(&self, s: S) -> Result<S::Ok, S::Error> {
-        let at = self.1;
-        match self.0 {
-            Op::Submit(to, entries) => ("submit", &to.lane, to.ruled, &to.answers, at, entries.len()).serialize(s),
-            Op::Claim(claim) => {
-                let Claim { admission: to, copy, stamped, holder, repeated, key_failure, .. } = &**claim;
-                ("claim", &to.lane, to.ruled, &to.answers, at, copy, stamped, holder, repeated, key_failure)
-                    .serialize(s)
-            }
-            Op::Release(holder) => ("release", holder).serialize(s),
-            Op::Answer(lane, answers) => ("answer", lane, answers).serialize(s),
-            Op::Confirm(copy) => ("confirm", copy).serialize(s),
-            Op::Reject(copy, reason, detail) => ("reject", copy, reason, detail).serialize(s),
-            Op::Seen(copy) => ("seen", copy).serialize(s),
-            Op::Ran(copy) => ("ran", copy).serialize(s),
-            Op::Depth(worker, depth) => ("depth", worker, depth).serialize(s),
-            Op::Continue => ("continue",).serialize(s),
-            Op::Skip => ("skip",).serialize(s),
-            Op::Declare { rules, only_missing } => ("declare", &rules.group, &rules.workers, only_missing).serialize(s),
-            Op::Forget(worker) => ("forget", worker).serialize(s),
-            Op::Set(semaphore, setting, note) => ("set", semaphore, setting, note).serialize(s),
-            Op::Record(semaphore, [what, who, why]) => ("record", semaphore, what, who, why).serialize(s),
-            Op::Health { worker, reading, period, floor } => ("health", worker, reading, period, floor).serialize(s),
-            Op::Beat => ("beat",).serialize(s),
-            Op::Resend(copy) => ("resend", copy).serialize(s),
-            Op::Located { name, presence, as_of } => {
-                let presence = match presence {
-                    Presence::Present => "present",
-                    Presence::Gone => "gone",
-                    Presence::Unknown => "unknown",
-                };
-                ("located", name, presence, as_of).serialize(s)
-            }
-            Op::Asked(semaphore) => ("asked", semaphore).serialize(s),
-            Op::Purge { lane, cutoff } => ("purge", lane, cutoff).serialize(s),
-            Op::Sift { lane, purge, first, verdicts } => ("sift", lane, purge, first, verdicts).serialize(s),
-            Op::EndAside { name, replay } => ("end_aside", name, replay).serialize(s),
-        }
     }
 }
 
@@ -232,6 +219,8 @@ impl Serialize for Placed<'_> {
 pub(crate) enum Word {
     Done,
     Run,
+    /// As `Run`, but only Redis knows the holder's lane, or it keeps its entry.
+    RunAsStored,
     Parked,
     Dropped,
     Void,

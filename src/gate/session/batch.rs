@@ -19,7 +19,7 @@ fn is_note(op: &Op) -> bool {
 
 /// What is sent however long an outage lasts, though its caller stops waiting at the first failure.
 pub(super) fn outlasts_outage(op: &Op) -> bool {
-    is_note(op) || matches!(op, Op::Release(_) | Op::Reject(..) | Op::Declare { .. })
+    is_note(op) || matches!(op, Op::Release(..) | Op::Reject(..) | Op::Declare { .. })
 }
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ pub(super) struct Backlog {
 impl Backlog {
     pub fn add(&mut self, pending: Pending) {
         match pending.op {
-            Op::Release(_) => self.releases.push_back(pending),
+            Op::Release(..) => self.releases.push_back(pending),
             ref op if !is_note(op) => self.ordered.push_back(pending),
             _ if self.notes.len() < NOTES_KEPT => self.notes.push_back(pending),
             _ => {}
@@ -47,6 +47,11 @@ impl Backlog {
 
     pub fn is_urgent(&self) -> bool {
         !self.releases.is_empty() || !self.ordered.is_empty() || self.notes.len() >= BATCH
+    }
+
+    /// How many jobs' callers wait for the next call.
+    pub fn callers(&self) -> usize {
+        self.releases.len() + self.ordered.iter().take(BATCH).map(|pending| pending.op.jobs()).sum::<usize>()
     }
 
     pub fn has_notes(&self) -> bool {
@@ -68,7 +73,7 @@ impl Backlog {
             let early = matches!(next.op, Op::Continue) && (self.has_notes() || !self.releases.is_empty());
             jobs += match next.op {
                 Op::Sift { .. } => BATCH,
-                _ => next.op.entries().len().max(1),
+                _ => next.op.jobs(),
             };
             bytes += next.op.entries().iter().map(|entry| entry.0.len()).sum::<usize>();
             if early || batch.len() > first && (jobs > BATCH || bytes > BATCH_BYTES) {

@@ -6,13 +6,14 @@ use std::{
 };
 
 use tokio::{
-    sync::mpsc::{UnboundedReceiver, UnboundedSender},
+    sync::mpsc::UnboundedSender,
     time::{Instant, sleep, sleep_until},
 };
 
 use super::{
     Done, Holding, Pending, Refused, Session,
     batch::{Backlog, outlasts_outage},
+    inbox::Pace,
     pusher::Work,
 };
 use crate::{
@@ -33,15 +34,21 @@ const NEAR_TIMER: Duration = Duration::from_millis(1500);
 /// Retries back off to this: a fleet of a thousand processes tries 4,000 times a second per group.
 const LONGEST_BACKOFF: Duration = Duration::from_millis(250);
 
+/// After a claim has had to be sent again, or jobs were seen waiting for slots, claims carry their
+/// entries for this long. So parking costs a second round trip once a second at most.
+const FULL_CLAIMS_FOR: Duration = Duration::from_secs(1);
+
 pub(super) struct Batcher {
     session: Arc<Session>,
     rules: Option<Arc<Declaration>>,
-    inbox: UnboundedReceiver<Pending>,
     pusher: UnboundedSender<Work>,
     backlog: Backlog,
     number: u64,
     /// When to call even with nothing to send.
     call_at: Option<Instant>,
+    pace: Pace,
+    /// From when claims are again first tried without their entries.
+    lean_from: Instant,
 }
 
 struct Call {
@@ -53,49 +60,70 @@ struct Call {
 }
 
 impl Batcher {
-    pub fn new(
-        session: Arc<Session>,
-        rules: Option<Arc<Declaration>>,
-        inbox: UnboundedReceiver<Pending>,
-        pusher: UnboundedSender<Work>,
-    ) -> Self {
-        Self { session, rules, inbox, pusher, backlog: Backlog::default(), number: 0, call_at: None }
+    pub fn new(session: Arc<Session>, rules: Option<Arc<Declaration>>, pusher: UnboundedSender<Work>) -> Self {
+        Self {
+            session,
+            rules,
+            pusher,
+            backlog: Backlog::default(),
+            number: 0,
+            call_at: None,
+            pace: Pace::none(),
+            lean_from: Instant::now(),
+        }
     }
 
     pub async fn run(mut self) {
         loop {
             self.gather().await;
-            let batch = self.backlog.take_batch();
+            let mut batch = self.backlog.take_batch();
+            let lean = self.lean_from <= Instant::now();
+            for pending in &mut batch {
+                if let Op::Claim(claim) = &mut pending.op {
+                    claim.lean = lean && !claim.stamped && !claim.repeated && claim.key_failure.is_none();
+                }
+            }
             let mut call =
                 Call { abandoned: vec![false; batch.len()], batch, began: Instant::now(), in_doubt_until: None };
             let reply = self.deliver(&mut call).await;
+            // Where jobs wait for slots, each release is in a hurry.
+            self.receive();
+            let served =
+                call.batch.iter().filter(|pending| matches!(pending.op, Op::Claim(_) | Op::Release(..))).count();
+            self.pace =
+                if reply.pressed { Pace::none() } else { Pace::after(call.began, served, self.backlog.callers()) };
             self.dispatch(call, reply);
             self.session.outage.ended();
         }
     }
 
     fn receive(&mut self) {
-        while let Ok(pending) = self.inbox.try_recv() {
+        for pending in self.session.inbox.take() {
             self.backlog.add(pending);
         }
     }
 
-    /// Returns as soon as there is a reason to call. Nothing waits for a batch to fill.
+    /// Returns when there is reason to call.
     async fn gather(&mut self) {
         let mut notes_at = None;
         loop {
             self.receive();
+            let now = Instant::now();
             if self.backlog.has_notes() {
-                notes_at.get_or_insert_with(|| Instant::now() + NOTE_DELAY);
+                notes_at.get_or_insert(now + NOTE_DELAY);
             }
-            let at = self.call_at.into_iter().chain(notes_at).min();
-            if self.backlog.is_urgent() || at.is_some_and(|at| at <= Instant::now()) {
+            let missing =
+                if now < self.pace.until { self.pace.callers.saturating_sub(self.backlog.callers()) } else { 0 };
+            let at = [self.call_at, notes_at, (missing > 0).then_some(self.pace.until)].into_iter().flatten().min();
+            if missing == 0 && self.backlog.is_urgent()
+                || [self.call_at, notes_at].iter().flatten().any(|at| *at <= now)
+            {
                 return;
             }
             tokio::select! {
                 biased;
-                Some(pending) = self.inbox.recv() => self.backlog.add(pending),
-                () = async { sleep_until(at.unwrap_or_else(Instant::now)).await }, if at.is_some() => {}
+                () = self.session.inbox.holds(missing.max(1)) => {}
+                () = async { sleep_until(at.unwrap_or(now)).await }, if at.is_some() => {}
             }
         }
     }
@@ -150,7 +178,7 @@ impl Batcher {
             if let (Op::Claim(claim), true) = (&pending.op, gives_up)
                 && claim.repeated
             {
-                session.tell(Op::Release(claim.holder.clone()));
+                session.tell(Op::Release(claim.holder.clone(), None));
             }
             if let Some(waiter) = pending.waiter.take_if(|_| gives_up) {
                 let _ = waiter.send(Err(Refused { failure: failure.clone(), in_doubt_until }));
@@ -174,6 +202,9 @@ impl Batcher {
             &reply,
         );
         let now = Instant::now();
+        if reply.pressed {
+            self.lean_from = now + FULL_CLAIMS_FOR;
+        }
         let timer = if reply.more { Some(Duration::ZERO) } else { reply.timer.filter(|timer| *timer < NEAR_TIMER) };
         self.call_at = timer.map(|timer| now + timer).or(self.call_at.filter(|at| *at > now));
 
@@ -190,15 +221,17 @@ impl Batcher {
                         session.outage.doubt(&id, result.ok());
                     }
                 }
-                (Op::Claim(claim), Outcome::Word(Word::Run)) if slow && !abandoned => {
+                (Op::Claim(claim), Outcome::Word(Word::Run | Word::RunAsStored)) if slow && !abandoned => {
                     claim.repeated = true;
                     again.push(pending);
                     continue;
                 }
-                (Op::Claim(claim), Outcome::Word(Word::Run)) => {
-                    done.holding = Some(Holding::new(session.clone(), claim.holder.clone(), call.began));
+                (Op::Claim(claim), Outcome::Word(Word::Run | Word::RunAsStored)) => {
+                    let lane = (outcome == Outcome::Word(Word::Run)).then(|| std::mem::take(&mut claim.admission.lane));
+                    done.holding = Some(Holding::new(session.clone(), claim.holder.clone(), lane, call.began));
                 }
                 (Op::Submit(..) | Op::Claim(_), Outcome::Word(Word::Again | Word::Undeclared)) if !abandoned => {
+                    self.lean_from = now + FULL_CLAIMS_FOR;
                     if let (Outcome::Word(Word::Undeclared), Some(rules), true) =
                         (outcome, &self.rules, again.is_empty())
                     {
@@ -208,7 +241,7 @@ impl Batcher {
                     again.push(pending);
                     continue;
                 }
-                (Op::Release(holder), _) => session.holders.released(&session.group, holder, outcome),
+                (Op::Release(holder, _), _) => session.holders.released(&session.group, holder, outcome),
                 _ => {}
             }
             let waits_for_push = match pending.op {

@@ -13,7 +13,7 @@ use super::Session;
 use crate::{
     gate::{lease::Lease, telemetry},
     store::{
-        ids::HolderId,
+        ids::{HolderId, LaneId},
         op::{Op, Outcome, Word},
     },
 };
@@ -57,14 +57,16 @@ impl Holders {
 pub(in crate::gate) struct Holding {
     session: Arc<Session>,
     holder: Option<HolderId>,
+    /// Its lane, unless Redis has to look that up.
+    lane: Option<LaneId>,
     lost: CancellationToken,
 }
 
 impl Holding {
-    pub(super) fn new(session: Arc<Session>, holder: HolderId, renewed: Instant) -> Self {
+    pub(super) fn new(session: Arc<Session>, holder: HolderId, lane: Option<LaneId>, renewed: Instant) -> Self {
         let lost = CancellationToken::new();
         session.holders.lock().insert(holder.clone(), Held { lost: lost.clone(), renewed, ending: false });
-        Self { session, holder: Some(holder), lost }
+        Self { session, holder: Some(holder), lane, lost }
     }
 
     pub fn lease(&self) -> Lease {
@@ -74,7 +76,7 @@ impl Holding {
     fn end(&mut self) -> Option<Op> {
         let holder = self.holder.take()?;
         self.session.holders.lock().get_mut(&holder)?.ending = true;
-        Some(Op::Release(holder))
+        Some(Op::Release(holder, self.lane.take()))
     }
 
     /// Waits until Redis has the release, or has failed once; it is then sent until it arrives.

@@ -10,6 +10,7 @@ const BREAKS: &[(&str, &str, &str)] = &[
         "sem.ready + sem.running >= sem.limit then",
         "sem.ready + sem.running > sem.limit then",
     ),
+    ("the short way counts one job for many", "sem.running + count > sem.limit", "sem.running + 1 > sem.limit"),
     ("ready jobs hold no slot", "sem.ready + sem.running >= sem.limit then", "sem.running >= sem.limit then"),
     ("a claim does not check the limits again", "if not may_start(lane) then", "if false then"),
     ("a release hands nothing on", "for level = GROUP, KEY do semaphores.wake(lane.path[level]) end", ""),

@@ -99,7 +99,7 @@ impl World {
                 }
             }
             (Op::Claim(claim), Outcome::Word(word)) => self.claimed(claim, word, moves)?,
-            (Op::Release(holder), _) => {
+            (Op::Release(holder, _), _) => {
                 let held = plain.leases.remove(holder);
                 ensure!(
                     held.is_some() == (outcome == Outcome::Word(Word::Done)),
@@ -158,7 +158,9 @@ impl World {
         let valid = plain.jobs[id].valid.contains(&claim.copy);
         let fresh = state == State::Outside && claim.holder.0.ends_with("retry");
         let dropping = plain.controls(&lane.semaphore(Level::Worker)).drop;
+        let word = if word == Word::RunAsStored { Word::Run } else { word };
         let right = match word {
+            Word::Again if claim.lean => true,
             Word::Void => !valid && !fresh,
             Word::Run | Word::Parked if fresh => !dropping,
             Word::Run => valid,

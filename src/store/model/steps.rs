@@ -102,6 +102,7 @@ impl World {
             stamped: delivery.copy.is_some(),
             holder,
             repeated: false,
+            lean: delivery.copy.is_none() && !self.one_in(3),
             key_failure: None,
         }))
     }
@@ -127,11 +128,15 @@ impl World {
         for _ in 0..releases {
             let holders =
                 if self.one_in(8) { self.holders.clone() } else { self.plain.leases.keys().cloned().collect() };
-            ops.extend(self.pick(&holders).map(Op::Release));
+            // A process sends each of its releases once per call, with the lane if it knows that.
+            let holder = self
+                .pick(&holders)
+                .filter(|holder| !ops.iter().any(|op| matches!(op, Op::Release(other, _) if other == holder)));
+            ops.extend(holder.map(|holder| Op::Release(holder.clone(), self.known_lanes.get(&holder).cloned())));
         }
         let ending: Vec<_> = ops
             .iter()
-            .filter_map(|op| if let Op::Release(holder) = op { Some(holder.clone()) } else { None })
+            .filter_map(|op| if let Op::Release(holder, _) = op { Some(holder.clone()) } else { None })
             .collect();
         let ended: BTreeSet<_> =
             ending.iter().filter_map(|holder| Some(self.plain.leases.get(holder)?.0.clone())).collect();
@@ -160,8 +165,10 @@ impl World {
                 (Op::Claim(claim), Outcome::Word(Word::Parked | Word::Void)) => {
                     self.notes.push(Op::Seen(claim.copy.clone()))
                 }
-                (Op::Claim(claim), Outcome::Word(Word::Run)) => {
-                    drop(self.spent.insert(delivery.job, claim.copy.clone()))
+                (Op::Claim(claim), Outcome::Word(word @ (Word::Run | Word::RunAsStored))) => {
+                    self.spent.insert(delivery.job, claim.copy.clone());
+                    self.known_lanes
+                        .extend((*word == Word::Run).then(|| (claim.holder.clone(), claim.admission.lane.clone())));
                 }
                 _ => {}
             }
@@ -298,8 +305,10 @@ impl World {
             38..54 => self.work(few, some, few / 2).await,
             54..58 => {
                 let lane = self.lane();
-                let job = self.new_job(&lane);
-                self.queue.push(Delivery { job, copy: None, is_retry: true });
+                for _ in 0..=few {
+                    let job = self.new_job(&lane);
+                    self.queue.push(Delivery { job, copy: None, is_retry: true });
+                }
                 Ok(())
             }
             // A consumer dies between the queue and its claim, or is frozen there.

@@ -61,6 +61,8 @@ pub struct World {
     pub frozen: Vec<(Delivery, u64)>,
     /// The copy under which each job last started.
     pub spent: BTreeMap<String, CopyId>,
+    /// The lanes of the holders whose release can take the short way.
+    pub known_lanes: BTreeMap<HolderId, LaneId>,
     /// Confirmations and the like, still to be sent.
     pub notes: Vec<Op>,
     /// Every holder there has been, for late renewals and releases.
@@ -111,6 +113,7 @@ impl World {
             unpushed: Vec::new(),
             frozen: Vec::new(),
             spent: BTreeMap::new(),
+            known_lanes: BTreeMap::new(),
             notes: Vec::new(),
             holders: Vec::new(),
             settled: true,
@@ -140,7 +143,7 @@ impl World {
     }
 
     pub async fn send(&self, process: usize, number: usize, ops: &[Op]) -> Check<Reply> {
-        told(self.store.call(&self.processes[process].caller, number as u64, &Vec::from_iter(ops), false).await)
+        told(self.store.call(&self.processes[process].caller, number as u64, &Vec::from_iter(ops)).await)
     }
 
     /// Makes a call, whose first reply is sometimes lost, and compares what follows with the model.
