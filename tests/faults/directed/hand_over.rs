@@ -19,6 +19,8 @@ async fn stop_at(step: Step, killed: bool) {
     let (producer, operator) =
         (fleet.setup.builder().connect().await.unwrap(), fleet.setup.operator().connect().await.unwrap());
     let (lane, jobs) = (Lane(Worker::Shed, 0), Vec::from_iter(1..=20));
+    // Until its first claim, a group goes by the default lease.
+    producer.perform(lane.job(0, 0), async |_| ()).await.ran().unwrap();
     operator.scope("Shed").pause(None).await.unwrap();
     fleet.journal.write(Event::Sending { lane, jobs: jobs.clone(), bypass: false });
     for id in jobs {

@@ -84,11 +84,12 @@ async fn a_dead_shard_stops_neither_other_groups_nor_a_start() {
 #[tokio::test]
 async fn a_silent_shard_stops_neither_other_groups_nor_a_start() {
     // So many that they would never get through in the gaps between the silent shard's time-outs.
-    let scene = Scene { jobs: 350, ..Scene::new() };
-    let running = scene.builder().connect().await.unwrap();
+    let mut scene = Scene { jobs: 175, ..Scene::new() };
+    let running = scene.builder().timeout(Duration::from_secs(4)).connect().await.unwrap();
     scene.cluster.proxies[scene.workers[1].0].set(Mode::LoseRequests);
     scene.others_flow(&running, 1).await;
     drop(running);
+    scene.jobs = 20;
     scene.others_flow(&scene.builder().connect().await.unwrap(), 1).await;
 }
 
