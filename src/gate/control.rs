@@ -95,7 +95,8 @@ impl Gate {
     }
 
     /// Removes a worker's stored rule, which lifts its limits, and, if it has no jobs left, the
-    /// worker itself, so that it can join another group. Returns how many jobs it still has.
+    /// worker itself, so that it can join another group. Returns how many jobs remain, with the
+    /// void copies that may still be in the queue.
     ///
     /// A running process that has the rule writes it again. If the future is dropped, call it again.
     pub async fn forget(&self, worker: &str) -> Result<u64, Error> {
@@ -166,13 +167,7 @@ impl Scope {
             return Err(Error::setting("queue depth", "it must be at least 1, and is set for a group, not a key"));
         }
         let what = jobs.map_or("clear the queue depth".into(), |jobs| format!("queue depth to {jobs}"));
-        self.apply(
-            &self.target().await?,
-            SemaphoreId::group(),
-            Setting::MaxQueueDepth(jobs),
-            Some(self.gate.note(what)),
-        )
-        .await
+        self.set(Setting::MaxQueueDepth(jobs), what).await
     }
 
     async fn set(&self, setting: Setting, what: String) -> Result<(), Error> {
