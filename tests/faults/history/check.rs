@@ -193,9 +193,10 @@ impl<'a> Check<'a> {
             self.tally.dropped += u64::from(dropped.is_some());
             self.tally.doubted += u64::from(job.doubted);
             self.tally.requeued += u64::from(job.requeued);
-            // A job that was put back is a new job to the drop flag, and may have a reaped run behind it.
-            let ran =
-                job.runs.iter().any(|&run| job.dropped.is_none() || !self.facts.may_be_reaped(&self.facts.runs[run]));
+            // The server layer drops one copy. That of a job put back may follow a reaped run, or be
+            // one of several that a put-back in doubt has left.
+            let unreaped = job.runs.iter().filter(|&&run| !self.facts.may_be_reaped(&self.facts.runs[run])).count();
+            let ran = if job.dropped.is_some() { unreaped > job.put_back_in_doubt } else { !job.runs.is_empty() };
             if ran && (refused || dropped.is_some()) {
                 self.violations.push(Violation::RanAfterAll(id));
             }

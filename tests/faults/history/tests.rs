@@ -125,6 +125,18 @@ fn a_put_back_in_doubt_excuses_one_more_run_and_another_failed_push_none() {
 }
 
 #[test]
+fn a_job_both_runs_and_is_dropped_only_after_a_put_back_in_doubt() {
+    let both = |put_back| {
+        let flag = Event::Dropping { worker: Worker::Plain, from: 0, until: 9 * MS };
+        let held = Story::accepted(PLAIN, &[1]).and(0, 0, flag).and(1, 1, Event::Took(vec![1])).and(2, 1, put_back);
+        held.and(5, 2, Event::NotRun(1, NotRun::Dropped)).run(1, 1, 10, 20)
+    };
+    assert_eq!(both(Event::NotRun(1, NotRun::Requeued)).violations(), [RanAfterAll(1)]);
+    assert_eq!(both(Event::PushFailed(1)).violations(), []);
+    assert_eq!(both(Event::PushFailed(1)).run(2, 1, 30, 40).violations(), [RanAfterAll(1)]);
+}
+
+#[test]
 fn overtaking_is_caught_unless_the_job_was_put_back() {
     let swapped = Story::accepted(ORDERED, &[1, 2]).run(1, 2, 10, 20).run(1, 1, 30, 40);
     assert_eq!(swapped.clone().violations(), [OutOfOrder { job: 2, overtook: 1 }]);

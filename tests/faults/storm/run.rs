@@ -179,7 +179,9 @@ fn evidence(entries: &[Entry], violations: &[Violation]) -> String {
                 }
                 Event::Answered(answers) => format!("{:?}", answers.iter().find(|(job, _)| *job == id)?.1),
                 Event::Took(jobs) if jobs.contains(&id) => "taken".into(),
-                Event::Started { job, .. } | Event::NotRun(job, _) if *job == id => format!("{event:?}"),
+                Event::Started { job, .. } | Event::NotRun(job, _) | Event::PushFailed(job) if *job == id => {
+                    format!("{event:?}")
+                }
                 _ => return None,
             };
             Some(format!("  {at} process {by}: {what}"))
