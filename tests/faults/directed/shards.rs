@@ -84,11 +84,11 @@ async fn a_dead_shard_stops_neither_other_groups_nor_a_start() {
 #[tokio::test]
 async fn a_silent_shard_stops_neither_other_groups_nor_a_start() {
     // So many groups retry at the silent shard that a connection shared with them would never be free.
-    let mut scene = Scene { jobs: 100, ..Scene::new() };
+    let mut scene = Scene { jobs: 150, ..Scene::new() };
     let silent = scene.workers[1].0;
     let crowd = (0..120).map(|n| format!("Crowd{n}")).filter(|name| scene.cluster.shard_of(name) == silent);
     let running = scene.builder().rules(crowd.map(Rule::worker)).connect().await.unwrap();
-    scene.cluster.proxies[silent].set(Mode::LoseRequests);
+    scene.cluster.proxies[silent].cut(Mode::LoseRequests);
     scene.others_flow(&running, 1).await;
     drop(running);
     scene.jobs = 20;
