@@ -140,7 +140,7 @@ impl World {
     }
 
     pub async fn send(&self, process: usize, number: usize, ops: &[Op]) -> Check<Reply> {
-        told(self.store.call(&self.processes[process].caller, number as u64, &Vec::from_iter(ops), false).await)
+        told(self.store.call(&self.processes[process].caller, number as u64, &Vec::from_iter(ops)).await)
     }
 
     /// Makes a call, whose first reply is sometimes lost, and compares what follows with the model.
