@@ -4,7 +4,7 @@ std = "lua51"
 max_line_length = 120
 read_globals = {
   "redis", "cmsgpack", "KEYS", "ARGV",
-  "now", "exact_now", "call", "pack", "decode", "request", "base", "earlier",
+  "now", "exact_now", "call", "pack", "decode", "request", "base", "earlier", "digits",
   "FORMAT", "GROUP", "WORKER", "KEY", "START", "QUEUE", "DRAIN", "NO_RULE", "DEFAULT_WINDOW", "DEFAULT_LEASE",
   "HAND_OVER", "SAMPLE_EVERY", "BYTES_PER_UNIT",
   "store", "limits", "rates", "semaphores", "entries", "lanes", "tickets", "wake", "upkeep", "save", "admit",

@@ -86,8 +86,9 @@ pub async fn info(server: &TestRedis, field: &str) -> f64 {
 /// The longest command since this was last called, in milliseconds, and how many took over 5. The
 /// log starts at 1 ms.
 pub async fn slowest(server: &TestRedis) -> (f64, usize) {
-    let log: Vec<Vec<redis::Value>> = command(server, &["SLOWLOG", "GET", "-1"]).await;
+    let mut log: Vec<Vec<redis::Value>> = command(server, &["SLOWLOG", "GET", "-1"]).await;
     command::<()>(server, &["SLOWLOG", "RESET"]).await;
+    log.retain(|entry| !format!("{:?}", entry[3]).contains("SLOWLOG"));
     let micros: Vec<u64> =
         log.into_iter().map(|mut entry| redis::from_redis_value(entry.swap_remove(2)).unwrap()).collect();
     (*micros.iter().max().unwrap_or(&1000) as f64 / 1000.0, micros.iter().filter(|micros| **micros > 5000).count())

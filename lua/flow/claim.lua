@@ -4,7 +4,7 @@
 -- Returns "run"; "run_as_stored" if its release must look the holder up; "parked", "dropped",
 -- "void", "set_aside", "out_of_memory"; or "again" for a ticket over a limit, which the next call
 -- will have voided or made room for.
-local lease_ends = tostring(now + request.lease)
+local lease_ends = digits(now + request.lease)
 
 local function start(op, lane, entry, resumed)
   local path, asked_for, copy, holder = lane.path, op[2], op[6], op[8]

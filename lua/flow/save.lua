@@ -136,9 +136,9 @@ function save.all()
   schedule(group)
   local before = group.next_timer
   if timers_moved or before and before <= now then group.next_timer = store.lowest("timers") end
-  store.put("semaphores", "format", tostring(FORMAT))
+  store.put("semaphores", "format", digits(FORMAT))
   local due_at = due()
-  store.put("semaphores", "due", due_at and tostring(due_at) or false)
+  store.put("semaphores", "due", due_at and digits(due_at) or false)
   group.calls = group.calls + 1
   write_semaphore(group)
   store.flush()

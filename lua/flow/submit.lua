@@ -1,3 +1,7 @@
+-- A caller sends more jobs than this only when it expects them to park. If there is room after all,
+-- those past it park for a moment, and the next calls resume them.
+local MOST_READY = 192
+
 -- {"submit", lane, ruled, answers, first, count}: the entries ARGV[first], ... are new jobs of
 -- one lane. The first become ready while there is room, and the next park.
 -- Returns {how many are ready, how many parked, what became of the rest}.
@@ -9,7 +13,7 @@ function ops.submit(op, position)
 
   local ready, parked, rest = 0, 0, "dropped"
   if not limits.dropping(lane.path[WORKER]) then
-    while ready < count and not request.out_of_memory and admit.may_pass(lane, QUEUE) do
+    while ready < count and #outbox < MOST_READY and not request.out_of_memory and admit.may_pass(lane, QUEUE) do
       local entry = ARGV[first + ready]
       local _, _, job_id, queue = entries.header(entry)
       tickets.issue(lane, entry, job_id, queue, false)

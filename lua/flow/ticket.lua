@@ -36,9 +36,10 @@ function tickets.live(copy)
 end
 
 function tickets.new_copy(job_id)
-  local stamp = now
-  while store.get("tickets", stamp .. ":" .. job_id) do stamp = stamp + 1 end
-  return stamp .. ":" .. job_id
+  for stamp = now, math.huge do
+    local copy = digits(stamp) .. ":" .. job_id
+    if not store.get("tickets", copy) then return copy end
+  end
 end
 
 function tickets.send(copy, lane_id, entry, resumed)
@@ -77,7 +78,7 @@ function tickets.issue(lane, entry, job_id, queue, resumed)
   local copy, turn = tickets.new_copy(job_id), lanes.next_turn()
   tickets.write(copy, { lane = lane.id, queue = queue, turn = turn, sent = now })
   store.put("entries", copy, entry)
-  store.score("ready", copy, turn)
+  store.score("ready", copy, digits(turn))
   lanes.count(lane, "ready", 1)
   tickets.review_window()
   tickets.send(copy, lane.id, entry, resumed)

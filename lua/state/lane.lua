@@ -66,7 +66,7 @@ function lanes.next_turn()
 end
 
 function lanes.join(lane, sem)
-  call("ZADD", base .. "ring:" .. sem.id, lanes.next_turn(), lane.id)
+  call("ZADD", base .. "ring:" .. sem.id, digits(lanes.next_turn()), lane.id)
   lane.ring, sem.waiting = sem.level, sem.waiting + 1
 end
 

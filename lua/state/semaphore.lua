@@ -45,8 +45,8 @@ function semaphores.capped(limit, jobs)
   return limit >= 0 and limit < jobs and limit or jobs
 end
 
--- Most keys have one lane and no control. Such a key is stored as nine values in a row, which costs
--- a third of what a map does to read and write. Every other record is a map, and stays one.
+-- Most keys have one lane and no control. Such a key is stored as nine values in a row, which is
+-- quicker than a map to read and write. Every other record is a map, and stays one.
 local function open_key(id, parked, ready, running, waiting, limit, answer, since, worker_name, ring)
   if type(parked) == "table" then
     parked.id, parked.level, parked.as_map = id, KEY, true

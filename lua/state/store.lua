@@ -9,6 +9,11 @@ local call, pack, decode = redis.call, cmsgpack.pack, cmsgpack.unpack
 local request = decode(ARGV[1])
 local base = KEYS[1]:sub(1, -#"semaphores" - 1)
 
+-- A whole number as text. Left to itself, Lua prints it as a float, which is slower.
+local function digits(number)
+  return string.format("%d", number)
+end
+
 local store = {}
 local known, written, scored = {}, {}, {}
 

@@ -129,8 +129,9 @@ impl GateBuilder {
         self
     }
 
-    /// A job counts as admitted only once this many replicas of the state Redis have it, so that
-    /// a failover to one of them loses none. Too few replicas are then an outage. Default: 0.
+    /// A call counts only once this many replicas of the state Redis have it, so that a failover to
+    /// one of them loses no job. Too few replicas are then an outage, for releases and controls too,
+    /// and each group has a connection of its own. Default: 0.
     pub fn wait_for_replicas(mut self, replicas: u32) -> Self {
         self.settings.replicas = replicas;
         self

@@ -40,6 +40,17 @@ impl Gate {
     /// If the future is dropped before `work` starts, the job is still the runner's to deliver
     /// again, though the gate may have parked it as well.
     pub async fn perform<F: Future>(&self, job: Job, work: impl FnOnce(Lease) -> F) -> Performed<F::Output> {
+        self.perform_then(job, work, true).await
+    }
+
+    /// As `perform`, but it may return with the release still on its way. That suits a runner whose
+    /// worker goes straight on to fetch: the release then shares a call with a claim.
+    pub(crate) async fn perform_then<F: Future>(
+        &self,
+        job: Job,
+        work: impl FnOnce(Lease) -> F,
+        wait_for_release: bool,
+    ) -> Performed<F::Output> {
         let Some((route, impatient)) = self.route_to_perform(&job).await else {
             return Performed::Ran(work(Lease(None)).await);
         };
@@ -52,7 +63,9 @@ impl Gate {
             };
             let lease = holding.lease();
             let result = CURRENT.scope(lease.clone(), async { work(lease).await }).await;
-            holding.release().await;
+            if wait_for_release {
+                holding.release().await;
+            }
             tracing::debug!("released");
             Performed::Ran(result)
         };

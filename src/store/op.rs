@@ -186,11 +186,6 @@ impl Op {
         }
     }
 
-    /// What it counts for in a batch.
-    pub fn jobs(&self) -> usize {
-        self.entries().len().max(1)
-    }
-
     pub fn admission(&self) -> Option<&Admission> {
         match self {
             Self::Submit(admission, _) => Some(admission),

@@ -51,6 +51,6 @@ impl ServerMiddleware for Middleware {
                 .map(|json| Job::new(&job.jid, &job.class, &job.queue, json).with_args_at(0..0).with_stamp(stamp))
         })?;
         // To the runner, a job that does not run now has succeeded: an error would use up a retry.
-        self.0.perform(gated, |_| chain.next(job, worker, redis)).await.ran().unwrap_or(Ok(()))
+        self.0.perform_then(gated, |_| chain.next(job, worker, redis), false).await.ran().unwrap_or(Ok(()))
     }
 }

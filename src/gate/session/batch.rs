@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use super::Pending;
-use crate::store::op::Op;
+use crate::store::{ids::LaneId, op::Op};
 
-/// The most jobs, and bytes of them, in one call. A larger job goes alone.
+/// The most jobs, and bytes of them, in one call; see `Backlog::weight`. A larger job goes alone.
 pub(in crate::gate) const BATCH: usize = 128;
 const BATCH_BYTES: usize = 512 << 10;
 
@@ -28,6 +28,8 @@ pub(super) struct Backlog {
     releases: VecDeque<Pending>,
     notes: VecDeque<Pending>,
     ordered: VecDeque<Pending>,
+    /// The lane in which the last submit parked its jobs.
+    pub parking: Option<LaneId>,
 }
 
 impl Backlog {
@@ -49,11 +51,6 @@ impl Backlog {
         !self.releases.is_empty() || !self.ordered.is_empty() || self.notes.len() >= BATCH
     }
 
-    /// How many jobs' callers wait for the next call.
-    pub fn callers(&self) -> usize {
-        self.releases.len() + self.ordered.iter().take(BATCH).map(|pending| pending.op.jobs()).sum::<usize>()
-    }
-
     pub fn has_notes(&self) -> bool {
         !self.notes.is_empty()
     }
@@ -61,6 +58,18 @@ impl Backlog {
     pub fn retain(&mut self, mut keep: impl FnMut(&mut Pending) -> bool) {
         self.releases.retain_mut(&mut keep);
         self.ordered.retain_mut(&mut keep);
+    }
+
+    /// An operation's share of a call, in plain claims, which keeps a call to a few milliseconds of Redis's time.
+    fn weight(&self, op: &Op) -> usize {
+        match op {
+            Op::Sift { .. } => BATCH,
+            Op::Claim(claim) if claim.stamped => 3,
+            // Jobs that join a backlog are one command, however many they are.
+            Op::Submit(to, entries) if self.parking.as_ref() == Some(&to.lane) => 2 + entries.len() / 8,
+            Op::Submit(_, entries) => 2 + entries.len(),
+            _ => 1,
+        }
     }
 
     pub fn take_batch(&mut self) -> Vec<Pending> {
@@ -71,10 +80,7 @@ impl Backlog {
         while let Some(next) = self.ordered.front() {
             // A flush must come after everything that was sent before it.
             let early = matches!(next.op, Op::Continue) && (self.has_notes() || !self.releases.is_empty());
-            jobs += match next.op {
-                Op::Sift { .. } => BATCH,
-                _ => next.op.jobs(),
-            };
+            jobs += self.weight(&next.op);
             bytes += next.op.entries().iter().map(|entry| entry.0.len()).sum::<usize>();
             if early || batch.len() > first && (jobs > BATCH || bytes > BATCH_BYTES) {
                 break;

@@ -6,14 +6,13 @@ use std::{
 };
 
 use tokio::{
-    sync::mpsc::UnboundedSender,
+    sync::mpsc::{UnboundedReceiver, UnboundedSender},
     time::{Instant, sleep, sleep_until},
 };
 
 use super::{
     Done, Holding, Pending, Refused, Session,
     batch::{Backlog, outlasts_outage},
-    inbox::Pace,
     pusher::Work,
 };
 use crate::{
@@ -41,12 +40,12 @@ const FULL_CLAIMS_FOR: Duration = Duration::from_secs(1);
 pub(super) struct Batcher {
     session: Arc<Session>,
     rules: Option<Arc<Declaration>>,
+    inbox: UnboundedReceiver<Pending>,
     pusher: UnboundedSender<Work>,
     backlog: Backlog,
     number: u64,
     /// When to call even with nothing to send.
     call_at: Option<Instant>,
-    pace: Pace,
     /// From when claims are again first tried without their entries.
     lean_from: Instant,
 }
@@ -60,15 +59,21 @@ struct Call {
 }
 
 impl Batcher {
-    pub fn new(session: Arc<Session>, rules: Option<Arc<Declaration>>, pusher: UnboundedSender<Work>) -> Self {
+    pub fn new(
+        session: Arc<Session>,
+        rules: Option<Arc<Declaration>>,
+        inbox: UnboundedReceiver<Pending>,
+        pusher: UnboundedSender<Work>,
+    ) -> Self {
         Self {
             session,
             rules,
+            inbox,
             pusher,
             backlog: Backlog::default(),
             number: 0,
             call_at: None,
-            pace: Pace::none(),
+
             lean_from: Instant::now(),
         }
     }
@@ -86,44 +91,33 @@ impl Batcher {
             let mut call =
                 Call { abandoned: vec![false; batch.len()], batch, began: Instant::now(), in_doubt_until: None };
             let reply = self.deliver(&mut call).await;
-            // Where jobs wait for slots, each release is in a hurry.
-            self.receive();
-            let served =
-                call.batch.iter().filter(|pending| matches!(pending.op, Op::Claim(_) | Op::Release(..))).count();
-            self.pace =
-                if reply.pressed { Pace::none() } else { Pace::after(call.began, served, self.backlog.callers()) };
             self.dispatch(call, reply);
             self.session.outage.ended();
         }
     }
 
     fn receive(&mut self) {
-        for pending in self.session.inbox.take() {
+        while let Ok(pending) = self.inbox.try_recv() {
             self.backlog.add(pending);
         }
     }
 
-    /// Returns when there is reason to call.
+    /// Returns as soon as there is a reason to call. Nothing waits for a batch to fill.
     async fn gather(&mut self) {
         let mut notes_at = None;
         loop {
             self.receive();
-            let now = Instant::now();
             if self.backlog.has_notes() {
-                notes_at.get_or_insert(now + NOTE_DELAY);
+                notes_at.get_or_insert_with(|| Instant::now() + NOTE_DELAY);
             }
-            let missing =
-                if now < self.pace.until { self.pace.callers.saturating_sub(self.backlog.callers()) } else { 0 };
-            let at = [self.call_at, notes_at, (missing > 0).then_some(self.pace.until)].into_iter().flatten().min();
-            if missing == 0 && self.backlog.is_urgent()
-                || [self.call_at, notes_at].iter().flatten().any(|at| *at <= now)
-            {
+            let at = self.call_at.into_iter().chain(notes_at).min();
+            if self.backlog.is_urgent() || at.is_some_and(|at| at <= Instant::now()) {
                 return;
             }
             tokio::select! {
                 biased;
-                () = self.session.inbox.holds(missing.max(1)) => {}
-                () = async { sleep_until(at.unwrap_or(now)).await }, if at.is_some() => {}
+                Some(pending) = self.inbox.recv() => self.backlog.add(pending),
+                () = async { sleep_until(at.unwrap_or_else(Instant::now)).await }, if at.is_some() => {}
             }
         }
     }
@@ -240,6 +234,9 @@ impl Batcher {
                     }
                     again.push(pending);
                     continue;
+                }
+                (Op::Submit(to, _), Outcome::Split(ready, parked, _)) => {
+                    self.backlog.parking = (ready == 0 && parked > 0).then(|| to.lane.clone());
                 }
                 (Op::Release(holder, _), _) => session.holders.released(&session.group, holder, outcome),
                 _ => {}

@@ -4,7 +4,6 @@
 mod batch;
 mod batcher;
 mod holding;
-mod inbox;
 mod outage;
 mod pusher;
 
@@ -23,7 +22,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 pub(super) use self::{batch::BATCH, holding::Holding};
-use self::{batcher::Batcher, holding::Holders, inbox::Inbox, outage::Outage};
+use self::{batcher::Batcher, holding::Holders, outage::Outage};
 use super::core::Core;
 use crate::{
     Error,
@@ -37,7 +36,7 @@ use crate::{
 
 /// How many jobs one call moves beyond those of its own operations. With [`BATCH`], it bounds
 /// how long a call occupies Redis.
-const BUDGET: u32 = 64;
+const BUDGET: u32 = 48;
 
 pub(super) struct Session {
     pub group: String,
@@ -51,7 +50,7 @@ pub(super) struct Session {
     failed_push: Mutex<Option<(Instant, String)>>,
     generation: AtomicU64,
     serial: AtomicU64,
-    inbox: Inbox,
+    inbox: mpsc::UnboundedSender<Pending>,
 }
 
 type Waiter = oneshot::Sender<Result<Done, Refused>>;
@@ -93,6 +92,7 @@ impl From<Refused> for Error {
 
 impl Session {
     pub fn open(core: &Core, group: &str) -> Arc<Self> {
+        let (inbox, received) = mpsc::unbounded_channel();
         let settings = &core.settings;
         let session = Arc::new(Self {
             group: group.into(),
@@ -111,11 +111,11 @@ impl Session {
             failed_push: Mutex::default(),
             generation: AtomicU64::new(0),
             serial: AtomicU64::new(0),
-            inbox: Inbox::default(),
+            inbox,
         });
         let (to_pusher, for_pusher) = mpsc::unbounded_channel();
         let rules = core.plan.groups.get(group).cloned();
-        core.runtime.spawn(Batcher::new(session.clone(), rules, to_pusher).run());
+        core.runtime.spawn(Batcher::new(session.clone(), rules, received, to_pusher).run());
         core.runtime.spawn(pusher::run(session.clone(), core.outlet.clone(), for_pusher));
         core.runtime.spawn(holding::keep_leases(session.clone()));
         session
@@ -132,7 +132,7 @@ impl Session {
 
     /// Sends an operation whose result nobody waits for.
     pub fn tell(&self, op: Op) {
-        self.inbox.add(Pending { op, waiter: None, impatient: false });
+        let _ = self.inbox.send(Pending { op, waiter: None, impatient: false });
     }
 
     /// Queues an operation at once, so that operations keep the order of these calls.
@@ -148,7 +148,7 @@ impl Session {
         };
         match self.outage.past_patience().filter(|_| gives_up) {
             Some(failure) => drop(waiter.send(Err(Refused { failure, in_doubt_until: None }))),
-            None => self.inbox.add(Pending { op, waiter: Some(waiter), impatient }),
+            None => drop(self.inbox.send(Pending { op, waiter: Some(waiter), impatient })),
         }
         async {
             result.await.unwrap_or_else(|_| {

@@ -38,7 +38,7 @@ const BREAKS: &[(&str, &str, &str)] = &[
         "function wake.walk()\n  for level = GROUP, KEY do",
         "function wake.walk()\n  for level = KEY, GROUP, -1 do",
     ),
-    ("lanes do not take turns", "lanes.next_turn(), lane.id)", "0, lane.id)"),
+    ("lanes do not take turns", "digits(lanes.next_turn()), lane.id)", "0, lane.id)"),
     ("work beyond the budget is forgotten", "  wake.save()\n", ""),
     ("a repeated call runs again", "if number == request.number then", "if false then"),
     ("a late call runs", "if number > request.number then", "if false then"),
