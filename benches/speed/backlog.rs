@@ -103,6 +103,7 @@ pub async fn keys() {
             costs.push(1e6 / in_tasks(64, &[(); SLICE], each).await);
         }
     }
+    let growth = resident_megabytes() - before;
     for (fleet, keys) in [(1, "10,000"), (2, "100,000")] {
         ratio(
             &format!("cost per job, {keys} keys with a backlog, over 10"),
@@ -125,7 +126,7 @@ pub async fn keys() {
         Target::AtMost(5.0),
         &format!("{over} of {calls} over 5 ms"),
     );
-    row("growth of the process meanwhile", &[resident_megabytes() - before], " MB", Target::None, "");
+    row("growth of the process meanwhile", &[growth], " MB", Target::None, "");
 }
 
 pub async fn inspection() {

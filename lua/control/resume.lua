@@ -32,8 +32,8 @@ local function reap()
   end
 end
 
--- {"beat"}: reaps dead leases. While slots are held the loop comes four times a lease, which is
--- what tells a dead holder from an outage.
+-- {"beat"}: reaps dead leases. While slots are held the loop comes at least four times a lease,
+-- which is what tells a dead holder from an outage.
 -- Returns {the group's lease, 1 if the caller can push to its runner, "again" while dead leases remain}.
 function ops.beat()
   if not in_grace() then reap() end

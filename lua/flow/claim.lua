@@ -20,7 +20,7 @@ local function start(op, lane, entry, resumed)
   end
   store.put("running", holder, pack(lane.id, copy, now, kept))
   store.score("leases", holder, lease_ends)
-  return not kept and lane.id == asked_for and "run" or "run_as_stored"
+  return not kept and not op[9] and lane.id == asked_for and "run" or "run_as_stored"
 end
 
 local function may_start(lane)

@@ -21,7 +21,7 @@ function ops.release(op)
 end
 
 -- {"finish", lane, first, positions}: the short way for releases whose claims were answered "run".
--- Their holders are ARGV[first] and on.
+-- Their holders are ARGV[first] and on. It writes at once, so no holder may have another release in the call.
 function ops.finish(op)
   local first, positions = op[3], op[4]
   local last = first + #positions - 1

@@ -4,7 +4,20 @@
 -- is kept, so a repeat changes nothing and gets the same answer. A call that arrives after its
 -- deadline, or after a later one, is refused.
 --
--- Returns {head, results, then for each copy to push: name, lane, entry, resumed}.
+-- The request, with times in milliseconds:
+--   session, number  who calls, and a number that grows with each call
+--   deadline, keep   Redis's time after which it is late, and how long its reply is kept
+--   runner, lease    the runner that the caller can push to, if any, and its lease
+--   budget           how many jobs it may move beyond those of its operations
+--   out_of_memory    Redis has refused it as full: take no new job
+--   semaphores, ops  the semaphores to read ahead, and the operations
+--
+-- Returns {head, packed, then for each copy to push: name, lane, entry, resumed}. `packed` is
+-- {results, positions with stale answers, events}. `head` has `now` and `generation`, and:
+--   late             it was refused
+--   more, timer      call again at once, or at that time
+--   pressed          jobs wait for slots
+--   depth_wanted     {worker, queue} pairs to measure
 local session = base .. "call:" .. request.session
 
 local function reply(head, packed)

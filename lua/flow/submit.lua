@@ -1,5 +1,5 @@
 -- A caller sends more jobs than this only when it expects them to park. If there is room after all,
--- those past it park for a moment, and the next calls resume them.
+-- those past it park for a moment, and the next calls resume them; unless parking could lose them.
 local MOST_READY = 192
 
 -- {"submit", lane, ruled, answers, first, count}: the entries ARGV[first], ... are new jobs of
@@ -13,7 +13,9 @@ function ops.submit(op, position)
 
   local ready, parked, rest = 0, 0, "dropped"
   if not limits.dropping(lane.path[WORKER]) then
-    while ready < count and #outbox < MOST_READY and not request.out_of_memory and admit.may_pass(lane, QUEUE) do
+    local may_wait = not limits.rule(lane.path[WORKER]).discard and admit.room_to_park(lane, count, true) == count
+    local most = may_wait and math.min(count, MOST_READY - #outbox) or count
+    while ready < most and not request.out_of_memory and admit.may_pass(lane, QUEUE) do
       local entry = ARGV[first + ready]
       local _, _, job_id, queue = entries.header(entry)
       tickets.issue(lane, entry, job_id, queue, false)

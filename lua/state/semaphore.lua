@@ -66,7 +66,8 @@ local function open_key(id, parked, ready, running, waiting, limit, answer, sinc
   return key
 end
 
--- The stored form of a semaphore, which is no use afterwards.
+-- The stored form of a semaphore, which is no use afterwards. A new field of a key or a lane must
+-- be named here, so that a key that has it is stored as a map.
 function semaphores.close(sem)
   local name, lane = next(sem.lanes or NO_RULE)
   if name and not (next(sem.lanes, name) or sem.as_map or sem.override or sem.rate or sem.refilled or sem.timer

@@ -63,7 +63,8 @@ impl Gate {
             };
             let lease = holding.lease();
             let result = CURRENT.scope(lease.clone(), async { work(lease).await }).await;
-            if wait_for_release {
+            // A process that is stopping may exit next, and a job whose entry is kept would then run again.
+            if wait_for_release || self.core.quiet.is_cancelled() || holding.may_be_kept() {
                 holding.release().await;
             }
             tracing::debug!("released");

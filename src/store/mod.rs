@@ -49,9 +49,8 @@ impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         if failure.is("JOBGATE_FORMAT") {
             let format = failure.message.split("JOBGATE_FORMAT").nth(1).unwrap_or_default();
-            return Self::NewerFormat(
-                format.chars().skip_while(|c| !c.is_ascii_digit()).take_while(char::is_ascii_digit).collect(),
-            );
+            let number = format.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok());
+            return Self::NewerFormat(number.unwrap_or(u32::MAX));
         }
         Self::Unavailable(failure.message)
     }

@@ -8,14 +8,19 @@ use super::{
     entry::Entry,
     ids::{CopyId, HolderId, LaneId, SemaphoreId},
 };
-use crate::{Enqueued, Error, Level, Limit, Presence, Rate};
+use crate::{Enqueued, Error, Level, Limit, Presence, Rate, types::rate::StoredRate};
 
 /// What a rule says of one semaphore.
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct SemaphoreRule {
     pub limit: Option<Limit>,
     pub dynamic: bool,
+    #[serde(serialize_with = "stored_rate")]
     pub rate: Option<Rate>,
+}
+
+fn stored_rate<S: Serializer>(rate: &Option<Rate>, serializer: S) -> Result<S::Ok, S::Error> {
+    StoredRate::of(rate).serialize(serializer)
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -114,7 +119,7 @@ impl Serialize for Setting {
             Self::Override(limit, lasts) => ("override", limit, lasts).serialize(s),
             Self::Unpause => ("unpause",).serialize(s),
             Self::Refresh(limit) => ("refresh", limit).serialize(s),
-            Self::Rate(rate) => ("rate", rate).serialize(s),
+            Self::Rate(rate) => ("rate", StoredRate::of(rate)).serialize(s),
             Self::MaxQueueDepth(depth) => ("max_queue_depth", depth).serialize(s),
             Self::Defer(source, allow) => ("defer", source, allow).serialize(s),
             Self::Ramp(source, over) => ("ramp", source, over).serialize(s),

@@ -64,7 +64,7 @@ pub enum Error {
     QueueFailed(String),
     /// A later release of jobgate has written to this Redis.
     #[error("Redis holds jobgate storage format {0}, and this release reads format 1: upgrade jobgate")]
-    NewerFormat(String),
+    NewerFormat(u32),
     /// Another filtered purge took over the lane. What was discarded until then stays discarded.
     #[error("another purge has taken over this backlog")]
     PurgeTakenOver,

@@ -91,7 +91,7 @@ impl Job {
 
     /// What tells this copy of the job from every other: about the Unix time of its push, in
     /// milliseconds. The [`Queue`](crate::Queue) writes it into the payload, and the adapter's
-    /// server side reads it back. A job that the gate never made ready has none.
+    /// server side reads it back. A job that the gate has never pushed has none.
     pub fn stamp(&self) -> Option<u64> {
         self.0.stamp
     }

@@ -10,7 +10,7 @@ use crate::{BoxError, Job};
 #[async_trait]
 pub trait Queue: Send + Sync + 'static {
     /// Names the runner and, if it has one, its namespace, such as `sidekiq:myapp`. A process
-    /// resumes a group's jobs only if its queue has the name of the one that parked them.
+    /// resumes a group's jobs only if its queue has the name of the one that last admitted any.
     fn runner(&self) -> String;
 
     /// Puts the jobs on their queues, in order. Where a job has a [stamp](Job::stamp), the server
@@ -59,6 +59,14 @@ pub struct PushedCopy {
     pub stamp: u64,
     /// A Unix time in milliseconds by which it had been pushed.
     pub pushed_by: u64,
+}
+
+impl PushedCopy {
+    /// The copy that a pushed job is, for testing [`Queue::locate`]. `None` if it has no stamp.
+    pub fn of(job: &Job) -> Option<Self> {
+        let stamp = job.stamp()?;
+        Some(Self { id: job.id().into(), queue: job.queue().into(), stamp, pushed_by: stamp })
+    }
 }
 
 /// Whether a copy is in its queue.

@@ -24,13 +24,17 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(366 * 24 * 3600);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Rate {
     count: u32,
-    #[serde(rename = "period")]
+    #[serde(rename = "period", serialize_with = "as_seconds")]
     period_ms: u64,
     burst: u32,
 }
 
+fn as_seconds<S: serde::Serializer>(millis: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+    Duration::from_millis(*millis).as_secs_f64().serialize(serializer)
+}
+
 impl Rate {
-    /// `count` starts per `period`. The burst is what the rate earns in 100 ms, and at least 1.
+    /// `count` starts per `period`. The burst is what the rate earns in 100 ms, from 1 to `count`.
     pub fn new(count: u32, period: Duration) -> Result<Self, Error> {
         if count == 0 {
             return Err(Error::setting("rate", "the count must be at least 1; to stop jobs, pause"));
@@ -67,12 +71,18 @@ impl Rate {
     }
 }
 
-/// A rate as Redis returns it, which was checked when it was stored.
-#[derive(Deserialize)]
+/// A rate as Redis has it, with its period in milliseconds.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct StoredRate {
     count: u32,
     period: u64,
     burst: u32,
+}
+
+impl StoredRate {
+    pub fn of(rate: &Option<Rate>) -> Option<Self> {
+        rate.map(|Rate { count, period_ms, burst }| Self { count, period: period_ms, burst })
+    }
 }
 
 impl From<StoredRate> for Rate {

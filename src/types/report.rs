@@ -79,7 +79,7 @@ pub struct GroupStatus {
     pub keys: u64,
     /// How many leases have ever been reaped.
     pub lost_leases: u64,
-    /// The depth of the job queue above which the backlog does not drain.
+    /// The depth of the job queue at which the backlog does not drain.
     pub max_queue_depth: Option<u64>,
     /// Its workers, by name.
     pub workers: Vec<ScopeStatus>,
@@ -281,7 +281,7 @@ pub struct JobStatus {
     pub host: Option<String>,
     /// For a running job, that process's id.
     pub process: Option<u32>,
-    /// For a job set aside, why.
+    /// For a job set aside, why, in words for a person.
     pub reason: Option<String>,
     /// For a parked job or one set aside, the job itself. It is never serialized.
     #[serde(skip)]

@@ -60,10 +60,13 @@ async fn each_control_says_what_is_now_in_force_and_goes_on_the_record() {
         let said = fleet.run(&format!("jobgate {words}")).await;
         assert!(said.contains(says), "{words}: {said}");
     }
+    fleet.run("jobgate rate Report --to 5/min").await;
+    let status: Value = serde_json::from_str(&fleet.run("jobgate status Report --json").await).unwrap();
+    assert_eq!(status["rate"], json!({"count": 5, "period": 60.0, "burst": 1}));
     let changes: Value = serde_json::from_str(&fleet.run("jobgate changes --json").await).unwrap();
-    assert_eq!(changes.as_array().unwrap().len(), 15);
+    assert_eq!(changes.as_array().unwrap().len(), 16);
     assert_eq!(
-        json!([changes[0]["who"], changes[0]["what"], changes[0]["why"]]),
+        json!([changes[1]["who"], changes[1]["what"], changes[1]["why"]]),
         json!(["on-call", "undrop", "all clear"])
     );
 }

@@ -63,3 +63,15 @@ async fn a_job_that_waits_too_long_is_set_aside_and_can_be_replayed_or_purged() 
     assert_eq!(gate.status().await.unwrap().set_aside, 197);
     assert_sound(&gate).await;
 }
+
+#[tokio::test]
+async fn a_bulk_enqueue_with_room_loses_nothing_to_a_cap_or_a_discard() {
+    for overflow in [Overflow::Park, Overflow::Discard] {
+        let bench = Bench::new();
+        let gate = bench.gate([Rule::worker("W").limit(1000).max_lane_backlog(10).overflow(overflow)]).await;
+        gate.scope("W").pause(None).await.unwrap();
+        enqueue(&gate, [keyed("parks", "")]).await;
+        gate.scope("W").unpause().await.unwrap();
+        assert_eq!(enqueue(&gate, (0..500).map(|n| keyed(n, ""))).await, [Enqueued::Ready; 500]);
+    }
+}

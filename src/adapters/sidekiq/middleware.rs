@@ -15,6 +15,8 @@ impl Gate {
     /// that is cancelled. Middleware added later runs inside the gate, and only for jobs that start.
     /// A worker finds its lease with [`Lease::current`](crate::Lease::current).
     ///
+    /// Call [`shutdown`](Self::shutdown) once the processor has stopped.
+    ///
     /// If the future is dropped, the layer may not have been added.
     pub async fn attach_to_sidekiq(&self, processor: &mut Processor) {
         self.quiet_on(processor.get_cancellation_token().cancelled_owned());

@@ -1,6 +1,6 @@
 //! Which operations go into the next call.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
 use super::Pending;
 use crate::store::{ids::LaneId, op::Op};
@@ -95,4 +95,23 @@ impl Backlog {
 fn is_called_off(pending: &Pending) -> bool {
     matches!(&pending.op, Op::Claim(claim) if !claim.repeated)
         && pending.waiter.as_ref().is_none_or(|waiter| waiter.is_closed())
+}
+
+/// Chooses the claims that go the short way. One that does may have to come again, so none does that
+/// a later job of its lane would then overtake.
+pub(super) fn mark_lean(batch: &mut [Pending], allowed: bool) {
+    let mut overtaking = HashSet::new();
+    for pending in batch.iter_mut().rev() {
+        match &mut pending.op {
+            Op::Claim(claim) => {
+                let plain = !claim.stamped && !claim.repeated && claim.key_failure.is_none();
+                claim.lean = allowed && plain && !overtaking.contains(&claim.admission.lane);
+                if allowed && !claim.lean {
+                    overtaking.insert(&claim.admission.lane);
+                }
+            }
+            Op::Submit(to, _) => _ = overtaking.insert(&to.lane),
+            _ => {}
+        }
+    }
 }

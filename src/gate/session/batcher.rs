@@ -12,7 +12,7 @@ use tokio::{
 
 use super::{
     Done, Holding, Pending, Refused, Session,
-    batch::{Backlog, outlasts_outage},
+    batch::{Backlog, mark_lean, outlasts_outage},
     pusher::Work,
 };
 use crate::{
@@ -82,12 +82,7 @@ impl Batcher {
         loop {
             self.gather().await;
             let mut batch = self.backlog.take_batch();
-            let lean = self.lean_from <= Instant::now();
-            for pending in &mut batch {
-                if let Op::Claim(claim) = &mut pending.op {
-                    claim.lean = lean && !claim.stamped && !claim.repeated && claim.key_failure.is_none();
-                }
-            }
+            mark_lean(&mut batch, self.lean_from <= Instant::now());
             let mut call =
                 Call { abandoned: vec![false; batch.len()], batch, began: Instant::now(), in_doubt_until: None };
             let reply = self.deliver(&mut call).await;

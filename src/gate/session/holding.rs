@@ -73,6 +73,11 @@ impl Holding {
         Lease(Some(self.lost.clone()))
     }
 
+    /// Whether Redis may be keeping the job's entry, to recover it.
+    pub fn may_be_kept(&self) -> bool {
+        self.lane.is_none()
+    }
+
     fn end(&mut self) -> Option<Op> {
         let holder = self.holder.take()?;
         self.session.holders.lock().get_mut(&holder)?.ending = true;

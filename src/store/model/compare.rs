@@ -158,6 +158,10 @@ impl World {
         let valid = plain.jobs[id].valid.contains(&claim.copy);
         let fresh = state == State::Outside && claim.holder.0.ends_with("retry");
         let dropping = plain.controls(&lane.semaphore(Level::Worker)).drop;
+        ensure!(
+            !claim.repeated || word != Word::Run,
+            "a repeated claim, which may be released twice, got the short way"
+        );
         let word = if word == Word::RunAsStored { Word::Run } else { word };
         let right = match word {
             Word::Again if claim.lean => true,

@@ -95,14 +95,15 @@ impl World {
     fn claim(&mut self, delivery: &Delivery, alone: bool) -> Op {
         let holder = HolderId(format!("h{}{}", self.holders.len(), if delivery.is_retry { "retry" } else { "" }));
         self.holders.push(holder.clone());
+        let repeated = self.one_in(8);
         Op::Claim(Box::new(Claim {
             admission: self.admission(self.plain.jobs[&delivery.job].lane.clone(), alone),
             entry: self.entry(&delivery.job),
             copy: delivery.copy.clone().unwrap_or(CopyId::new(self.plain.now, &delivery.job)),
             stamped: delivery.copy.is_some(),
             holder,
-            repeated: false,
-            lean: delivery.copy.is_none() && !self.one_in(3),
+            repeated,
+            lean: !repeated && delivery.copy.is_none() && !self.one_in(3),
             key_failure: None,
         }))
     }
