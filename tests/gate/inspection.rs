@@ -66,7 +66,7 @@ async fn why_names_the_semaphore_that_blocks_and_the_command_that_frees_it() {
         "the group G is at its limit of 2 (0 running, 2 ready), set by its rule. | jobgate limit G --to 4 --for 1h"
     );
     gate.scope("G").key("-1").pause(None).await.unwrap();
-    assert_eq!(why(&gate, "-1").await, "No job is waiting, but -1 is paused. | jobgate unpause -- G -1");
+    assert_eq!(why(&gate, "-1").await, "No job is waiting, but -1 is paused. | jobgate unpause -- W -1");
     gate.defer("W", Defer::FULLY).await.unwrap();
     assert_eq!(why(&gate, "c d").await, "W is deferred. | jobgate undefer W");
     gate.scope("G").key("c d").pause(None).await.unwrap();

@@ -55,16 +55,17 @@ async fn put_back_after_a_lost_reply(rule: Rule, ticketed: bool, claim_leaves: (
     staying.enqueue(keyed("earlier", "")).await.unwrap();
     rig.bench.run(&staying, 1).await;
     let job = if ticketed {
-        staying.enqueue(keyed("in-doubt", "")).await.unwrap();
+        staying.enqueue(keyed("in-doubt", "its payload")).await.unwrap();
         rig.bench.pop().await
     } else {
-        keyed("in-doubt", "")
+        keyed("in-doubt", "its payload")
     };
     if claim_leaves.2 > 0 {
         staying.scope("W").pause(None).await.unwrap();
     }
 
-    rig.proxy.set(Mode::LoseRepliesAfter("in-doubt"));
+    // Only a claim that may park carries the payload.
+    rig.proxy.set(Mode::LoseRepliesAfter("its payload"));
     let stop = async {
         counts_become(&staying, claim_leaves).await;
         rig.proxy.cut(Mode::Refuse);
