@@ -30,6 +30,10 @@ use ensure;
 async fn run(redis: &TestRedis, seed: u64, (from, to): (&str, &str)) -> Check {
     let mut world = World::new(redis, seed, from, to).await?;
     let result = async {
+        // The short way needs free slots, which are rare once backlogs have built up.
+        for _ in 0..6 {
+            world.burst().await?;
+        }
         for _ in 0..STEPS {
             world.step().await?;
         }

@@ -251,6 +251,16 @@ impl World {
         Ok(())
     }
 
+    /// Jobs of one lane, from a producer without the gate, are fetched all at once.
+    pub async fn burst(&mut self) -> Check {
+        let lane = self.lane();
+        for _ in 0..4 {
+            let job = self.new_job(&lane);
+            self.queue.insert(0, Delivery { job, copy: None, is_retry: true });
+        }
+        self.work(4, 4, 0).await
+    }
+
     /// Consumers take jobs and die, twice over.
     async fn crash_loop(&mut self) -> Check {
         for _ in 0..2 {
@@ -332,15 +342,7 @@ impl World {
             87..91 => self.purge().await,
             91..94 => self.replay().await,
             94 => self.deploy().await,
-            // Jobs of one lane, from a producer without the gate, are fetched all at once.
-            97 | 98 => {
-                let lane = self.lane();
-                for _ in 0..4 {
-                    let job = self.new_job(&lane);
-                    self.queue.insert(0, Delivery { job, copy: None, is_retry: true });
-                }
-                self.work(4, 4, 0).await
-            }
+            97 | 98 => self.burst().await,
             96 => self.crash_loop().await,
             95 => {
                 let lane = self.lane();
