@@ -49,7 +49,8 @@ fn picture(samples: &[[i64; 2]]) -> String {
             y(jobs)
         )
     };
-    let tick = |at| format!(r#"<text x="{}" y="238" text-anchor="middle">{:?}</text>"#, x(at), SAMPLE * at as u32);
+    let tick =
+        |at| format!(r#"<text x="{}" y="238" text-anchor="middle">{} s</text>"#, x(at), (SAMPLE * at as u32).as_secs());
     let marks: String =
         [0, 20, 40, 60].map(grid).into_iter().chain((0..samples.len()).step_by(100).map(tick)).collect();
     format!(

@@ -59,7 +59,7 @@ async fn each_fault_put_into_the_lua_is_caught() {
     let redis = TestRedis::start();
     let mut missed = Vec::new();
     'breaks: for (fault, from, to) in BREAKS {
-        for seed in 0..16 {
+        for seed in 0..32 {
             if let Err(found) = run(&redis, seed, (from, to)).await {
                 assert!(!found.contains("ompiling"), "{fault}: the broken Lua does not compile: {found}");
                 println!("{fault}: {}", found.lines().next().unwrap());

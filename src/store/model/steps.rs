@@ -194,6 +194,12 @@ impl World {
             let lease = self.plain.leases.get_mut(holder);
             ensure!(lease.is_none() == lost.contains(&position), "a renewal is wrong about {holder:?}");
             lease.into_iter().for_each(|lease| lease.1 = self.plain.now + LEASE);
+            let ends: Option<u64> =
+                self.redis(redis::cmd("ZSCORE").arg(self.store.key("leases")).arg(&holder.0)).await?;
+            ensure!(
+                ends == self.plain.leases.get(holder).map(|lease| lease.1),
+                "the lease of {holder:?} ends at {ends:?}"
+            );
         }
         Ok(())
     }
