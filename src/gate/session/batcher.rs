@@ -154,11 +154,14 @@ impl Batcher {
         self.receive();
         let session = &self.session;
         let (past_patience, quiet) = (session.outage.past_patience().is_some(), session.quiet.is_cancelled());
+        let lasted = call.began.elapsed();
         let keep = |pending: &mut Pending, in_doubt_until: Option<Instant>| {
             let stays = outlasts_outage(&pending.op);
             let wanted = pending.waiter.as_ref().is_some_and(|waiter| !waiter.is_closed());
             let gives_up = match pending.op {
                 Op::Claim(_) => !wanted || quiet || pending.impatient && past_patience,
+                // A process that is stopping waits out a blip, but not an outage.
+                Op::Continue => past_patience || quiet && lasted >= session.timeout,
                 _ => stays || past_patience,
             };
             if gives_up && in_doubt_until.is_some() {
