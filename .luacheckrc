@@ -8,9 +8,9 @@ read_globals = {
   "FORMAT", "GROUP", "WORKER", "KEY", "START", "QUEUE", "DRAIN", "NO_RULE", "DEFAULT_WINDOW", "DEFAULT_LEASE",
   "HAND_OVER", "SAMPLE_EVERY", "BYTES_PER_UNIT",
   "store", "limits", "rates", "semaphores", "entries", "lanes", "tickets", "wake", "upkeep", "save", "admit",
-  "loaded", "to_wake", "outbox", "events", "stale", "depth_wanted", "report", "end_lease",
+  "loaded", "to_wake", "outbox", "events", "stale", "depth_wanted", "report", "holders",
 }
-globals = { "group", "budget", "ops", "questions", "waking", "outgoing", "results", "timers_fired" }
+globals = { "group", "budget", "ops", "questions", "waking", "outgoing", "timers_fired" }
 
 -- What a file defines for those after it looks unused in the file itself.
 ignore = {}

@@ -14,15 +14,19 @@ local function reap()
   local kept = {}
   for _, holder in ipairs(dead) do
     if budget.left <= 0 and holder ~= dead[1] then break end
-    local entry = store.get("entries", holder)
-    local lane, copy, turn = end_lease(holder)
-    store.score("leases", holder, false)
+    local record, entry, places = holders.read(holder) or {}, store.get("entries", holder), {}
     budget.spend(entry)
-    if lane then
-      group.lost = group.lost + 1
-      report("reaped", lane.id, copy, holder)
-      if entry then kept[#kept + 1] = { turn, lane, entry, copy } end
+    if entry and record[2] then kept[#kept + 1] = { record[2], lanes.get(record[3]), entry, record[4] } end
+    for at = 3, #record, 2 do
+      if record[at] then
+        if #places > 0 then budget.spend() end
+        places[#places + 1] = (at - 3) / 2
+        report("reaped", record[at], record[at + 1], holder)
+      end
     end
+    group.lost = group.lost + #places
+    holders.vacate(holder, record, places)
+    store.score("leases", holder, false)
   end
   table.sort(kept, function(a, b) return a[1] > b[1] end)
   for _, job in ipairs(kept) do

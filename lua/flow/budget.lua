@@ -13,5 +13,5 @@ local function report(event, lane_id, copy, detail)
   events[#events + 1] = { event, lane_id, copy, detail or "" }
 end
 
--- The operations by name, and their results by position.
-local ops, results = {}, {}
+-- The operations, by name.
+local ops = {}

@@ -1,26 +1,20 @@
--- {"claim", lane, ruled, answers, entry, copy, stamped, holder, repeated, key's failure}: a
--- consumer has taken a job from the queue. `copy` is the job's own if `stamped`; otherwise it is
--- the name under which the consumer would put the job back.
--- Returns "run"; "run_as_stored" if its release must look the holder up; "parked", "dropped",
--- "void", "set_aside", "out_of_memory"; or "again" for a ticket over a limit, which the next call
--- will have voided or made room for.
-local lease_ends = digits(now + request.lease)
+-- {"claim", lane, ruled, answers, entry, copy, stamped, holder, key's failure}: a consumer has taken
+-- a job from the queue. `copy` is the job's own if `stamped`; otherwise it is the name under which
+-- the consumer would put the job back. `holder` is given if the claim has been granted before, but
+-- so long ago that the lease may be gone.
+-- Returns {seat, whether its entry is kept} if it may run; "held" if `holder` still stands; "parked",
+-- "dropped", "void", "set_aside", "out_of_memory"; or "again" for a ticket over a limit, which the
+-- next call will have voided or made room for.
 
-local function start(op, lane, entry, resumed)
-  local path, asked_for, copy, holder = lane.path, op[2], op[6], op[8]
+local function start(lane, copy, entry, resumed)
+  local path = lane.path
   for level = GROUP, KEY do
     local rate = rates.of(path[level])
     if rate then rates.spend(path[level], rate, resumed) end
   end
   lanes.count(lane, "running", 1)
-  local kept = limits.rule(path[WORKER]).recover and lanes.next_turn() or false
-  if kept then
-    store.put("entries", holder, entry)
-    store.put("keepers", copy, holder)
-  end
-  store.put("running", holder, pack(lane.id, copy, now, kept))
-  store.score("leases", holder, lease_ends)
-  return not kept and not op[9] and lane.id == asked_for and "run" or "run_as_stored"
+  if limits.rule(path[WORKER]).recover then return { holders.seat_alone(lane.id, copy, entry), true } end
+  return { holders.seat(lane.id, copy), false }
 end
 
 local function may_start(lane)
@@ -40,7 +34,7 @@ local function claim_ticket(op, name, ticket)
   end
   local entry = limits.rule(lane.path[WORKER]).recover and store.get("entries", name)
   tickets.close(name, ticket, op[6])
-  return start(op, lane, entry, true)
+  return start(lane, op[6], entry, true)
 end
 
 -- The gate now has the job, but the consumer may never hear so and put its copy back. That copy
@@ -57,13 +51,13 @@ local function stop_keeping(copy)
 end
 
 function ops.claim(op, position)
-  local ruled, copy, holder, failure = op[3], op[6], op[8], op[10]
-  if op[9] and store.get("running", holder) then
-    store.score("leases", holder, lease_ends)
-    return "run_as_stored"
+  local ruled, copy, holder, failure = op[3], op[6], op[8], op[9]
+  if holder and store.get("running", holder) then
+    holders.extend(holder)
+    return "held"
   end
   local ticket, name
-  if op[7] or op[9] then ticket, name = tickets.find(copy) end
+  if op[7] or holder then ticket, name = tickets.find(copy) end
   if ticket and ticket.void then return "void" end
 
   local lane, entry = lanes.get(op[2]), ARGV[op[5]]
@@ -93,7 +87,7 @@ function ops.claim(op, position)
     tickets.set_entry_aside(lane, entry, "key_failed", failure)
     return "set_aside"
   end
-  if admit.may_pass(lane, START) then return start(op, lane, entry, false) end
+  if admit.may_pass(lane, START) then return start(lane, copy, entry, false) end
   if not ticket then
     local room, otherwise = admit.room_to_park(lane, 1, false)
     if room == 0 then
@@ -115,22 +109,17 @@ local function all_may_start(lane, count)
   return true
 end
 
--- {"start", lane, ruled, answers, first, positions}: the short way for claims of one lane that have
--- no tickets. From ARGV[first] on, each has its holder and that holder's record. If there is room for
--- them all, and no more to it, each gets "run". Otherwise each gets "again", and comes as a "claim".
-function ops.start(op)
-  local lane, first, positions = lanes.get(op[2]), op[5], op[6]
-  local count, outcome = #positions, "again"
-  if not admit.undeclared(lane, op[3]) then
-    admit.answers(lane, op[4], positions[1])
-    if all_may_start(lane, count) then
-      group.runner, group.lease = request.runner or group.runner, request.lease
-      lanes.count(lane, "running", count)
-      call("HSET", base .. "running", unpack(ARGV, first, first + 2 * count - 1))
-      for i = first, first + 2 * count - 1, 2 do store.score("leases", ARGV[i], lease_ends) end
-      outcome = "run"
-    end
-  end
-  for i = 1, count do results[positions[i]] = outcome end
-  return outcome
+-- {"start", lane, ruled, answers, copies}: the short way for claims of one lane that have no tickets.
+-- If there is room for them all, and no more to it, they get seats in a row, and it returns
+-- {the first seat, false}. Otherwise it returns "again", and each comes as a "claim".
+function ops.start(op, position)
+  local lane, copies = lanes.get(op[2]), op[5]
+  if admit.undeclared(lane, op[3]) then return "again" end
+  admit.answers(lane, op[4], position)
+  if not all_may_start(lane, #copies) then return "again" end
+  group.runner, group.lease = request.runner or group.runner, request.lease
+  lanes.count(lane, "running", #copies)
+  local first = holders.seat(lane.id, copies[1])
+  for i = 2, #copies do holders.seat(lane.id, copies[i]) end
+  return { first, false }
 end

@@ -1,11 +1,14 @@
 -- What a process learns about copies after the call that concerned them.
 
--- {"confirm", copy}: the push reached the queue, and is never sent again.
+-- {"confirm", copies}: their pushes reached the queue, and are never sent again.
 function ops.confirm(op)
-  local ticket, name = tickets.live(op[2])
-  if ticket then
-    ticket.confirmed, ticket.landed, ticket.gone = now, op[2] ~= name and op[2] or nil, nil
-    tickets.write(name, ticket)
+  store.prefetch("tickets", op[2])
+  for _, copy in ipairs(op[2]) do
+    local ticket, name = tickets.live(copy)
+    if ticket then
+      ticket.confirmed, ticket.landed, ticket.gone = now, copy ~= name and copy or nil, nil
+      tickets.write(name, ticket)
+    end
   end
   return "done"
 end

@@ -53,32 +53,29 @@ local lease = group.lease or DEFAULT_LEASE
 if now - group.seen > lease * 0.6 then group.grace_until = now + lease end
 group.seen = now
 
-local holders, copies = {}, {}
+local released, copies = {}, {}
 for _, op in ipairs(request.ops) do
   local kind = op[1]
   if kind == "release" then
-    holders[#holders + 1] = op[2]
-  elseif kind == "confirm" or kind == "seen" then
+    released[#released + 1] = op[2]
+  elseif kind == "seen" then
     copies[#copies + 1] = op[2]
   elseif kind == "claim" and op[7] then
     copies[#copies + 1] = op[6]
   end
 end
-store.prefetch("running", holders)
+store.prefetch("running", released)
 store.prefetch("tickets", copies)
 
 wake.resume()
 timers_fired = upkeep.fire_timers()
-local position = 1
-for _, op in ipairs(request.ops) do
-  -- An operation that stands for several has filled in their results.
-  while results[position] do position = position + 1 end
-  results[position] = ops[op[1]](op, position)
-end
+local results = {}
+for position, op in ipairs(request.ops) do results[position] = ops[op[1]](op, position) end
 upkeep.shrink()
 wake.walk()
 upkeep.sweep()
 
+holders.save()
 local timer = save.all()
 local packed = pack({ results, stale, events })
 call("SET", session, pack(request.number, packed, outbox), "PX", request.keep)

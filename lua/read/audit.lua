@@ -50,7 +50,7 @@ function questions.audit_keys()
         counts[#counts + 1] = { lane.id, lane.parked, lane.held, lane.width }
       end
       expect("the parked count", id, key.parked, parked)
-      expect("the count of holders", id, key.ready + key.running, held)
+      expect("the count of ready and running jobs", id, key.ready + key.running, held)
       expect("the backlog in the index", id, tonumber(call("ZSCORE", base .. "keys", id)), key.parked)
       widths[#widths + 1] = { id, key.width }
     end
@@ -69,11 +69,12 @@ function questions.audit_totals()
   end
   for state, sum in pairs(sums) do expect("the " .. state .. " count", "g", group[state], sum) end
   expect("the ready count", "g", group.ready, call("ZCARD", base .. "ready"))
-  expect("the running count", "g", group.running, call("HLEN", base .. "running"))
-  expect("the count of leases", "g", call("ZCARD", base .. "leases"), group.running)
+  local holders = call("HLEN", base .. "running")
+  expect("the count of leases", "g", call("ZCARD", base .. "leases"), holders)
+  if holders > group.running or holders == 0 then expect("the running count", "g", group.running, holders) end
   expect("the count of jobs set aside", "g", group.aside, call("ZCARD", base .. "aside"))
   local kept = call("HLEN", base .. "entries") - group.ready - group.aside
-  if kept < 0 or kept > group.running then
+  if kept < 0 or kept > holders then
     faults[#faults + 1] = { "g", "the entries kept do not match the ready, running and set-aside jobs" }
   end
   return { faults, group.calls }

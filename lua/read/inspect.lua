@@ -86,8 +86,10 @@ end
 function questions.holders()
   local page, list = call("HSCAN", base .. "running", request.cursor, "COUNT", request.count), {}
   for i = 1, #page[2], 2 do
-    local lane, copy, since = decode(page[2][i + 1])
-    list[#list + 1] = { page[2][i], lane, copy, since }
+    local record = decode(page[2][i + 1])
+    for at = 3, #record, 2 do
+      if record[at] then list[#list + 1] = { page[2][i], record[at], record[at + 1], record[1] } end
+    end
   end
   return { page[1], list }
 end

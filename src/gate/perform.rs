@@ -64,7 +64,7 @@ impl Gate {
             let lease = holding.lease();
             let result = CURRENT.scope(lease.clone(), async { work(lease).await }).await;
             // A process that is stopping may exit next, and a job whose entry is kept would then run again.
-            if wait_for_release || self.core.quiet.is_cancelled() || holding.may_be_kept() {
+            if wait_for_release || self.core.quiet.is_cancelled() || holding.is_kept() {
                 holding.release().await;
             }
             tracing::debug!("released");
@@ -115,8 +115,7 @@ impl Gate {
                 entry: Entry::new(&job, now),
                 copy: copy.clone(),
                 stamped,
-                holder: session.new_holder(),
-                repeated: false,
+                granted: None,
                 lean: false,
                 key_failure: key_failure.clone(),
             };

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Error, JobState,
     store::{
-        ids::LaneId,
+        ids::{LaneId, new_session},
         op::{Op, Outcome, Word},
     },
 };
@@ -77,6 +77,7 @@ impl Clearing<'_> {
             Outcome::Split(jobs, _, word) => (jobs as u64, word),
             Outcome::Count(jobs) => (jobs, Word::Done),
             Outcome::Word(word) => (0, word),
+            Outcome::Started(..) => (0, Word::Done),
         };
         (self.jobs.progress)(self.done.fetch_add(jobs, Ordering::Relaxed) + jobs);
         if word == Word::Lost { Err(Error::PurgeTakenOver) } else { Ok(word == Word::Again) }
@@ -101,7 +102,7 @@ impl Clearing<'_> {
 
     /// Goes through the lane to its end. Returns whether it began midway, where another purge had stopped.
     async fn sift(&self, lane: &LaneId) -> Result<bool, Error> {
-        let (purge, mut midway) = (self.target.session.new_holder().0, None);
+        let (purge, mut midway) = (new_session(), None);
         loop {
             let (kept, entries) = self.target.session.store.entries(lane, None, SIFT_PAGE).await?;
             let mut verdicts = std::collections::HashMap::new();

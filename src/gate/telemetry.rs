@@ -87,7 +87,6 @@ pub(super) fn outside_the_gate(group: &str, job: &Job, outcome: &'static str) {
 
 fn name_of(word: Word) -> Option<&'static str> {
     match word {
-        Word::Run | Word::RunAsStored => Some("started"),
         Word::Parked => Some("parked"),
         Word::Dropped => Some("dropped"),
         Word::Void => Some("void"),
@@ -114,11 +113,8 @@ pub(super) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<
                 count(Some("parked"), parked);
                 count(name_of(rest), entries.len() - ready - parked);
             }
-            (Op::Claim(claim), Outcome::Word(word))
-                if !(claim.repeated && matches!(word, Word::Run | Word::RunAsStored)) =>
-            {
-                count(name_of(word), 1)
-            }
+            (Op::Claim(claim), Outcome::Started(..)) if claim.granted.is_none() => count(Some("started"), 1),
+            (Op::Claim(_), Outcome::Word(word)) => count(name_of(word), 1),
             (Op::Release(..), _) => count(Some("released"), 1),
             _ => {}
         }

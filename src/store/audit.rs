@@ -65,7 +65,7 @@ impl GroupStore {
             };
             for (lane, found) in &holders {
                 let held = lanes.get(lane).map_or(0, |counts| counts[1]);
-                expect(&lane.semaphore(Level::Key), "the count of holders", held, *found);
+                expect(&lane.semaphore(Level::Key), "the count of ready and running jobs", held, *found);
             }
             for (id, parked, held, width) in &stored {
                 let is_group = id.level() == Level::Group;
@@ -77,7 +77,7 @@ impl GroupStore {
                         .sum()
                 };
                 expect(id, "the parked count", *parked, sum(0));
-                expect(id, "the count of holders", *held, sum(1));
+                expect(id, "the count of ready and running jobs", *held, sum(1));
                 expect(id, "the width", *width, if is_group { key_widths.values().sum() } else { sum(2) });
             }
         }

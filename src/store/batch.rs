@@ -1,7 +1,7 @@
 //! A batch of operations, as the Lua takes it.
 //!
-//! Lean claims, and releases that know their lane, go as one operation per lane, whose commands
-//! take all its holders at once. Results still come back one for each position.
+//! The lean claims of a lane, the releases of a holder, and all confirmations each go as one step.
+//! The steps depend only on the operations, so the results of any try at a call fit any other.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,13 +9,14 @@ use redis::Cmd;
 use serde::{Serialize, Serializer};
 
 use super::{
-    ids::{LaneId, SemaphoreId},
-    op::{Admission, Claim, Op},
+    ids::{HolderId, LaneId, SemaphoreId},
+    op::{Admission, Claim, Op, Outcome},
 };
 use crate::{Level, Presence};
 
 pub(super) struct Batch<'a> {
-    ops: &'a [&'a Op],
+    /// For each operation, its step and how many come before it there.
+    places: Vec<(usize, usize)>,
     pub steps: Vec<Step<'a>>,
     /// The semaphores that it is known to need, for the Lua to read with one command.
     pub semaphores: Vec<SemaphoreId>,
@@ -23,66 +24,88 @@ pub(super) struct Batch<'a> {
 
 pub(super) struct Step<'a> {
     op: &'a Op,
-    /// The positions, from 1, of the operations that it stands for.
-    positions: Vec<usize>,
-    /// The position in `ARGV` of its first further argument.
+    /// The later operations that it also stands for.
+    others: Vec<&'a Op>,
+    /// The position in `ARGV` of its first entry.
     first_arg: usize,
+    skipped: bool,
 }
 
-/// The lane under which an operation goes together with others, and whether it is a claim.
-fn shared_lane(op: &Op) -> Option<(&LaneId, bool)> {
+/// What the operations of one step have in common.
+#[derive(PartialEq, Eq, Hash)]
+enum Shared<'a> {
+    Start(&'a LaneId),
+    Release(&'a HolderId),
+    Confirm,
+}
+
+fn shared(op: &Op) -> Option<Shared<'_>> {
     match op {
-        Op::Claim(claim) if claim.lean => Some((&claim.admission.lane, true)),
-        Op::Release(_, Some(lane)) => Some((lane, false)),
+        Op::Claim(claim) if claim.lean => Some(Shared::Start(&claim.admission.lane)),
+        Op::Release(hold) => Some(Shared::Release(&hold.holder)),
+        Op::Confirm(_) => Some(Shared::Confirm),
         _ => None,
     }
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(ops: &'a [&'a Op]) -> Self {
-        let (mut steps, mut shared) = (Vec::<Step>::new(), HashMap::new());
-        for (position, &op) in (1..).zip(ops) {
-            let lane = shared_lane(op);
-            let leader = lane.and_then(|lane| shared.get(&lane)).map(|&leader| &mut steps[leader]);
-            match leader.filter(|leader: &&mut Step| leader.op.admission() == op.admission()) {
-                Some(leader) => leader.positions.push(position),
+    /// The operations that are `abandoned`, by position, are skipped with the rest of their step.
+    pub fn new(ops: &[&'a Op], abandoned: &[bool]) -> Self {
+        let (mut steps, mut places) = (Vec::<Step>::new(), Vec::with_capacity(ops.len()));
+        let (mut leaders, mut lanes, mut next_arg) = (HashMap::new(), HashSet::new(), 2);
+        for (&op, &abandoned) in ops.iter().zip(abandoned) {
+            let leader = shared(op).and_then(|shared| leaders.get(&shared).copied());
+            match leader.filter(|&leader: &usize| steps[leader].op.admission() == op.admission()) {
+                Some(leader) => {
+                    steps[leader].others.push(op);
+                    steps[leader].skipped |= abandoned;
+                    places.push((leader, steps[leader].others.len()));
+                }
                 None => {
-                    shared.extend(lane.map(|lane| (lane, steps.len())));
-                    steps.push(Step { op, positions: vec![position], first_arg: 0 });
+                    leaders.extend(shared(op).map(|shared| (shared, steps.len())));
+                    lanes.extend(op.admission().map(|to| &to.lane));
+                    places.push((steps.len(), 0));
+                    steps.push(Step { op, others: Vec::new(), first_arg: next_arg, skipped: abandoned });
+                    next_arg += op.entries().len();
                 }
             }
-        }
-        let (mut next_arg, mut lanes) = (2, HashSet::new());
-        for step in &mut steps {
-            step.first_arg = next_arg;
-            next_arg += match shared_lane(step.op) {
-                Some((_, is_claim)) => step.positions.len() * if is_claim { 2 } else { 1 },
-                None => step.op.entries().len(),
-            };
-            lanes.extend(step.op.admission().map(|to| &to.lane).or(shared_lane(step.op).map(|(lane, _)| lane)));
         }
         let workers: HashSet<_> = lanes.iter().map(|lane| lane.worker()).collect();
         let keys = lanes.iter().map(|lane| lane.semaphore(Level::Key));
         let semaphores = workers.into_iter().map(SemaphoreId::worker).chain(keys).collect();
-        Self { ops, steps, semaphores }
+        Self { places, steps, semaphores }
     }
 
-    /// Adds the arguments that follow the request. `now` is Redis's time, as far as it is known.
-    pub fn add_args(&self, command: &mut Cmd, now: u64) {
-        let mut record = Vec::new();
-        for op in self.steps.iter().flat_map(|step| &step.positions).map(|position| self.ops[position - 1]) {
-            match op {
-                Op::Release(holder, Some(_)) => _ = command.arg(&holder.0),
-                Op::Claim(claim) if claim.lean => {
-                    // A holder's record is four values in a row, so the array's header is left off.
-                    record.clear();
-                    rmp_serde::encode::write(&mut record, &(&claim.admission.lane, &claim.copy, now, false))
-                        .expect("plain values encode into a Vec");
-                    command.arg(&claim.holder.0).arg(&record[1..]);
-                }
-                _ => op.entries().iter().for_each(|entry| _ = command.arg(&*entry.0)),
+    /// Adds the arguments that follow the request.
+    pub fn add_args(&self, command: &mut Cmd) {
+        for step in &self.steps {
+            for entry in step.op.entries() {
+                command.arg(if step.skipped { &[] } else { &*entry.0 });
             }
         }
+    }
+
+    /// One result for each operation, from one for each step.
+    pub fn outcomes(&self, of_steps: &[Outcome]) -> Option<Vec<Outcome>> {
+        let of_op = |&(step, before): &(usize, usize)| match *of_steps.get(step)? {
+            Outcome::Started(seat, kept) => Some(Outcome::Started(seat + before, kept)),
+            outcome => Some(outcome),
+        };
+        self.places.iter().map(of_op).collect()
+    }
+
+    /// The position of a step's first operation. Both are counted from 1.
+    pub fn position(&self, step: usize) -> Option<usize> {
+        self.places.iter().position(|place| place.0 + 1 == step).map(|position| position + 1)
+    }
+}
+
+impl<'a> Step<'a> {
+    /// One value from each of its operations.
+    fn each<T>(&self, value: impl Fn(&'a Op) -> Option<T>) -> Vec<T> {
+        let mut values = Vec::with_capacity(self.others.len() + 1);
+        values.extend([self.op].iter().chain(&self.others).filter_map(|op| value(op)));
+        values
     }
 }
 
@@ -90,26 +113,26 @@ impl Serialize for Step<'_> {
     fn serialize<S: Serializer>(&self, s: S) -> Result<S::Ok, S::Error> {
         let (op, at) = (self.op, self.first_arg);
         match op {
+            _ if self.skipped => ("skip",).serialize(s),
             Op::Claim(claim) if claim.lean => {
                 let Admission { lane, ruled, answers } = &claim.admission;
-                ("start", lane, ruled, answers, at, &self.positions).serialize(s)
+                ("start", lane, ruled, answers, self.each(Op::copy)).serialize(s)
             }
-            Op::Release(_, Some(lane)) => ("finish", lane, at, &self.positions).serialize(s),
             Op::Submit(to, entries) => ("submit", &to.lane, to.ruled, &to.answers, at, entries.len()).serialize(s),
             Op::Claim(claim) => {
-                let Claim { admission: to, copy, stamped, holder, repeated, key_failure, .. } = &**claim;
-                ("claim", &to.lane, to.ruled, &to.answers, at, copy, stamped, holder, repeated, key_failure)
-                    .serialize(s)
+                let Claim { admission: to, copy, stamped, granted, key_failure, .. } = &**claim;
+                let holder = granted.as_ref().map(|hold| &hold.holder);
+                ("claim", &to.lane, to.ruled, &to.answers, at, copy, stamped, holder, key_failure).serialize(s)
             }
-            Op::Release(holder, _) => ("release", holder).serialize(s),
+            Op::Release(hold) => ("release", &hold.holder, self.each(Op::place)).serialize(s),
+            Op::ReleaseAgain(holder, places) => ("release", holder, places).serialize(s),
             Op::Answer(lane, answers) => ("answer", lane, answers).serialize(s),
-            Op::Confirm(copy) => ("confirm", copy).serialize(s),
+            Op::Confirm(_) => ("confirm", self.each(Op::copy)).serialize(s),
             Op::Reject(copy, reason, detail) => ("reject", copy, reason, detail).serialize(s),
             Op::Seen(copy) => ("seen", copy).serialize(s),
             Op::Ran(copy) => ("ran", copy).serialize(s),
             Op::Depth(worker, depth) => ("depth", worker, depth).serialize(s),
             Op::Continue => ("continue",).serialize(s),
-            Op::Skip => ("skip",).serialize(s),
             Op::Declare { rules, only_missing } => ("declare", &rules.group, &rules.workers, only_missing).serialize(s),
             Op::Forget(worker) => ("forget", worker).serialize(s),
             Op::Set(semaphore, setting, note) => ("set", semaphore, setting, note).serialize(s),

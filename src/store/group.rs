@@ -111,10 +111,10 @@ impl GroupStore {
         command.arg(2).arg(self.key(first)).arg(self.key("never-exists"));
     }
 
-    /// One try at a call. To repeat it, give the same number and the same operations, but for
-    /// any replaced by [`Op::Skip`].
-    pub async fn call(&self, caller: &Caller, number: u64, ops: &[&Op]) -> Result<Reply, Failure> {
-        let batch = Batch::new(ops);
+    /// One try at a call. To repeat it, give the same number and the same operations, and say
+    /// which of them have been `abandoned` since.
+    pub async fn call(&self, caller: &Caller, number: u64, ops: &[&Op], abandoned: &[bool]) -> Result<Reply, Failure> {
+        let batch = Batch::new(ops, abandoned);
         let timeout = self.store.link.timeout();
         let keep = if ops.iter().all(|op| op.is_idempotent()) { timeout * 3 } else { KEEP_CALL };
         let mut request = Request {
@@ -136,7 +136,7 @@ impl GroupStore {
             match self.send(&request, &batch, flow, caller.replicas).await {
                 Err(failure) if failure.is("OOM") && !request.out_of_memory => request.out_of_memory = true,
                 sent => {
-                    if let Some(reply) = self.decode(sent?)? {
+                    if let Some(reply) = self.decode(sent?, &batch)? {
                         return Ok(reply);
                     }
                 }
@@ -163,7 +163,7 @@ impl GroupStore {
         let add = |command: &mut Cmd| {
             self.add_keys(command, "semaphores");
             command.arg(&encoded);
-            batch.add_args(command, self.clock.now());
+            batch.add_args(command);
         };
         if replicas == 0 {
             return script.run(&self.store.link, add).await;
@@ -181,7 +181,7 @@ impl GroupStore {
     }
 
     /// `None` if Redis refused the call as late.
-    fn decode(&self, parts: Vec<Value>) -> Result<Option<Reply>, Failure> {
+    fn decode(&self, parts: Vec<Value>, batch: &Batch<'_>) -> Result<Option<Reply>, Failure> {
         let mut parts = parts.into_iter();
         let bytes = |part: Option<Value>| match part {
             Some(Value::BulkString(bytes)) => Ok(bytes),
@@ -193,7 +193,10 @@ impl GroupStore {
         if head.late {
             return Ok(None);
         }
-        let (outcomes, stale, events) = rmp_serde::from_slice(&bytes(parts.next())?).map_err(garbled)?;
+        let (results, stale, events): (Vec<_>, Vec<_>, _) =
+            rmp_serde::from_slice(&bytes(parts.next())?).map_err(garbled)?;
+        let outcomes = batch.outcomes(&results).ok_or_else(|| garbled("a result is missing"))?;
+        let stale = stale.into_iter().filter_map(|step| batch.position(step)).collect();
         let mut pushes = Vec::with_capacity(parts.len() / 4);
         while parts.len() > 0 {
             pushes.push(Push {
@@ -214,7 +217,7 @@ impl GroupStore {
             self.add_keys(command, "leases");
             command.arg(lease.as_millis() as u64);
             for holder in holders {
-                command.arg(&holder.0);
+                command.arg(&*holder.0);
             }
         };
         self.store.scripts.renew.run(&self.store.link, add).await

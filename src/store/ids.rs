@@ -1,5 +1,7 @@
 //! The names by which the Lua knows lanes, semaphores, copies and holders.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Level;
@@ -86,15 +88,42 @@ pub(crate) fn new_session() -> String {
     format!("{host}/{}/{:x}", std::process::id(), getrandom::u64().expect("the system has a random source") >> 16)
 }
 
-/// `SESSION/SERIAL`.
+/// `SESSION/CALL.INDEX`: up to [`PLACES`] jobs that one call started, under one lease.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct HolderId(pub String);
+pub(crate) struct HolderId(pub Arc<str>);
 
-impl HolderId {
-    pub fn new(session: &str, serial: u64) -> Self {
-        Self(format!("{session}/{serial:x}"))
+/// As in `lua/flow/holder.lua`.
+const PLACES: usize = 32;
+
+/// Where a running job is recorded. A place is used once.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Hold {
+    pub holder: HolderId,
+    pub place: u8,
+    /// Whether Redis keeps the job's entry, to recover it.
+    pub kept: bool,
+}
+
+/// Turns the seats that one call gave out into holds.
+pub(crate) struct Seats<'a> {
+    session: &'a str,
+    call: u64,
+    holders: Vec<HolderId>,
+}
+
+impl<'a> Seats<'a> {
+    pub fn new(session: &'a str, call: u64) -> Self {
+        Self { session, call, holders: Vec::new() }
     }
 
+    pub fn hold(&mut self, seat: usize, kept: bool) -> Hold {
+        let name = |index| HolderId(format!("{}/{}.{index}", self.session, self.call).into());
+        self.holders.extend((self.holders.len()..=seat / PLACES).map(name));
+        Hold { holder: self.holders[seat / PLACES].clone(), place: (seat % PLACES) as u8, kept }
+    }
+}
+
+impl HolderId {
     pub fn host_and_process(&self) -> (Option<String>, Option<u32>) {
         let mut parts = self.0.split('/');
         (parts.next().map(str::to_owned), parts.next().and_then(|pid| pid.parse().ok()))

@@ -258,11 +258,11 @@ impl GroupStore {
     pub async fn holders(&self) -> Result<Vec<(HolderId, LaneId, CopyId, u64)>, Failure> {
         let (mut cursor, mut all) = (START.to_owned(), Vec::new());
         loop {
-            let question = Question { question: "holders", cursor: &cursor, count: PAGE, ..Question::default() };
+            let question = Question { question: "holders", cursor: &cursor, count: PAGE / 8, ..Question::default() };
             let (next, page): (String, Vec<(HolderId, LaneId, CopyId, u64)>) = self.ask(question).await?.1;
             all.extend(page);
             if next == START {
-                all.sort_by(|a, b| (a.3, &a.0).cmp(&(b.3, &b.0)));
+                all.sort_by(|a, b| (a.3, &a.0, &a.2).cmp(&(b.3, &b.0, &b.2)));
                 all.dedup();
                 return Ok(all);
             }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
     entry::Entry,
-    ids::{CopyId, HolderId, LaneId, SemaphoreId},
+    ids::{CopyId, Hold, HolderId, LaneId, SemaphoreId},
 };
 use crate::{Enqueued, Error, Level, Limit, Presence, Rate, types::rate::StoredRate};
 
@@ -92,9 +92,8 @@ pub(crate) struct Claim {
     pub entry: Entry,
     pub copy: CopyId,
     pub stamped: bool,
-    pub holder: HolderId,
-    /// The claim has been granted before, but so long ago that the lease may be gone.
-    pub repeated: bool,
+    /// Where it has been granted before, but so long ago that the lease may be gone.
+    pub granted: Option<Hold>,
     /// It goes without its entry, together with the others of its lane, and is answered `Again`
     /// unless they can all start.
     pub lean: bool,
@@ -135,8 +134,9 @@ pub(crate) type Note = [String; 3];
 pub(crate) enum Op {
     Submit(Admission, Vec<Entry>),
     Claim(Box<Claim>),
-    /// With its lane, it goes together with the others of that lane.
-    Release(HolderId, Option<LaneId>),
+    Release(Hold),
+    /// A holder's places whose releases have been answered, in case a failover has lost them.
+    ReleaseAgain(HolderId, Vec<u8>),
     Answer(LaneId, Vec<Answer>),
     Confirm(CopyId),
     Reject(CopyId, &'static str, String),
@@ -144,7 +144,6 @@ pub(crate) enum Op {
     Ran(CopyId),
     Depth(String, u64),
     Continue,
-    Skip,
     Declare {
         rules: Arc<Declaration>,
         only_missing: bool,
@@ -186,7 +185,7 @@ impl Op {
     pub fn entries(&self) -> &[Entry] {
         match self {
             Self::Submit(_, entries) => entries,
-            Self::Claim(claim) => std::slice::from_ref(&claim.entry),
+            Self::Claim(claim) if !claim.lean => std::slice::from_ref(&claim.entry),
             _ => &[],
         }
     }
@@ -199,18 +198,33 @@ impl Op {
         }
     }
 
+    pub(super) fn copy(&self) -> Option<&CopyId> {
+        match self {
+            Self::Claim(claim) => Some(&claim.copy),
+            Self::Confirm(copy) => Some(copy),
+            _ => None,
+        }
+    }
+
+    pub(super) fn place(&self) -> Option<u8> {
+        match self {
+            Self::Release(hold) => Some(hold.place),
+            _ => None,
+        }
+    }
+
     /// Whether running it twice does no harm, so that its call need not be remembered for long.
     pub(super) fn is_idempotent(&self) -> bool {
         use Op::*;
         matches!(self, Release(..) | Confirm(_) | Reject(..) | Seen(_) | Ran(_) | Depth(..) | Continue | Beat)
-            || matches!(self, Declare { .. } | Health { .. } | Resend(_) | Located { .. } | Asked(_))
+            || matches!(self, ReleaseAgain(..) | Declare { .. } | Health { .. } | Resend(_) | Located { .. } | Asked(_))
     }
 
     /// Whether the smaller script has it.
     pub(super) fn is_flow(&self) -> bool {
         use Op::*;
         matches!(self, Submit(..) | Claim(_) | Release(..) | Answer(..) | Confirm(_) | Reject(..) | Seen(_))
-            || matches!(self, Ran(_) | Depth(..) | Continue | Skip)
+            || matches!(self, Ran(_) | Depth(..) | Continue | ReleaseAgain(..))
     }
 }
 
@@ -218,9 +232,8 @@ impl Op {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Word {
     Done,
-    Run,
-    /// As `Run`, but only Redis knows the holder's lane, or it keeps its entry.
-    RunAsStored,
+    /// A claim that had been granted before still has its slots.
+    Held,
     Parked,
     Dropped,
     Void,
@@ -238,6 +251,8 @@ pub(crate) enum Word {
 pub(crate) enum Outcome {
     Word(Word),
     Count(u64),
+    /// A job may run: its seat in the call, and whether Redis keeps its entry.
+    Started(usize, bool),
     /// Two numbers and a word, such as for a submit: ready, parked, and the fate of the rest.
     Split(usize, usize, Word),
 }

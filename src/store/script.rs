@@ -17,8 +17,8 @@ const STATE: &str = lua!(
     "state/store" "state/group" "state/limit" "state/rate" "state/semaphore" "state/entry" "state/lane"
 );
 const FLOW: &str = lua!(
-    "flow/budget" "flow/ticket" "flow/wake" "flow/upkeep" "flow/save" "flow/admit" "flow/submit" "flow/claim"
-    "flow/release" "flow/hand_over"
+    "flow/budget" "flow/ticket" "flow/wake" "flow/upkeep" "flow/save" "flow/holder" "flow/admit" "flow/submit"
+    "flow/claim" "flow/hand_over"
 );
 const CONTROL: &str = lua!("control/declare" "control/set" "control/health" "control/resume" "control/purge");
 const RUN: &str = lua!("flow/run");

@@ -21,13 +21,14 @@ const YEARS: Duration = Duration::from_secs(9 * 365 * 24 * 3600);
 /// The job queue of that moment is kept in the snapshot too, under this key.
 const QUEUE: &str = "test:queue";
 
-fn rules() -> [Rule; 5] {
+fn rules() -> [Rule; 6] {
     let member = |name| Rule::worker(name).in_group("billing").key(|job| Ok(job.arg(0)?));
     [
         Rule::group("billing").limit(9).key_limit_with(async |_| Ok(2)),
         member("Charge").recover(1),
         member("Refund").limit(1).defer_mapping(Into::into),
         Rule::worker("Report").limit(4).health(YEARS / 3, async || Ok(Health::Failing)),
+        Rule::worker("Index").limit(40),
         Rule::worker("Export").rate(Rate::new(1, Duration::from_secs(3600)).unwrap()),
     ]
 }
@@ -53,7 +54,7 @@ async fn format_1_is_loaded_and_drained() {
 
     let gate = bench.builder().lease(Duration::from_secs(1)).connect().await.unwrap();
     let status = gate.status().await.unwrap();
-    assert_eq!((status.running, status.ready, status.parked, status.set_aside), (2, 7, 617, 1));
+    assert_eq!((status.running, status.ready, status.parked, status.set_aside), (22, 7, 617, 1));
     let limit = async |scope: jobgate::Scope| {
         scope.status().await.map(|status| (i64::from(status.limit), status.source)).unwrap()
     };
@@ -84,7 +85,7 @@ async fn format_1_is_loaded_and_drained() {
     })
     .await;
 
-    // Of the two that were running, the one whose rule recovers runs again.
+    // Of those that were running, the one whose rule recovers runs again.
     assert_eq!((runs.len(), runs.values().max(), void), (626, Some(&1), 1));
     assert!(runs.contains_key("Charge/a/0") && !runs.contains_key("Report//0"));
     assert_sound(&gate).await;
@@ -119,6 +120,12 @@ async fn write_the_snapshot() {
     gate.scope("billing").key("paused").pause(Some(YEARS)).await.unwrap();
     gate.scope("billing").key("a").override_rate(Some("1000/s".parse().unwrap())).await.unwrap();
     gate.scope("Mail").override_max_queue_depth(Some(500)).await.unwrap();
+    // These share holders, in which half of the places are then vacant.
+    let mut together = start_together(&gate, jobs("Index", "", 40)).await;
+    for ended in (0..20).map(|n| together.remove(n)).collect::<Vec<_>>() {
+        ended.finish().await;
+    }
+    assert!(redis::<u32>(&bench.redis, &["HLEN", "jobgate:group:{Index}:running"]) < 10);
     gate.drop_new_jobs("Spam", true).await.unwrap();
     gate.ramp("Ramped", YEARS).await.unwrap();
     enqueue(&gate, jobs("Ramped", "", 1)).await;

@@ -97,7 +97,7 @@ async fn the_audit_finds_what_was_changed_from_outside() {
     for (damage, finding) in [
         (&["LPOP", "jobgate:group:{W}:lane:W\ta"][..], "W: key a: the parked count is 2, but should be 1"),
         (&["DEL", "jobgate:group:{W}:ring:k:a"], "W: key a: the count of waiting lanes is 1, but should be 0"),
-        (&["DEL", "jobgate:group:{W}:running"], "W: key a: the count of holders is 1, but should be 0"),
+        (&["DEL", "jobgate:group:{W}:running"], "W: key a: the count of ready and running jobs is 1, but should be 0"),
     ] {
         let bench = Bench::new();
         let gate = bench.gate([by_key().key_limit(1)]).await;

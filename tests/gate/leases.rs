@@ -1,9 +1,9 @@
 //! Slots come back, and live jobs keep theirs.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures_util::future::join_all;
-use jobgate::{Lease, Performed, Rule, testing::eventually};
+use jobgate::{Gate, JobState, Lease, Performed, Rule, testing::eventually};
 
 use crate::support::*;
 
@@ -76,6 +76,57 @@ async fn jobs_that_end_as_their_leases_are_renewed_lose_none_and_leave_none() {
     gate.shutdown().await.unwrap();
     assert!(!leases.iter().any(Lease::is_lost));
     assert_eq!(counts(&gate).await, (0, 0, 0));
+    assert_sound(&gate).await;
+}
+
+/// A hundred running jobs under seven keys, most of which share holders.
+async fn crowd(bench: &Bench, gate: &Gate) -> Vec<Running> {
+    // Redis answers no call until all the claims are waiting.
+    redis::<()>(&bench.redis, &["CLIENT", "PAUSE", "5000", "WRITE"]);
+    let mut starting = Box::pin(start_together(gate, (0..100).map(|n| keyed(n, &(n % 7).to_string()))));
+    assert!(futures_util::poll!(&mut starting).is_pending());
+    for _ in 0..100 {
+        tokio::task::yield_now().await;
+    }
+    redis::<()>(&bench.redis, &["CLIENT", "UNPAUSE"]);
+    let running = starting.await;
+    assert!((4..10).contains(&redis::<u32>(&bench.redis, &["HLEN", "jobgate:group:{W}:running"])));
+    running
+}
+
+#[tokio::test]
+async fn jobs_that_started_together_end_one_by_one() {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key().key_limit(20)]).await;
+    let mut running: Vec<_> = crowd(&bench, &gate).await.into_iter().enumerate().collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut running);
+    while let Some((_, job)) = running.pop() {
+        job.finish().await;
+        let listed = gate.scope("W").jobs(JobState::Running).list(0, 100).await.unwrap();
+        let listed: BTreeSet<usize> = listed.iter().map(|job| job.id.parse().unwrap()).collect();
+        assert_eq!(listed, running.iter().map(|(n, _)| *n).collect());
+        assert_sound(&gate).await;
+    }
+    assert!(!redis::<bool>(&bench.redis, &["EXISTS", "jobgate:group:{W}:leases"]));
+}
+
+#[tokio::test]
+async fn a_release_that_redis_forgot_is_not_renewed_with_the_jobs_beside_it() {
+    let bench = Bench::new();
+    let gate = bench.builder().lease(Duration::from_secs(3)).rule(by_key().key_limit(20)).connect().await.unwrap();
+    let _tending = resume_loop(&gate);
+    let running = crowd(&bench, &gate).await;
+    // As a failover to a replica that is behind does.
+    let copy = "for _, name in ipairs({'semaphores', 'running', 'leases', 'keys'}) do
+        redis.call('COPY', ARGV[1] .. name, ARGV[2] .. name, 'REPLACE') end";
+    redis::<()>(&bench.redis, &["EVAL", copy, "0", "jobgate:group:{W}:", "behind:"]);
+    let (ending, staying): (Vec<_>, Vec<_>) = running.into_iter().enumerate().partition(|(n, _)| n % 2 == 0);
+    join_all(ending.into_iter().map(|(_, job)| job.finish())).await;
+    assert_eq!(counts(&gate).await, (50, 0, 0));
+    redis::<()>(&bench.redis, &["EVAL", copy, "0", "behind:", "jobgate:group:{W}:"]);
+
+    counts_become(&gate, (50, 0, 0)).await;
+    assert!(!staying.iter().any(|(_, job)| job.lease.is_lost()));
     assert_sound(&gate).await;
 }
 

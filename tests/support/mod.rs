@@ -117,6 +117,12 @@ pub async fn start(gate: &Gate, job: Job) -> Result<Running, Performed<()>> {
     }
 }
 
+/// Starts jobs all at once, so that many go in one call.
+pub async fn start_together(gate: &Gate, jobs: impl IntoIterator<Item = Job>) -> Vec<Running> {
+    let starts = futures_util::future::join_all(jobs.into_iter().map(|job| start(gate, job))).await;
+    starts.into_iter().map(Result::unwrap).collect()
+}
+
 impl Running {
     pub async fn finish(self) {
         self.finish.send(()).unwrap();

@@ -14,12 +14,12 @@ const NOTES_KEPT: usize = 20_000;
 
 /// What only tells Redis about a copy. It rides along with the next call.
 fn is_note(op: &Op) -> bool {
-    matches!(op, Op::Confirm(_) | Op::Seen(_) | Op::Ran(_))
+    matches!(op, Op::Confirm(_) | Op::Seen(_) | Op::Ran(_) | Op::ReleaseAgain(..))
 }
 
 /// What is sent however long an outage lasts, though its caller stops waiting at the first failure.
 pub(super) fn outlasts_outage(op: &Op) -> bool {
-    is_note(op) || matches!(op, Op::Release(..) | Op::Reject(..) | Op::Declare { .. })
+    is_note(op) || matches!(op, Op::Release(_) | Op::Reject(..) | Op::Declare { .. })
 }
 
 #[derive(Default)]
@@ -93,7 +93,7 @@ impl Backlog {
 
 /// A claim whose future was dropped before it was sent: the job is still its runner's.
 fn is_called_off(pending: &Pending) -> bool {
-    matches!(&pending.op, Op::Claim(claim) if !claim.repeated)
+    matches!(&pending.op, Op::Claim(claim) if claim.granted.is_none())
         && pending.waiter.as_ref().is_none_or(|waiter| waiter.is_closed())
 }
 
@@ -104,7 +104,7 @@ pub(super) fn mark_lean(batch: &mut [Pending], allowed: bool) {
     for pending in batch.iter_mut().rev() {
         match &mut pending.op {
             Op::Claim(claim) => {
-                let plain = !claim.stamped && !claim.repeated && claim.key_failure.is_none();
+                let plain = !claim.stamped && claim.granted.is_none() && claim.key_failure.is_none();
                 claim.lean = allowed && plain && !overtaking.contains(&claim.admission.lane);
                 if allowed && !claim.lean {
                     overtaking.insert(&claim.admission.lane);

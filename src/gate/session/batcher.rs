@@ -20,6 +20,7 @@ use crate::{
     link::Failure,
     store::{
         group::Reply,
+        ids::Seats,
         op::{Declaration, Op, Outcome, Word},
     },
 };
@@ -73,7 +74,6 @@ impl Batcher {
             backlog: Backlog::default(),
             number: 0,
             call_at: None,
-
             lean_from: Instant::now(),
         }
     }
@@ -120,13 +120,11 @@ impl Batcher {
     async fn deliver(&mut self, call: &mut Call) -> Reply {
         let session = self.session.clone();
         self.number += 1;
-        session.serial.fetch_add(1, Ordering::Relaxed);
+        session.has_called.store(true, Ordering::Relaxed);
         let mut backoff = Duration::ZERO;
         loop {
-            let ops = call.batch.iter().zip(&call.abandoned);
-            let ops: Vec<_> =
-                ops.map(|(pending, abandoned)| if *abandoned { &Op::Skip } else { &pending.op }).collect();
-            let failure = match session.store.call(&session.caller, self.number, &ops).await {
+            let ops: Vec<_> = call.batch.iter().map(|pending| &pending.op).collect();
+            let failure = match session.store.call(&session.caller, self.number, &ops, &call.abandoned).await {
                 Ok(reply) if backoff.is_zero() => return reply,
                 Ok(reply) => {
                     tracing::info!(group = session.group, "the state Redis is back");
@@ -168,9 +166,9 @@ impl Batcher {
                 submitted_ids(&pending.op).for_each(|id| session.outage.doubt(&id, None));
             }
             if let (Op::Claim(claim), true) = (&pending.op, gives_up)
-                && claim.repeated
+                && let Some(hold) = &claim.granted
             {
-                session.tell(Op::Release(claim.holder.clone(), None));
+                session.tell(Op::Release(hold.clone()));
             }
             if let Some(waiter) = pending.waiter.take_if(|_| gives_up) {
                 let _ = waiter.send(Err(Refused { failure: failure.clone(), in_doubt_until }));
@@ -204,6 +202,7 @@ impl Batcher {
         let slow = call.began.elapsed() > session.caller.lease / 3;
         let unsettled = reply.more || !reply.pushes.is_empty() || !reply.depth_wanted.is_empty();
         let (mut again, mut after_push) = (Vec::new(), Vec::new());
+        let mut seats = Seats::new(&session.caller.session, self.number);
         let results = call.batch.into_iter().zip(call.abandoned).zip(reply.outcomes);
         for (position, ((mut pending, abandoned), outcome)) in (1..).zip(results) {
             let mut done = Done { outcome, stale: reply.stale.contains(&position), unsettled, holding: None };
@@ -213,16 +212,19 @@ impl Batcher {
                         session.outage.doubt(&id, result.ok());
                     }
                 }
-                (Op::Claim(claim), Outcome::Word(Word::Run | Word::RunAsStored)) if slow && !abandoned => {
-                    claim.repeated = true;
-                    again.push(pending);
-                    continue;
+                (Op::Claim(claim), Outcome::Started(..) | Outcome::Word(Word::Held)) => {
+                    if let Outcome::Started(seat, kept) = outcome {
+                        claim.granted = Some(seats.hold(seat, kept));
+                    }
+                    if slow && !abandoned {
+                        again.push(pending);
+                        continue;
+                    }
+                    done.holding = claim.granted.take().map(|hold| Holding::new(session.clone(), hold, call.began));
                 }
-                (Op::Claim(claim), Outcome::Word(Word::Run | Word::RunAsStored)) => {
-                    let lane = (outcome == Outcome::Word(Word::Run)).then(|| std::mem::take(&mut claim.admission.lane));
-                    done.holding = Some(Holding::new(session.clone(), claim.holder.clone(), lane, call.began));
-                }
-                (Op::Submit(..) | Op::Claim(_), Outcome::Word(Word::Again | Word::Undeclared)) if !abandoned => {
+                (Op::Submit(..) | Op::Claim(_), Outcome::Word(Word::Again | Word::Undeclared | Word::Skipped))
+                    if !abandoned =>
+                {
                     self.lean_from = now + FULL_CLAIMS_FOR;
                     if let (Outcome::Word(Word::Undeclared), Some(rules), true) =
                         (outcome, &self.rules, again.is_empty())
@@ -236,7 +238,7 @@ impl Batcher {
                 (Op::Submit(to, _), Outcome::Split(ready, parked, _)) => {
                     self.backlog.parking = (ready == 0 && parked > 0).then(|| to.lane.clone());
                 }
-                (Op::Release(holder, _), _) => session.holders.released(&session.group, holder, outcome),
+                (Op::Release(hold), _) => session.holders.released(&session.group, hold, outcome),
                 _ => {}
             }
             let waits_for_push = match pending.op {

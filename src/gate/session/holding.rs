@@ -13,26 +13,29 @@ use super::Session;
 use crate::{
     gate::{lease::Lease, telemetry},
     store::{
-        ids::{HolderId, LaneId},
+        ids::{Hold, HolderId},
         op::{Op, Outcome, Word},
     },
 };
 
 const RENEWALS_PER_CALL: usize = 256;
 
+/// One holder. Its places are kept as sets of bits.
 struct Held {
     lost: CancellationToken,
     /// When the last call that extended the lease was begun.
     renewed: Instant,
-    /// The job has ended, and its release is on its way.
-    ending: bool,
+    running: u32,
+    /// The jobs have ended, and their releases are on their way.
+    ending: u32,
+    released: u32,
 }
 
 impl Held {
     fn lose(&self, group: &str) {
         if !self.lost.is_cancelled() {
             self.lost.cancel();
-            telemetry::lease_lost(group);
+            (0..(self.running | self.ending).count_ones()).for_each(|_| telemetry::lease_lost(group));
         }
     }
 }
@@ -45,10 +48,16 @@ impl Holders {
         self.0.lock().expect("no panic holds this lock")
     }
 
-    pub fn released(&self, group: &str, holder: &HolderId, outcome: Outcome) {
-        let held = self.lock().remove(holder);
-        if let (Some(held), Outcome::Word(Word::Lost)) = (held, outcome) {
+    pub fn released(&self, group: &str, hold: &Hold, outcome: Outcome) {
+        let mut holders = self.lock();
+        let Some(held) = holders.get_mut(&hold.holder) else { return };
+        let place = held.ending & 1 << hold.place;
+        if place != 0 && outcome == Outcome::Word(Word::Lost) {
             held.lose(group);
+        }
+        (held.ending, held.released) = (held.ending & !place, held.released | place);
+        if held.running | held.ending == 0 {
+            holders.remove(&hold.holder);
         }
     }
 }
@@ -56,32 +65,40 @@ impl Holders {
 /// A running job's slots. However the job ends, dropping this gives them back.
 pub(in crate::gate) struct Holding {
     session: Arc<Session>,
-    holder: Option<HolderId>,
-    /// Its lane, unless Redis has to look that up.
-    lane: Option<LaneId>,
-    lost: CancellationToken,
+    hold: Option<Hold>,
+    lease: Lease,
 }
 
 impl Holding {
-    pub(super) fn new(session: Arc<Session>, holder: HolderId, lane: Option<LaneId>, renewed: Instant) -> Self {
-        let lost = CancellationToken::new();
-        session.holders.lock().insert(holder.clone(), Held { lost: lost.clone(), renewed, ending: false });
-        Self { session, holder: Some(holder), lane, lost }
+    pub(super) fn new(session: Arc<Session>, hold: Hold, renewed: Instant) -> Self {
+        let mut holders = session.holders.lock();
+        let new = || Held { lost: CancellationToken::new(), renewed, running: 0, ending: 0, released: 0 };
+        let held = holders.entry(hold.holder.clone()).or_insert_with(new);
+        // Redis has just vouched for the holder, whatever the jobs that it already has were told.
+        if held.lost.is_cancelled() {
+            held.lost = CancellationToken::new();
+        }
+        (held.running, held.renewed) = (held.running | 1 << hold.place, held.renewed.max(renewed));
+        let lease = Lease(Some(held.lost.clone()));
+        drop(holders);
+        Self { session, hold: Some(hold), lease }
     }
 
     pub fn lease(&self) -> Lease {
-        Lease(Some(self.lost.clone()))
+        self.lease.clone()
     }
 
-    /// Whether Redis may be keeping the job's entry, to recover it.
-    pub fn may_be_kept(&self) -> bool {
-        self.lane.is_none()
+    /// Whether Redis keeps the job's entry, to recover it.
+    pub fn is_kept(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.kept)
     }
 
     fn end(&mut self) -> Option<Op> {
-        let holder = self.holder.take()?;
-        self.session.holders.lock().get_mut(&holder)?.ending = true;
-        Some(Op::Release(holder, self.lane.take()))
+        let hold = self.hold.take()?;
+        if let Some(held) = self.session.holders.lock().get_mut(&hold.holder) {
+            (held.running, held.ending) = (held.running & !(1 << hold.place), held.ending | 1 << hold.place);
+        }
+        Some(Op::Release(hold))
     }
 
     /// Waits until Redis has the release, or has failed once; it is then sent until it arrives.
@@ -119,8 +136,15 @@ async fn renew(session: &Session) {
             let mut held = session.holders.lock();
             for (position, holder) in chunk.iter().enumerate() {
                 match held.get_mut(holder) {
-                    Some(held) if !lost.contains(&position) => held.renewed = began,
-                    Some(held) if !held.ending => held.lose(&session.group),
+                    Some(held) if !lost.contains(&position) => {
+                        held.renewed = began;
+                        // A release that a failover lost would otherwise be renewed with the jobs beside it.
+                        if held.released != 0 {
+                            let places = (0..u32::BITS as u8).filter(|place| held.released & 1 << place != 0);
+                            session.tell(Op::ReleaseAgain(holder.clone(), places.collect()));
+                        }
+                    }
+                    Some(held) if held.running != 0 => held.lose(&session.group),
                     _ => {}
                 }
             }
@@ -139,7 +163,7 @@ async fn watch(session: &Session) {
     loop {
         let now = Instant::now();
         let mut next = now + lease / 2;
-        for held in session.holders.lock().values().filter(|held| !held.ending) {
+        for held in session.holders.lock().values().filter(|held| held.running != 0) {
             if held.renewed + lease <= now {
                 held.lose(&session.group);
             } else {

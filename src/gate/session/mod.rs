@@ -10,7 +10,7 @@ mod pusher;
 use std::{
     sync::{
         Arc, Mutex,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -29,7 +29,6 @@ use crate::{
     link::Failure,
     store::{
         group::{Caller, GroupStore},
-        ids::HolderId,
         op::{Op, Outcome},
     },
 };
@@ -49,7 +48,7 @@ pub(super) struct Session {
     /// The last push that failed, and when.
     failed_push: Mutex<Option<(Instant, String)>>,
     generation: AtomicU64,
-    serial: AtomicU64,
+    has_called: AtomicBool,
     inbox: mpsc::UnboundedSender<Pending>,
 }
 
@@ -110,7 +109,7 @@ impl Session {
             holders: Holders::default(),
             failed_push: Mutex::default(),
             generation: AtomicU64::new(0),
-            serial: AtomicU64::new(0),
+            has_called: AtomicBool::new(false),
             inbox,
         });
         let (to_pusher, for_pusher) = mpsc::unbounded_channel();
@@ -124,10 +123,6 @@ impl Session {
     /// The group's generation, as last heard.
     pub fn generation(&self) -> u64 {
         self.generation.load(Ordering::Relaxed)
-    }
-
-    pub fn new_holder(&self) -> HolderId {
-        HolderId::new(&self.caller.session, self.serial.fetch_add(1, Ordering::Relaxed))
     }
 
     /// Sends an operation whose result nobody waits for.
@@ -181,7 +176,7 @@ impl Session {
 
     /// Waits until everything sent so far is in Redis, and its copies are pushed and confirmed.
     pub async fn flush(&self) -> Result<(), Error> {
-        if self.serial.load(Ordering::Relaxed) == 0 {
+        if !self.has_called.load(Ordering::Relaxed) {
             return Ok(());
         }
         let (until, mut settled) = (Instant::now() + self.timeout, 0);

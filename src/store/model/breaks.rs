@@ -11,6 +11,8 @@ const BREAKS: &[(&str, &str, &str)] = &[
         "sem.ready + sem.running > sem.limit then",
     ),
     ("the short way counts one job for many", "sem.running + count > sem.limit", "sem.running + 1 > sem.limit"),
+    ("a holder ends with its first job", "if record[at] then return store.put(", "if false then return store.put("),
+    ("a place is freed twice", "record[at], record[at + 1], count = false, false,", "record[at + 1], count = false,"),
     ("ready jobs hold no slot", "sem.ready + sem.running >= sem.limit then", "sem.running >= sem.limit then"),
     ("a claim does not check the limits again", "if not may_start(lane) then", "if false then"),
     ("a release hands nothing on", "for level = GROUP, KEY do semaphores.wake(lane.path[level]) end", ""),

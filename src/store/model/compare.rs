@@ -11,7 +11,7 @@ use crate::{
     Level,
     store::{
         group::Reply,
-        ids::{LaneId, SemaphoreId},
+        ids::{Hold, HolderId, LaneId, Seats, SemaphoreId},
         op::{Claim, Event, EventKind, Op, Outcome, Word},
     },
 };
@@ -31,7 +31,7 @@ struct Moves {
 }
 
 impl World {
-    pub async fn compare(&mut self, ops: &[Op], reply: &Reply) -> Check {
+    pub async fn compare(&mut self, ops: &[Op], reply: &Reply, mut seats: Seats<'_>) -> Check {
         let plain = &mut self.plain;
         if (plain.now - plain.last_call) * 10 > LEASE * 6 {
             plain.grace_until = plain.now + LEASE;
@@ -52,7 +52,12 @@ impl World {
             {
                 self.answered(lane, answer, reply.stale.contains(&position))?;
             }
-            self.apply(op, *outcome, &after, &mut moves)?;
+            match (op, *outcome) {
+                (Op::Claim(claim), Outcome::Started(seat, kept)) => {
+                    self.claimed(claim, Ok(seats.hold(seat, kept)), &mut moves)?
+                }
+                _ => self.apply(op, *outcome, &after, &mut moves)?,
+            }
         }
         for event in &reply.events {
             self.happened(event, &mut moves)?;
@@ -98,20 +103,15 @@ impl World {
                     if position < ready + parked { plain.park(&id) } else { plain.leave(&id, State::Over) }
                 }
             }
-            (Op::Claim(claim), Outcome::Word(word)) => self.claimed(claim, word, moves)?,
-            (Op::Release(holder, _), _) => {
-                let held = plain.leases.remove(holder);
-                ensure!(
-                    held.is_some() == (outcome == Outcome::Word(Word::Done)),
-                    "a release of {holder:?} answered {outcome:?}"
-                );
-                held.into_iter().for_each(|(job, _)| plain.leave(&job, State::Over));
+            (Op::Claim(claim), Outcome::Word(word)) => self.claimed(claim, Err(word), moves)?,
+            (Op::Release(hold), _) => {
+                let stood = self.stored.running.iter().any(|(holder, _)| *holder == hold.holder);
+                ensure!(stood == (outcome == Outcome::Word(Word::Done)), "a release of {hold:?} answered {outcome:?}");
+                plain.leases.remove(hold).into_iter().for_each(|(job, _)| plain.leave(&job, State::Over));
             }
             (Op::Beat, Outcome::Split(_, _, word)) => {
-                let dead = after
-                    .running
-                    .keys()
-                    .any(|holder| plain.leases.get(holder).is_some_and(|lease| lease.1 <= plain.now));
+                let running = |hold: &Hold| after.running.iter().any(|(holder, _)| *holder == hold.holder);
+                let dead = plain.leases.iter().any(|(hold, lease)| lease.1 <= plain.now && running(hold));
                 ensure!(dead == (word == Word::Again), "a beat said {word:?} of the dead leases");
             }
             (Op::Declare { rules, .. }, _) => plain.rules = (**rules).clone(),
@@ -152,53 +152,56 @@ impl World {
         Ok(())
     }
 
-    fn claimed(&mut self, claim: &Claim, word: Word, moves: &mut Moves) -> Check {
+    fn claimed(&mut self, claim: &Claim, outcome: Result<Hold, Word>, moves: &mut Moves) -> Check {
         let (plain, id) = (&mut self.plain, claim.copy.job_id());
         let (lane, state) = (plain.jobs[id].lane.clone(), plain.jobs[id].state.clone());
         let valid = plain.jobs[id].valid.contains(&claim.copy);
-        let fresh = state == State::Outside && claim.holder.0.ends_with("retry");
+        let fresh = state == State::Outside && self.retries.contains(id);
         let dropping = plain.controls(&lane.semaphore(Level::Worker)).drop;
-        ensure!(
-            !claim.repeated || word != Word::Run,
-            "a repeated claim, which may be released twice, got the short way"
-        );
-        let word = if word == Word::RunAsStored { Word::Run } else { word };
-        let right = match word {
-            Word::Again if claim.lean => true,
-            Word::Void => !valid && !fresh,
-            Word::Run | Word::Parked if fresh => !dropping,
-            Word::Run => valid,
-            Word::Parked => valid && state == State::Aside,
-            Word::Again => {
+        let right = match &outcome {
+            Err(Word::Held) => claim.granted.as_ref().is_some_and(|hold| plain.renew(&hold.holder)),
+            _ if state == State::Running
+                && claim.granted.as_ref().is_some_and(|hold| plain.leases.contains_key(hold)) =>
+            {
+                false
+            }
+            Err(Word::Again) if claim.lean => true,
+            Err(Word::Void) => !valid && !fresh,
+            Ok(hold) if hold.kept != plain.worker_rule(lane.worker()).recover.is_some() => false,
+            Ok(_) | Err(Word::Parked) if fresh => !dropping,
+            Ok(_) => valid,
+            Err(Word::Parked) => valid && state == State::Aside,
+            Err(Word::Again) => {
                 valid && path(&lane).iter().any(|id| plain.held(id) > plain.limit(id) || plain.rate(id).is_some())
             }
-            Word::Dropped => fresh && (dropping || plain.worker_rule(lane.worker()).discard),
+            Err(Word::Dropped) => fresh && (dropping || plain.worker_rule(lane.worker()).discard),
             _ => false,
         };
         ensure!(
             right,
-            "a claim of {:?} answered {word:?}; the job was {state:?}, and the copy valid: {valid}",
+            "a claim of {:?} answered {outcome:?}; the job was {state:?}, and the copy valid: {valid}",
             claim.copy
         );
         if fresh {
             let job = plain.jobs.get_mut(id).unwrap();
             (job.parked_at, job.recoveries) = (plain.now, 0);
         }
-        match word {
-            Word::Run => {
+        match outcome {
+            Ok(hold) => {
                 if !matches!(state, State::Ready(_)) {
                     moves.admitted.push(lane.clone());
                     moves.passed.push((id.into(), plain.parked(&lane)));
                 }
-                plain.leave(id, State::Running(claim.holder.clone()));
-                plain.leases.insert(claim.holder.clone(), (id.into(), plain.now + LEASE));
+                plain.leave(id, State::Running);
+                plain.leases.insert(hold.clone(), (id.into(), plain.now + LEASE));
+                self.holds.push(hold);
                 moves.started.push(lane);
             }
-            Word::Parked => {
+            Err(Word::Parked) => {
                 plain.park(id);
                 moves.fronted.extend((!fresh).then(|| id.into()));
             }
-            Word::Dropped => plain.leave(id, State::Over),
+            Err(Word::Dropped) => plain.leave(id, State::Over),
             _ => {}
         }
         Ok(())
@@ -213,8 +216,9 @@ impl World {
             .any(|queued| queued.copy.as_ref().is_some_and(|copy| plain.jobs[id].valid.contains(copy)));
         match kind {
             EventKind::Reaped => {
-                let lease = plain.leases.remove(&crate::store::ids::HolderId(detail.clone()));
-                ensure!(lease.is_some_and(|(_, ends)| ends <= plain.now), "a live lease was reaped");
+                let holder = HolderId(detail.as_str().into());
+                let lease = plain.leases.extract_if(.., |hold, lease| hold.holder == holder && lease.0 == id).next();
+                ensure!(lease.is_some_and(|(_, (_, ends))| ends <= plain.now), "a live lease was reaped");
                 ensure!(plain.grace_until <= plain.now, "a lease was reaped just after an outage");
                 plain.leave(id, State::Over);
             }
@@ -304,8 +308,9 @@ impl World {
         for (id, ahead) in &moves.passed {
             ensure!(ahead.iter().all(|other| plain.jobs[other].state != State::Parked), "{id} overtook {ahead:?}");
         }
-        let running = plain.leases.iter().map(|(holder, (job, _))| (holder, job));
-        ensure!(running.eq(&after.running), "{:?} are running, not {:?}", after.running, plain.leases);
+        let running =
+            BTreeSet::from_iter(plain.leases.iter().map(|(hold, (job, _))| (hold.holder.clone(), job.clone())));
+        ensure!(running == after.running, "{:?} are running, not {:?}", after.running, plain.leases);
         Ok(())
     }
 
@@ -404,7 +409,7 @@ impl World {
 
         // An idle key leaves Redis and takes its answer along, unless a control keeps it.
         for key in self.lanes.iter().map(|lane| lane.semaphore(Level::Key)) {
-            let alive = |state: &State| matches!(state, State::Parked | State::Ready(_) | State::Running(_));
+            let alive = |state: &State| matches!(state, State::Parked | State::Ready(_) | State::Running);
             if self.plain.controls(&key).answer.is_some() && self.plain.count(&key, alive) == 0 {
                 let kept: bool =
                     self.redis(redis::cmd("HEXISTS").arg(self.store.key("semaphores")).arg(&key.0)).await?;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     Level, Limit, Rate,
     store::{
-        ids::{CopyId, HolderId, LaneId, SemaphoreId},
+        ids::{CopyId, Hold, HolderId, LaneId, SemaphoreId},
         op::{Answer, Declaration, SemaphoreRule, Setting, WorkerRule},
     },
 };
@@ -19,7 +19,7 @@ pub enum State {
     Parked,
     /// Under this ticket.
     Ready(CopyId),
-    Running(HolderId),
+    Running,
     Aside,
     /// Run, dropped, refused or purged.
     Over,
@@ -58,8 +58,8 @@ pub struct Plain {
     /// Each lane's ready and parked jobs, in the order in which they must become ready.
     pub lines: BTreeMap<LaneId, Vec<String>>,
     pub controls: BTreeMap<SemaphoreId, Controls>,
-    /// Each holder's job, and when its lease ends.
-    pub leases: BTreeMap<HolderId, (String, u64)>,
+    /// The job in each place, and when its lease ends.
+    pub leases: BTreeMap<Hold, (String, u64)>,
     pub grace_until: u64,
     pub last_call: u64,
 }
@@ -126,7 +126,7 @@ impl Plain {
     }
 
     pub fn held(&self, id: &SemaphoreId) -> i64 {
-        self.count(id, |state| matches!(state, State::Ready(_) | State::Running(_)))
+        self.count(id, |state| matches!(state, State::Ready(_) | State::Running))
     }
 
     /// Whether one more job can certainly become ready here.
@@ -139,6 +139,12 @@ impl Plain {
 
     pub fn parked(&self, lane: &LaneId) -> Vec<String> {
         self.lines.get(lane).into_iter().flatten().filter(|id| self.jobs[*id].state == State::Parked).cloned().collect()
+    }
+
+    /// Extends a holder's lease, if it has any job left.
+    pub fn renew(&mut self, holder: &HolderId) -> bool {
+        let leases = self.leases.iter_mut().filter(|(hold, _)| hold.holder == *holder);
+        leases.map(|(_, lease)| lease.1 = self.now + LEASE).count() > 0
     }
 
     /// Takes a job out of its line, which voids its copies.
@@ -203,7 +209,7 @@ impl Plain {
 
     /// Per key, its jobs up to its limit; capped by each worker's limit, and by the group's.
     pub fn width(&self, lanes: &[LaneId]) -> i64 {
-        let alive = |state: &State| matches!(state, State::Parked | State::Ready(_) | State::Running(_));
+        let alive = |state: &State| matches!(state, State::Parked | State::Ready(_) | State::Running);
         let keys: BTreeSet<_> = lanes.iter().map(|lane| lane.semaphore(Level::Key)).collect();
         let by_keys: i64 = keys.iter().map(|key| self.count(key, alive).min(self.limit(key))).sum();
         let of_lane = |lane: &LaneId| {

@@ -1,6 +1,10 @@
 //! What happens in the world: each step is one thing that a process, a queue or an operator does.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{
     Check, ensure,
@@ -10,7 +14,7 @@ use super::{
 use crate::{
     Level, Limit, Presence, Rate,
     store::{
-        ids::{CopyId, HolderId, LaneId, SemaphoreId},
+        ids::{CopyId, Hold, HolderId, LaneId, SemaphoreId},
         inspect::Index,
         op::{Admission, Answer, Claim, Declaration, GroupRule, Op, Outcome, SemaphoreRule, Setting, Word, WorkerRule},
     },
@@ -93,17 +97,15 @@ impl World {
     }
 
     fn claim(&mut self, delivery: &Delivery, alone: bool) -> Op {
-        let holder = HolderId(format!("h{}{}", self.holders.len(), if delivery.is_retry { "retry" } else { "" }));
-        self.holders.push(holder.clone());
-        let repeated = self.one_in(8);
+        let reaped = Hold { holder: HolderId("reaped".into()), place: 0, kept: false };
+        let granted = self.one_in(8).then_some(reaped);
         Op::Claim(Box::new(Claim {
             admission: self.admission(self.plain.jobs[&delivery.job].lane.clone(), alone),
             entry: self.entry(&delivery.job),
             copy: delivery.copy.clone().unwrap_or(CopyId::new(self.plain.now, &delivery.job)),
             stamped: delivery.copy.is_some(),
-            holder,
-            repeated,
-            lean: !repeated && delivery.copy.is_none() && !self.one_in(3),
+            lean: granted.is_none() && delivery.copy.is_none() && !self.one_in(3),
+            granted,
             key_failure: None,
         }))
     }
@@ -127,20 +129,11 @@ impl World {
     async fn work(&mut self, releases: usize, claims: usize, submits: usize) -> Check {
         let mut ops = Vec::new();
         for _ in 0..releases {
-            let holders =
-                if self.one_in(8) { self.holders.clone() } else { self.plain.leases.keys().cloned().collect() };
-            // A process sends each of its releases once per call, with the lane if it knows that.
-            let holder = self
-                .pick(&holders)
-                .filter(|holder| !ops.iter().any(|op| matches!(op, Op::Release(other, _) if other == holder)));
-            ops.extend(holder.map(|holder| Op::Release(holder.clone(), self.known_lanes.get(&holder).cloned())));
+            let holds = if self.one_in(8) { self.holds.clone() } else { self.plain.leases.keys().cloned().collect() };
+            ops.extend(self.pick(&holds).map(Op::Release));
         }
-        let ending: Vec<_> = ops
-            .iter()
-            .filter_map(|op| if let Op::Release(holder, _) = op { Some(holder.clone()) } else { None })
-            .collect();
-        let ended: BTreeSet<_> =
-            ending.iter().filter_map(|holder| Some(self.plain.leases.get(holder)?.0.clone())).collect();
+        let job_of = |op: &Op| if let Op::Release(hold) = op { self.plain.leases.get(hold).cloned() } else { None };
+        let ended: BTreeSet<_> = ops.iter().filter_map(job_of).map(|(job, _)| job).collect();
         ops.append(&mut self.notes);
         let (first, alone) = (ops.len(), claims + submits == 1);
         let mut taken: Vec<Delivery> = Vec::new();
@@ -149,11 +142,20 @@ impl World {
         {
             taken.push(self.queue.remove(0));
         }
+        self.retries = taken.iter().filter(|taken| taken.is_retry).map(|taken| taken.job.clone()).collect();
         for delivery in &taken {
             ops.push(self.claim(delivery, alone));
         }
         for _ in 0..submits {
             ops.push(self.submit(alone));
+        }
+        // As in a session, no claim goes the short way ahead of a job of its lane that does not.
+        let mut long_way = BTreeSet::new();
+        for op in ops.iter_mut().rev() {
+            match op {
+                Op::Claim(claim) if claim.lean => claim.lean = !long_way.contains(&claim.admission.lane),
+                _ => long_way.extend(op.admission().map(|to| to.lane.clone())),
+            }
         }
         let outcomes = self.call(ops.clone()).await?;
         for ((op, outcome), delivery) in ops[first..].iter().zip(&outcomes[first..]).zip(taken) {
@@ -166,11 +168,7 @@ impl World {
                 (Op::Claim(claim), Outcome::Word(Word::Parked | Word::Void)) => {
                     self.notes.push(Op::Seen(claim.copy.clone()))
                 }
-                (Op::Claim(claim), Outcome::Word(word @ (Word::Run | Word::RunAsStored))) => {
-                    self.spent.insert(delivery.job, claim.copy.clone());
-                    self.known_lanes
-                        .extend((*word == Word::Run).then(|| (claim.holder.clone(), claim.admission.lane.clone())));
-                }
+                (Op::Claim(claim), Outcome::Started(..)) => drop(self.spent.insert(delivery.job, claim.copy.clone())),
                 _ => {}
             }
         }
@@ -185,22 +183,32 @@ impl World {
     }
 
     async fn renew(&mut self) -> Check {
-        let holders: Vec<_> = self.holders.clone().into_iter().rev().take(12).filter(|_| !self.one_in(4)).collect();
+        let latest = BTreeSet::from_iter(self.holds.iter().rev().take(12).map(|hold| hold.holder.clone()));
+        let holders: Vec<_> = latest.into_iter().filter(|_| !self.one_in(4)).collect();
         if holders.is_empty() {
             return Ok(());
         }
         let lost = told(self.store.renew(Duration::from_millis(LEASE), &holders).await)?;
         for (position, holder) in holders.iter().enumerate() {
-            let lease = self.plain.leases.get_mut(holder);
-            ensure!(lease.is_none() == lost.contains(&position), "a renewal is wrong about {holder:?}");
-            lease.into_iter().for_each(|lease| lease.1 = self.plain.now + LEASE);
-            let ends: Option<u64> =
-                self.redis(redis::cmd("ZSCORE").arg(self.store.key("leases")).arg(&holder.0)).await?;
-            ensure!(
-                ends == self.plain.leases.get(holder).map(|lease| lease.1),
-                "the lease of {holder:?} ends at {ends:?}"
-            );
+            ensure!(self.plain.renew(holder) != lost.contains(&position), "a renewal is wrong about {holder:?}");
         }
+        self.check_leases().await
+    }
+
+    /// The answer to a claim came late, so the consumer asks whether it still stands.
+    async fn claim_again(&mut self) -> Check {
+        let Some((hold, (job, _))) = self.pick(&Vec::from_iter(self.plain.leases.clone())) else { return Ok(()) };
+        let delivery = Delivery { copy: self.spent.get(&job).cloned(), job, is_retry: false };
+        let Op::Claim(claim) = self.claim(&delivery, false) else { unreachable!() };
+        self.call(vec![Op::Claim(Box::new(Claim { granted: Some(hold), ..*claim }))]).await?;
+        self.check_leases().await
+    }
+
+    async fn check_leases(&self) -> Check {
+        let stored: BTreeMap<String, u64> =
+            self.redis(redis::cmd("ZRANGE").arg(self.store.key("leases")).arg(&["0", "-1", "WITHSCORES"])).await?;
+        let plain = self.plain.leases.iter().map(|(hold, (_, ends))| (hold.holder.0.to_string(), *ends)).collect();
+        ensure!(stored == plain, "the leases end at {stored:?}, not {plain:?}");
         Ok(())
     }
 
@@ -304,10 +312,10 @@ impl World {
         let Some(number) = calls.len().checked_sub(self.random.usize(..3)).filter(|number| *number > 0) else {
             return Ok(());
         };
-        let (ops, outcomes) = &calls[number - 1];
-        let reply = self.send(process, number, ops).await;
-        ensure!(reply.is_ok() == (number == calls.len()), "call {number} of {} came again: {reply:?}", calls.len());
-        ensure!(reply.is_err() || reply.is_ok_and(|reply| reply.outcomes == *outcomes), "a repeat got another answer");
+        let ((ops, outcomes), last) = (calls[number - 1].clone(), calls.len());
+        let reply = self.send(process, number, &ops, true).await;
+        ensure!(reply.is_ok() == (number == last), "call {number} of {last} came again: {reply:?}");
+        ensure!(reply.is_err() || reply.is_ok_and(|reply| reply.outcomes == outcomes), "a repeat got another answer");
         ensure!(self.read().await? == self.stored, "a repeated call changed something");
         Ok(())
     }
@@ -342,7 +350,8 @@ impl World {
             }
             61..69 => self.advance([30, 150, 400, 550][some]).await.and(self.tend().await),
             69 => self.advance(3 * LEASE / 2).await.and(self.tend().await),
-            70..74 => self.advance(120).await,
+            70..73 => self.advance(120).await,
+            73 => self.claim_again().await,
             74..77 => self.renew().await,
             77..87 => self.control().await,
             87..91 => self.purge().await,

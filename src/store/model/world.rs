@@ -1,6 +1,10 @@
 //! The real store, and everything around it: processes, a queue, and a clock.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{
     Check, ensure,
@@ -12,7 +16,7 @@ use crate::{
         Store,
         entry::Entry,
         group::{Caller, GroupStore, Reply},
-        ids::{CopyId, HolderId, LaneId, SemaphoreId},
+        ids::{CopyId, Hold, HolderId, LaneId, Seats, SemaphoreId},
         inspect::{Index, START},
         op::{Op, Outcome},
         script::Scripts,
@@ -43,7 +47,7 @@ pub struct Stored {
     pub parked: BTreeMap<LaneId, Vec<String>>,
     /// Oldest first.
     pub ready: Vec<(LaneId, CopyId)>,
-    pub running: BTreeMap<HolderId, String>,
+    pub running: BTreeSet<(HolderId, String)>,
     pub aside: Vec<CopyId>,
 }
 
@@ -61,12 +65,12 @@ pub struct World {
     pub frozen: Vec<(Delivery, u64)>,
     /// The copy under which each job last started.
     pub spent: BTreeMap<String, CopyId>,
-    /// The lanes of the holders whose release can take the short way.
-    pub known_lanes: BTreeMap<HolderId, LaneId>,
+    /// The jobs of the next call's claims that the runner put on its queue itself.
+    pub retries: BTreeSet<String>,
     /// Confirmations and the like, still to be sent.
     pub notes: Vec<Op>,
-    /// Every holder there has been, for late renewals and releases.
-    pub holders: Vec<HolderId>,
+    /// Every hold there has been, for late renewals and releases.
+    pub holds: Vec<Hold>,
     /// Whether the last call left no work.
     pub settled: bool,
     pub generation: u64,
@@ -113,9 +117,9 @@ impl World {
             unpushed: Vec::new(),
             frozen: Vec::new(),
             spent: BTreeMap::new(),
-            known_lanes: BTreeMap::new(),
+            retries: BTreeSet::new(),
             notes: Vec::new(),
-            holders: Vec::new(),
+            holds: Vec::new(),
             settled: true,
             generation: 0,
             passed_over: BTreeMap::new(),
@@ -142,8 +146,10 @@ impl World {
         Entry::new(&crate::Job::new(job, "", "default", "[]"), self.plain.now)
     }
 
-    pub async fn send(&self, process: usize, number: usize, ops: &[Op]) -> Check<Reply> {
-        told(self.store.call(&self.processes[process].caller, number as u64, &Vec::from_iter(ops)).await)
+    /// By the time that a call is sent again, some of its callers have given up.
+    pub async fn send(&mut self, process: usize, number: usize, ops: &[Op], again: bool) -> Check<Reply> {
+        let abandoned = Vec::from_iter(ops.iter().map(|_| again && self.random.u8(..4) == 0));
+        told(self.store.call(&self.processes[process].caller, number as u64, &Vec::from_iter(ops), &abandoned).await)
     }
 
     /// Makes a call, whose first reply is sometimes lost, and compares what follows with the model.
@@ -151,10 +157,10 @@ impl World {
         let process = self.random.usize(..self.processes.len());
         let number = self.processes[process].calls.len() + 1;
         self.log.push(format!("{} budget {}: {ops:?}", self.plain.now, self.processes[process].caller.budget));
-        let reply = self.send(process, number, &ops).await?;
+        let reply = self.send(process, number, &ops, false).await?;
         self.log.push(format!("  -> {reply:?}"));
         if self.random.u8(..8) == 0 {
-            let again = self.send(process, number, &ops).await?;
+            let again = self.send(process, number, &ops, true).await?;
             let copies = |reply: &Reply| Vec::from_iter(reply.pushes.iter().map(|push| push.copy.clone()));
             ensure!(
                 again.outcomes == reply.outcomes && copies(&again) == copies(&reply),
@@ -162,7 +168,8 @@ impl World {
             );
         }
         self.processes[process].calls.push((ops.clone(), reply.outcomes.clone()));
-        self.compare(&ops, &reply).await?;
+        let session = self.processes[process].caller.session.clone();
+        self.compare(&ops, &reply, Seats::new(&session, number as u64)).await?;
         self.unpushed.extend(reply.pushes.into_iter().map(|push| (push.copy, self.plain.now)));
         self.notes.extend(reply.depth_wanted.into_iter().map(|(worker, _)| Op::Depth(worker, self.queue.len() as u64)));
         // No two copies of one job are stamped in the same millisecond but by the gate's own count.
@@ -182,7 +189,7 @@ impl World {
         stored.aside =
             told(self.store.records(Index::Aside, 0, None).await)?.into_iter().map(|aside| aside.name).collect();
         for (holder, _, copy, _) in told(self.store.holders().await)? {
-            stored.running.insert(holder, copy.job_id().into());
+            stored.running.insert((holder, copy.job_id().into()));
         }
         Ok(stored)
     }
