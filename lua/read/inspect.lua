@@ -82,13 +82,13 @@ function questions.entries()
   return { sifted, list }
 end
 
--- Running jobs, a page at a time: {cursor, {{holder, lane, copy, since}, ...}}.
+-- Running jobs, a page at a time: {cursor, {{place, {holder, lane, copy, since}}, ...}}.
 function questions.holders()
   local page, list = call("HSCAN", base .. "running", request.cursor, "COUNT", request.count), {}
   for i = 1, #page[2], 2 do
     local record = decode(page[2][i + 1])
     for at = 3, #record, 2 do
-      if record[at] then list[#list + 1] = { page[2][i], record[at], record[at + 1], record[1] } end
+      if record[at] then list[#list + 1] = { (at - 3) / 2, { page[2][i], record[at], record[at + 1], record[1] } } end
     end
   end
   return { page[1], list }

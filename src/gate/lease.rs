@@ -11,6 +11,7 @@ tokio::task_local! {
 /// The gate renews the lease by itself. It is lost when a whole lease passes without a renewal,
 /// because the process was frozen or cut off from the state Redis. Another job may then hold the
 /// slots. The gate does not stop the job: a job that must never overlap another watches this.
+/// A lease means nothing once its job has ended.
 ///
 /// ```
 /// # async fn rebuild_index() {}

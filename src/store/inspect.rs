@@ -1,6 +1,6 @@
 //! Read-only questions about a group. `lua/read/inspect.lua` answers them.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use redis::Cmd;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -21,6 +21,9 @@ pub(crate) const PAGE: usize = 100;
 
 /// The cursor with which a scan starts, and ends.
 pub(crate) const START: &str = "0";
+
+/// A running job's holder, lane and copy, and since when it runs.
+type RunningJob = (HolderId, LaneId, CopyId, u64);
 
 #[derive(Default, Serialize)]
 pub(super) struct Question<'a> {
@@ -254,17 +257,16 @@ impl GroupStore {
         Ok(self.ask(question).await?.1)
     }
 
-    /// Every running job: its holder, lane and copy, and since when.
-    pub async fn holders(&self) -> Result<Vec<(HolderId, LaneId, CopyId, u64)>, Failure> {
-        let (mut cursor, mut all) = (START.to_owned(), Vec::new());
+    /// Every running job, the oldest first.
+    pub async fn holders(&self) -> Result<Vec<RunningJob>, Failure> {
+        // A scan may give a holder twice.
+        let (mut cursor, mut all) = (START.to_owned(), BTreeMap::new());
         loop {
             let question = Question { question: "holders", cursor: &cursor, count: PAGE / 8, ..Question::default() };
-            let (next, page): (String, Vec<(HolderId, LaneId, CopyId, u64)>) = self.ask(question).await?.1;
-            all.extend(page);
+            let (next, page): (String, Vec<(u8, RunningJob)>) = self.ask(question).await?.1;
+            all.extend(page.into_iter().map(|(place, job)| ((job.3, job.0.clone(), place), job)));
             if next == START {
-                all.sort_by(|a, b| (a.3, &a.0, &a.2).cmp(&(b.3, &b.0, &b.2)));
-                all.dedup();
-                return Ok(all);
+                return Ok(all.into_values().collect());
             }
             cursor = next;
         }

@@ -111,6 +111,15 @@ async fn jobs_that_started_together_end_one_by_one() {
 }
 
 #[tokio::test]
+async fn jobs_with_one_id_that_start_together_are_each_listed() {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key().key_limit(20)]).await;
+    let _running = start_together(&gate, (0..20).map(|_| keyed(1, "a"))).await;
+    assert_eq!(gate.scope("W").jobs(JobState::Running).list(0, 100).await.unwrap().len(), 20);
+    assert_sound(&gate).await;
+}
+
+#[tokio::test]
 async fn a_release_that_redis_forgot_is_not_renewed_with_the_jobs_beside_it() {
     let bench = Bench::new();
     let gate = bench.builder().lease(Duration::from_secs(3)).rule(by_key().key_limit(20)).connect().await.unwrap();

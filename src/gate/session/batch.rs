@@ -64,6 +64,7 @@ impl Backlog {
     fn weight(&self, op: &Op) -> usize {
         match op {
             Op::Sift { .. } => BATCH,
+            Op::ReleaseAgain(_, places) => places.len(),
             Op::Claim(claim) if claim.stamped => 3,
             // Jobs that join a backlog are one command, however many they are.
             Op::Submit(to, entries) if self.parking.as_ref() == Some(&to.lane) => 2 + entries.len() / 8,
@@ -75,7 +76,11 @@ impl Backlog {
     pub fn take_batch(&mut self) -> Vec<Pending> {
         let mut batch: Vec<_> = self.releases.drain(..self.releases.len().min(BATCH)).collect();
         let mut jobs = batch.len();
-        batch.extend(self.notes.drain(..self.notes.len().min(BATCH)));
+        let mut noted = 0;
+        while let Some(note) = self.notes.pop_front_if(|_| noted < BATCH) {
+            noted += self.weight(&note.op);
+            batch.push(note);
+        }
         let (first, mut bytes) = (batch.len(), 0);
         while let Some(next) = self.ordered.front() {
             // A flush must come after everything that was sent before it.
@@ -113,5 +118,21 @@ pub(super) fn mark_lean(batch: &mut [Pending], allowed: bool) {
             Op::Submit(to, _) => _ = overtaking.insert(&to.lane),
             _ => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::ids::HolderId;
+
+    #[test]
+    fn a_call_repeats_about_as_many_releases_as_it_would_carry() {
+        let mut backlog = Backlog::default();
+        for holder in 0..100 {
+            let op = Op::ReleaseAgain(HolderId(holder.to_string().into()), (0..16).collect());
+            backlog.add(Pending { op, waiter: None, impatient: false });
+        }
+        assert_eq!(backlog.take_batch().len(), BATCH / 16);
     }
 }

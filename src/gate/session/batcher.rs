@@ -213,10 +213,13 @@ impl Batcher {
                     }
                 }
                 (Op::Claim(claim), Outcome::Started(..) | Outcome::Word(Word::Held)) => {
-                    if let Outcome::Started(seat, kept) = outcome {
-                        claim.granted = Some(seats.hold(seat, kept));
+                    if let Outcome::Started(seat, kept) = outcome
+                        && let Some(reaped) = claim.granted.replace(seats.hold(seat, kept))
+                    {
+                        session.tell(Op::Release(reaped));
                     }
-                    if slow && !abandoned {
+                    if let (Some(hold), true) = (&claim.granted, slow && !abandoned) {
+                        session.holders.reserve(hold, call.began);
                         again.push(pending);
                         continue;
                     }
@@ -234,6 +237,9 @@ impl Batcher {
                     }
                     again.push(pending);
                     continue;
+                }
+                (Op::Claim(claim), _) => {
+                    claim.granted.take().into_iter().for_each(|hold| session.tell(Op::Release(hold)))
                 }
                 (Op::Submit(to, _), Outcome::Split(ready, parked, _)) => {
                     self.backlog.parking = (ready == 0 && parked > 0).then(|| to.lane.clone());

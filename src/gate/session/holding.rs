@@ -25,6 +25,8 @@ struct Held {
     lost: CancellationToken,
     /// When the last call that extended the lease was begun.
     renewed: Instant,
+    /// Granted by a slow call: the jobs start only if Redis says that the holder still stands.
+    reserved: u32,
     running: u32,
     /// The jobs have ended, and their releases are on their way.
     ending: u32,
@@ -32,6 +34,10 @@ struct Held {
 }
 
 impl Held {
+    fn new(renewed: Instant) -> Self {
+        Self { lost: CancellationToken::new(), renewed, reserved: 0, running: 0, ending: 0, released: 0 }
+    }
+
     fn lose(&self, group: &str) {
         if !self.lost.is_cancelled() {
             self.lost.cancel();
@@ -48,15 +54,21 @@ impl Holders {
         self.0.lock().expect("no panic holds this lock")
     }
 
+    /// Keeps track of a place until its job starts, or it is released.
+    pub fn reserve(&self, hold: &Hold, renewed: Instant) {
+        self.lock().entry(hold.holder.clone()).or_insert_with(|| Held::new(renewed)).reserved |= 1 << hold.place;
+    }
+
     pub fn released(&self, group: &str, hold: &Hold, outcome: Outcome) {
         let mut holders = self.lock();
         let Some(held) = holders.get_mut(&hold.holder) else { return };
-        let place = held.ending & 1 << hold.place;
-        if place != 0 && outcome == Outcome::Word(Word::Lost) {
+        let place = 1 << hold.place;
+        if held.ending & place != 0 && outcome == Outcome::Word(Word::Lost) {
             held.lose(group);
         }
-        (held.ending, held.released) = (held.ending & !place, held.released | place);
-        if held.running | held.ending == 0 {
+        (held.reserved, held.ending, held.released) =
+            (held.reserved & !place, held.ending & !place, held.released | place);
+        if held.reserved | held.running | held.ending == 0 {
             holders.remove(&hold.holder);
         }
     }
@@ -72,8 +84,8 @@ pub(in crate::gate) struct Holding {
 impl Holding {
     pub(super) fn new(session: Arc<Session>, hold: Hold, renewed: Instant) -> Self {
         let mut holders = session.holders.lock();
-        let new = || Held { lost: CancellationToken::new(), renewed, running: 0, ending: 0, released: 0 };
-        let held = holders.entry(hold.holder.clone()).or_insert_with(new);
+        let held = holders.entry(hold.holder.clone()).or_insert_with(|| Held::new(renewed));
+        held.reserved &= !(1 << hold.place);
         // Redis has just vouched for the holder, whatever the jobs that it already has were told.
         if held.lost.is_cancelled() {
             held.lost = CancellationToken::new();
@@ -139,7 +151,8 @@ async fn renew(session: &Session) {
                     Some(held) if !lost.contains(&position) => {
                         held.renewed = began;
                         // A release that a failover lost would otherwise be renewed with the jobs beside it.
-                        if held.released != 0 {
+                        // While calls fail, such notes would only pile up.
+                        if held.released != 0 && !session.outage.is_on() {
                             let places = (0..u32::BITS as u8).filter(|place| held.released & 1 << place != 0);
                             session.tell(Op::ReleaseAgain(holder.clone(), places.collect()));
                         }
@@ -171,5 +184,23 @@ async fn watch(session: &Session) {
             }
         }
         sleep_until(next).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::ids::Seats;
+
+    #[test]
+    fn a_release_is_remembered_while_a_place_beside_it_is_reserved() {
+        let (holders, mut seats) = (Holders::default(), Seats::new("s", 1));
+        let (first, second) = (seats.hold(0, false), seats.hold(31, false));
+        holders.reserve(&first, Instant::now());
+        holders.reserve(&second, Instant::now());
+        holders.released("G", &second, Outcome::Word(Word::Done));
+        assert_eq!(holders.lock()[&first.holder].released, 1 << 31);
+        holders.released("G", &first, Outcome::Word(Word::Done));
+        assert!(holders.lock().is_empty());
     }
 }

@@ -53,6 +53,10 @@ impl Outage {
         }
     }
 
+    pub(super) fn is_on(&self) -> bool {
+        self.state().is_some_and(|state| state.failing.is_some())
+    }
+
     pub(super) fn past_patience(&self) -> Option<Failure> {
         let (since, failure) = self.state()?.failing.clone()?;
         (failure.is_lasting() || since.elapsed() >= self.patience).then_some(failure)
