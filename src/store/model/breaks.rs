@@ -1,5 +1,7 @@
 //! The model test must be able to fail: each of these faults, put into the Lua, is caught by it.
 
+use futures_util::{StreamExt, stream};
+
 use super::run;
 use crate::testing::TestRedis;
 
@@ -56,19 +58,24 @@ const BREAKS: &[(&str, &str, &str)] = &[
     ("idle keys stay", "if idle and not (key.override or", "if false and not (key.override or"),
 ];
 
-#[tokio::test]
-async fn each_fault_put_into_the_lua_is_caught() {
+async fn is_caught(fault: &str, from: &str, to: &str) -> bool {
     let redis = TestRedis::start();
-    let mut missed = Vec::new();
-    'breaks: for (fault, from, to) in BREAKS {
-        for seed in 0..32 {
-            if let Err(found) = run(&redis, seed, (from, to)).await {
-                assert!(!found.contains("ompiling"), "{fault}: the broken Lua does not compile: {found}");
-                println!("{fault}: {}", found.lines().next().unwrap());
-                continue 'breaks;
-            }
+    for seed in 0..32 {
+        if let Err(found) = run(&redis, seed, (from, to)).await {
+            assert!(!found.contains("ompiling"), "{fault}: the broken Lua does not compile: {found}");
+            println!("{fault}: {}", found.lines().next().unwrap());
+            return true;
         }
-        missed.push(fault);
     }
+    false
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_fault_put_into_the_lua_is_caught() {
+    let missed = stream::iter(BREAKS)
+        .map(|(fault, from, to)| tokio::spawn(async move { (!is_caught(fault, from, to).await).then_some(fault) }))
+        .buffer_unordered(4)
+        .filter_map(async |missed| missed.unwrap());
+    let missed: Vec<&&str> = missed.collect().await;
     assert!(missed.is_empty(), "not caught, or no longer found in the Lua: {missed:?}");
 }
