@@ -58,9 +58,23 @@ const BREAKS: &[(&str, &str, &str)] = &[
     ("idle keys stay", "if idle and not (key.override or", "if false and not (key.override or"),
 ];
 
+/// The seed to try first, for the faults that few seeds meet. It only saves time: the others follow.
+/// With `--nocapture` the test prints the seed that caught each fault.
+const FIRST_SEEDS: &[(&str, u64)] = &[
+    ("the short way counts one job for many", 5),
+    ("a claim does not check the limits again", 5),
+    ("a release hands nothing on", 13),
+    ("an unconfirmed push is never sent again", 1),
+    ("an outage gives no grace", 1),
+    ("an answer from before a refresh is taken", 12),
+    ("an override's end wakes nobody", 13),
+    ("a start spends no token", 9),
+];
+
 async fn is_caught(fault: &str, from: &str, to: &str) -> bool {
     let redis = TestRedis::start();
-    for seed in 0..32 {
+    let first = FIRST_SEEDS.iter().find(|(name, _)| *name == fault).map_or(0, |(_, seed)| *seed);
+    for seed in (first..32).chain(0..first) {
         if let Err(found) = run(&redis, seed, (from, to)).await {
             assert!(!found.contains("ompiling"), "{fault}: the broken Lua does not compile: {found}");
             println!("{fault}: {}", found.lines().next().unwrap());
