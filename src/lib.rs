@@ -72,11 +72,11 @@ pub use crate::{
     gate::{
         Gate,
         builder::GateBuilder,
-        jobs::Jobs,
-        lease::Lease,
+        controls::scope::Scope,
+        inspect::jobs::Jobs,
         resume::ResumeLoop,
-        rule::{OnOutage, Overflow, Rule},
-        scope::Scope,
+        rules::rule::{OnOutage, Overflow, Rule},
+        session::lease::Lease,
     },
     types::{
         defer::Defer,

@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 use tokio::{runtime::Handle, sync::oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{builder::Settings, outlet::Outlet, plan::Plan, session::Session};
+use super::{rules::plan::Plan, session::Session, session::outlet::Outlet, settings::Settings};
 use crate::{
     Error, FlagSource, Queue,
     link::Link,

@@ -1,25 +1,16 @@
 //! The gate: its two layers, its controls and its resume loop.
 
 pub(crate) mod builder;
-mod control;
+pub(crate) mod controls;
 mod core;
-mod enqueue;
 mod guard;
-mod inspect;
-pub(crate) mod jobs;
-pub(crate) mod lease;
-mod memo;
-mod outlet;
-mod perform;
-mod plan;
-mod purge;
+pub(crate) mod inspect;
+mod layers;
 pub(crate) mod resume;
-mod route;
-pub(crate) mod rule;
-pub(crate) mod scope;
-mod session;
+pub(crate) mod rules;
+pub(crate) mod session;
+mod settings;
 pub(crate) mod telemetry;
-mod why;
 
 use std::{fmt, sync::Arc};
 

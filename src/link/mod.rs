@@ -131,6 +131,19 @@ impl Link {
         self.call(|mut connection| async move { connection.pipeline(pipeline).await }).await
     }
 
+    /// Sends a command, and counts it as done only once this many replicas have it. `WAIT` blocks
+    /// its connection, so this is for a link that has one of its own.
+    pub async fn replicated<T: FromRedisValue>(&self, command: Cmd, replicas: u32) -> Result<T, Failure> {
+        let wait = (self.timeout / 4).as_millis() as u64;
+        let (reply, reached): (_, u32) =
+            self.pipeline(redis::pipe().add_command(command).cmd("WAIT").arg(replicas).arg(wait)).await?;
+        if reached < replicas {
+            let message = format!("{reached} of the {replicas} replicas asked for have the call");
+            return Err(Failure { message, code: None, in_doubt: true });
+        }
+        Ok(reply)
+    }
+
     async fn call<T, F>(&self, send: impl FnOnce(Connection) -> F) -> Result<T, Failure>
     where
         F: Future<Output = RedisResult<T>>,

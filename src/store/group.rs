@@ -168,16 +168,7 @@ impl GroupStore {
         if replicas == 0 {
             return script.run(&self.store.link, add).await;
         }
-        let wait = (self.waiting_link.timeout() / 4).as_millis() as u64;
-        let send = |command| async move {
-            self.waiting_link.pipeline(redis::pipe().add_command(command).cmd("WAIT").arg(replicas).arg(wait)).await
-        };
-        let (reply, reached): (_, u32) = script.send(add, send).await?;
-        if reached < replicas {
-            let message = format!("{reached} of the {replicas} replicas asked for have the call");
-            return Err(Failure { message, code: None, in_doubt: true });
-        }
-        Ok(reply)
+        script.send(add, |command| self.waiting_link.replicated(command, replicas)).await
     }
 
     /// `None` if Redis refused the call as late.

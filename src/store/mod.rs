@@ -12,6 +12,7 @@ mod model;
 pub(crate) mod op;
 pub(crate) mod registry;
 mod script;
+mod server;
 
 use std::sync::Arc;
 

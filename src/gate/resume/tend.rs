@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::PASS;
 use crate::{
     Error, Presence, PushedCopy,
-    gate::{core::Core, outlet::Outlet, session::Session},
+    gate::{core::Core, session::Session, session::outlet::Outlet},
     store::{
         inspect::{Index, Record},
         op::{Op, Outcome, Word},

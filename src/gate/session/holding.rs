@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Session;
 use crate::{
-    gate::{lease::Lease, telemetry},
+    gate::{session::lease::Lease, telemetry},
     store::{
         ids::{Hold, HolderId},
         op::{Op, Outcome, Word},

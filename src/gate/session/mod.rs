@@ -4,7 +4,9 @@
 mod batch;
 mod batcher;
 mod holding;
+pub(crate) mod lease;
 mod outage;
+pub(super) mod outlet;
 mod pusher;
 
 use std::{

@@ -7,7 +7,7 @@ use tokio::{sync::mpsc::UnboundedReceiver, time::Instant};
 use super::{Done, Session, Waiter};
 use crate::{
     Job, PushError,
-    gate::{outlet::Outlet, telemetry},
+    gate::{session::outlet::Outlet, telemetry},
     store::{group::Push, ids::CopyId, op::Op},
 };
 

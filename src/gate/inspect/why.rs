@@ -1,6 +1,6 @@
 //! Why a scope's jobs wait, in one sentence, and the command that would change it.
 
-use super::{builder::OPERATOR, scope::Scope};
+use crate::gate::{controls::scope::Scope, settings::OPERATOR};
 use crate::{
     Blocker, Cause, Error, Explanation, FlagStatus, GroupStatus, LaneStatus, Level, Limit, LimitSource, ScopeStatus,
     store::inspect::PAGE,

@@ -7,9 +7,9 @@ use std::{
 
 use futures_util::future::try_join_all;
 
-use super::{
-    jobs::{Jobs, Lanes},
-    scope::Target,
+use crate::gate::{
+    controls::scope::Target,
+    inspect::jobs::{Jobs, Lanes},
     session::BATCH,
 };
 use crate::{

@@ -10,21 +10,21 @@ use std::{
 
 use moka::future::Cache;
 
-use super::{guard::guarded, rule::LimitFunction};
+use crate::gate::{guard::guarded, rules::rule::LimitFunction};
 use crate::{BoxError, Job, Level, Limit, store::op::Answer};
 
-pub(super) const FUNCTION_TIMEOUT: Duration = Duration::from_secs(10);
+pub(in crate::gate) const FUNCTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Past this many bytes of keys and answers, the least used are forgotten early.
 const MEMO_BYTES: u64 = 64 << 20;
 
-pub(super) struct Memo {
+pub(in crate::gate) struct Memo {
     pub level: Level,
     function: LimitFunction,
     answers: Option<Cache<String, Arc<Remembered>>>,
 }
 
-pub(super) struct Remembered {
+pub(in crate::gate) struct Remembered {
     level: Level,
     limit: Limit,
     generation: u64,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Gate, session::Session};
+use crate::gate::{Gate, session::Session};
 use crate::{
     Error,
     store::{
@@ -27,13 +27,13 @@ use crate::{
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Scope {
-    pub(super) gate: Gate,
-    pub(super) name: String,
-    pub(super) key: Option<String>,
+    pub(in crate::gate) gate: Gate,
+    pub(in crate::gate) name: String,
+    pub(in crate::gate) key: Option<String>,
 }
 
 /// A scope, looked up in the registry.
-pub(super) struct Target {
+pub(in crate::gate) struct Target {
     pub session: Arc<Session>,
     /// Every worker of the group.
     pub members: Vec<String>,
@@ -93,7 +93,7 @@ impl Scope {
     }
 
     /// Fails with [`Error::UnknownName`] if the registry does not have it.
-    pub(super) async fn target(&self) -> Result<Target, Error> {
+    pub(in crate::gate) async fn target(&self) -> Result<Target, Error> {
         self.key.as_deref().map_or(Ok(()), check_key)?;
         let core = &self.gate.core;
         // A worker of this process is found even while the registry's shard is away.
@@ -106,7 +106,7 @@ impl Scope {
     }
 
     /// As `target`, but a name never seen is entered as a worker in its own group.
-    pub(super) async fn target_or_enter(&self) -> Result<Target, Error> {
+    pub(in crate::gate) async fn target_or_enter(&self) -> Result<Target, Error> {
         match self.target().await {
             // The registry keeps the group of a worker that has been forgotten.
             Ok(target) if target.members.is_empty() => {}

@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use super::scope::{Scope, Target};
+use crate::gate::controls::scope::{Scope, Target};
 use crate::{
     Error, Job, JobState, JobStatus,
     store::{
@@ -35,10 +35,10 @@ type Filter = Arc<dyn Fn(&Job) -> bool + Send + Sync>;
 /// ```
 #[must_use]
 pub struct Jobs {
-    pub(super) scope: Scope,
-    pub(super) state: JobState,
-    pub(super) filter: Option<Filter>,
-    pub(super) progress: Arc<dyn Fn(u64) + Send + Sync>,
+    pub(in crate::gate) scope: Scope,
+    pub(in crate::gate) state: JobState,
+    pub(in crate::gate) filter: Option<Filter>,
+    pub(in crate::gate) progress: Arc<dyn Fn(u64) + Send + Sync>,
     cutoff: OnceLock<u64>,
 }
 
@@ -75,7 +75,7 @@ fn reason(record: &Record) -> Option<String> {
 }
 
 /// The lanes of a scope that have a backlog, with its size, a page at a time.
-pub(super) struct Lanes<'a> {
+pub(in crate::gate) struct Lanes<'a> {
     target: &'a Target,
     cursor: Option<String>,
     seen: HashSet<LaneId>,
@@ -144,18 +144,18 @@ impl Jobs {
     }
 
     /// Redis's time at the first count, purge or replay.
-    pub(super) async fn cutoff(&self, target: &Target) -> Result<u64, Error> {
+    pub(in crate::gate) async fn cutoff(&self, target: &Target) -> Result<u64, Error> {
         let store = &target.session.store;
         store.semaphore(target.semaphore()).await?;
         Ok(*self.cutoff.get_or_init(|| store.clock.now()))
     }
 
-    pub(super) fn matches(&self, job: Option<&Job>) -> bool {
+    pub(in crate::gate) fn matches(&self, job: Option<&Job>) -> bool {
         self.filter.as_ref().is_none_or(|filter| job.is_some_and(|job| filter(job)))
     }
 
     /// Visits the jobs, each with the name of its record if it has one.
-    pub(super) async fn each(
+    pub(in crate::gate) async fn each(
         &self,
         target: &Target,
         cutoff: Option<u64>,

@@ -6,10 +6,10 @@ use futures_util::{FutureExt, future::BoxFuture};
 
 use crate::{BoxError, Health, Job, Limit, Rate};
 
-pub(super) type KeyFunction = Arc<dyn Fn(&Job) -> Result<String, BoxError> + Send + Sync>;
-pub(super) type LimitFunction = Arc<dyn Fn(Job) -> BoxFuture<'static, Result<Limit, BoxError>> + Send + Sync>;
-pub(super) type HealthSignal = Arc<dyn Fn() -> BoxFuture<'static, Result<Health, BoxError>> + Send + Sync>;
-pub(super) type DeferMapping = Arc<dyn Fn(u32) -> Limit + Send + Sync>;
+pub(in crate::gate) type KeyFunction = Arc<dyn Fn(&Job) -> Result<String, BoxError> + Send + Sync>;
+pub(in crate::gate) type LimitFunction = Arc<dyn Fn(Job) -> BoxFuture<'static, Result<Limit, BoxError>> + Send + Sync>;
+pub(in crate::gate) type HealthSignal = Arc<dyn Fn() -> BoxFuture<'static, Result<Health, BoxError>> + Send + Sync>;
+pub(in crate::gate) type DeferMapping = Arc<dyn Fn(u32) -> Limit + Send + Sync>;
 
 /// What becomes of a new job that is over a limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub enum OnOutage {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Bound {
+pub(in crate::gate) struct Bound {
     pub constant: Option<Limit>,
     pub function: Option<LimitFunction>,
     pub rate: Option<Rate>,
@@ -74,10 +74,10 @@ impl Bound {
 /// ```
 #[derive(Clone, Default)]
 #[must_use]
-pub struct Rule(pub(super) Declared);
+pub struct Rule(pub(in crate::gate) Declared);
 
 #[derive(Clone, Default)]
-pub(super) struct Declared {
+pub(in crate::gate) struct Declared {
     pub name: String,
     pub is_group: bool,
     pub group: Option<String>,

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use futures_util::future::join_all;
 
-use super::{Gate, core::Core, scope::Scope};
+use crate::gate::{Gate, controls::scope::Scope, core::Core};
 use crate::{
     Audit, Change, Error, GroupStatus, ScopeStatus, Status,
     store::{inspect::PAGE, registry::Registry},

@@ -4,11 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::runtime::Handle;
 
-use super::guard::guarded;
+use crate::gate::guard::guarded;
 use crate::{BoxError, Job, Presence, PushError, PushedCopy, Queue};
 
 #[derive(Clone)]
-pub(super) struct Outlet {
+pub(in crate::gate) struct Outlet {
     queue: Arc<dyn Queue>,
     runtime: Handle,
     timeout: Duration,

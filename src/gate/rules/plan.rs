@@ -6,10 +6,10 @@ use std::{
     time::Duration,
 };
 
-use super::{
-    builder::{LONGEST, Settings},
-    memo::{FUNCTION_TIMEOUT, Memo},
-    rule::{Bound, Declared, HealthSignal, KeyFunction},
+use crate::gate::{
+    rules::memo::{FUNCTION_TIMEOUT, Memo},
+    rules::rule::{Bound, Declared, HealthSignal, KeyFunction},
+    settings::{LONGEST, Settings},
 };
 use crate::{
     Error, Level, OnOutage, Overflow, Rule,
@@ -18,12 +18,12 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Plan {
+pub(in crate::gate) struct Plan {
     pub groups: BTreeMap<String, Arc<Declaration>>,
     pub workers: HashMap<String, WorkerPlan>,
 }
 
-pub(super) struct WorkerPlan {
+pub(in crate::gate) struct WorkerPlan {
     pub group: String,
     pub key: Option<KeyFunction>,
     /// The limit functions of its group, itself and its keys.

@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{
+use crate::gate::{
     Gate,
-    builder::{OPERATOR, check_duration},
-    scope::{Scope, Target},
+    controls::scope::{Scope, Target},
+    settings::{OPERATOR, check_duration},
 };
 use crate::{
     Defer, Error, Limit, Rate,
@@ -33,7 +33,7 @@ impl Gate {
         Self { operator: Some(Arc::new([cut(who.as_ref()), cut(why.as_ref())])), ..self.clone() }
     }
 
-    pub(super) fn note(&self, what: String) -> Note {
+    pub(in crate::gate) fn note(&self, what: String) -> Note {
         let process = || [self.core.session_name.rsplit_once('/').unwrap_or_default().0.to_owned(), String::new()];
         let [who, why] = self.operator.as_deref().cloned().unwrap_or_else(process);
         [what, who, why]
@@ -74,7 +74,7 @@ impl Gate {
         self.set_defer(worker, source, Defer::OFF).await
     }
 
-    pub(super) async fn set_defer(&self, worker: &str, source: &str, defer: Defer) -> Result<(), Error> {
+    pub(in crate::gate) async fn set_defer(&self, worker: &str, source: &str, defer: Defer) -> Result<(), Error> {
         let what = match defer.allowed_percent() {
             None => "undefer".into(),
             Some(0.0) => "defer".into(),
@@ -83,7 +83,7 @@ impl Gate {
         self.set_flag(worker, Setting::Defer(source.into(), defer.allowed_percent()), what).await
     }
 
-    pub(super) async fn set_drop(&self, worker: &str, source: &str, drop: bool) -> Result<(), Error> {
+    pub(in crate::gate) async fn set_drop(&self, worker: &str, source: &str, drop: bool) -> Result<(), Error> {
         self.set_flag(worker, Setting::Drop(source.into(), drop), if drop { "drop" } else { "undrop" }.into()).await
     }
 

@@ -3,7 +3,7 @@
 use tokio_util::sync::CancellationToken;
 
 tokio::task_local! {
-    pub(super) static CURRENT: Lease;
+    pub(in crate::gate) static CURRENT: Lease;
 }
 
 /// Tells a running job that it has lost its slots.
@@ -23,7 +23,7 @@ tokio::task_local! {
 /// # }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Lease(pub(super) Option<CancellationToken>);
+pub struct Lease(pub(in crate::gate) Option<CancellationToken>);
 
 impl Lease {
     /// The lease of the job that this task is running, for runners that pass no extra argument.

@@ -5,10 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{
+use crate::gate::{
     core::Core,
-    memo::{Memo, Remembered},
-    plan::WorkerPlan,
+    rules::memo::{Memo, Remembered},
+    rules::plan::WorkerPlan,
     session::Session,
 };
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
     types::name::check_key,
 };
 
-pub(super) struct Route<'a> {
+pub(in crate::gate) struct Route<'a> {
     pub session: Arc<Session>,
     pub rule: Option<&'a WorkerPlan>,
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tracing::Instrument;
 
-use super::{
+use crate::gate::{
     Gate,
-    memo::Remembered,
-    route::Route,
+    layers::route::Route,
+    rules::memo::Remembered,
     session::{BATCH, Done, Refused},
 };
 use crate::{

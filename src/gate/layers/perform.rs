@@ -5,11 +5,11 @@ use std::time::Duration;
 use tokio::time::{sleep, sleep_until};
 use tracing::Instrument;
 
-use super::{
+use crate::gate::{
     Gate,
-    lease::{CURRENT, Lease},
-    route::Route,
+    layers::route::Route,
     session::Holding,
+    session::lease::{CURRENT, Lease},
     telemetry,
 };
 use crate::{

@@ -1,0 +1,5 @@
+//! Looking at the gate, without changing it.
+
+pub(crate) mod jobs;
+mod status;
+mod why;
