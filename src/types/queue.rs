@@ -20,6 +20,13 @@ pub trait Queue: Send + Sync + 'static {
     /// again under a new stamp.
     async fn push(&self, jobs: &[Job]) -> Result<(), PushError>;
 
+    /// As [`push`](Self::push), but ahead of the jobs that are waiting there. The gate uses it, within
+    /// a bound, for a parked job that takes over a slot, which would otherwise stay idle for the length
+    /// of the queue. [`locate`](Self::locate) must stay right. The default is `push`.
+    async fn push_front(&self, jobs: &[Job]) -> Result<(), PushError> {
+        self.push(jobs).await
+    }
+
     /// Says, for each copy in turn, whether it is still in its queue. With the default, `Unknown`,
     /// a job that the runner loses before it is claimed holds its slots for a day.
     async fn locate(&self, copies: &[PushedCopy]) -> Result<Vec<Presence>, BoxError> {
