@@ -1,4 +1,6 @@
 //! The workers that the child processes run: their rules, and what those promise.
+//!
+//! `scripts/rolling` also compiles this file against the first release, so it uses only what that has.
 
 use std::path::{Path, PathBuf};
 
@@ -18,11 +20,19 @@ pub enum Worker {
     Shed,
     /// One job at a time, and no recovery.
     Solo,
+    /// With `Export` and `Tidy`, in a group so small that its limit, theirs and their keys' all bind.
+    Import,
+    /// It shares its keys with `Import`.
+    Export,
+    /// No key and no recovery.
+    Tidy,
 }
 
 pub const ACCOUNTS: &str = "accounts";
 const ACCOUNTS_LIMIT: u32 = 80;
 pub const ACCOUNT_KEY_LIMIT: u32 = 4;
+const SHOP: &str = "shop";
+const SHOP_LIMIT: u32 = 10;
 
 /// A job of this length runs until [`finish`] is called for it.
 pub const UNTIL_FINISHED: u64 = u64::MAX;
@@ -36,17 +46,24 @@ pub enum Semaphore {
     Worker(Worker),
     Account(u32),
     Key(Lane),
+    Shop,
+    Customer(u32),
 }
 
 impl Worker {
-    pub const IN_STORM: [Self; 5] = [Self::Charge, Self::Refund, Self::Ordered, Self::Plain, Self::Shed];
+    pub const IN_STORM: [Self; 8] =
+        [Self::Charge, Self::Refund, Self::Ordered, Self::Plain, Self::Shed, Self::Import, Self::Export, Self::Tidy];
 
     pub fn name(self) -> String {
         format!("{self:?}")
     }
 
     pub fn group(self) -> String {
-        if matches!(self, Self::Charge | Self::Refund) { ACCOUNTS.into() } else { self.name() }
+        match self {
+            Self::Charge | Self::Refund => ACCOUNTS.into(),
+            Self::Import | Self::Export | Self::Tidy => SHOP.into(),
+            _ => self.name(),
+        }
     }
 
     pub fn limit(self) -> u32 {
@@ -57,11 +74,14 @@ impl Worker {
             Self::Plain => 96,
             Self::Shed => 8,
             Self::Solo => 1,
+            Self::Import => 5,
+            Self::Export => 7,
+            Self::Tidy => 3,
         }
     }
 
     pub fn recovers(self) -> bool {
-        matches!(self, Self::Charge | Self::Refund | Self::Ordered)
+        matches!(self, Self::Charge | Self::Refund | Self::Ordered | Self::Import | Self::Export)
     }
 }
 
@@ -74,6 +94,10 @@ impl Lane {
                 vec![(Semaphore::Accounts, ACCOUNTS_LIMIT), own, (Semaphore::Account(self.1), ACCOUNT_KEY_LIMIT)]
             }
             Worker::Ordered => vec![own, (Semaphore::Key(self), 1)],
+            Worker::Import | Worker::Export => {
+                vec![(Semaphore::Shop, SHOP_LIMIT), own, (Semaphore::Customer(self.1), 1)]
+            }
+            Worker::Tidy => vec![(Semaphore::Shop, SHOP_LIMIT), own],
             Worker::Plain | Worker::Shed | Worker::Solo => vec![own],
         }
     }
@@ -127,5 +151,9 @@ pub fn rules(folder: &Path) -> Vec<Rule> {
         }),
         keyed(Worker::Shed).max_lane_backlog(30).max_backlog(100),
         rule(Worker::Solo),
+        Rule::group(SHOP).limit(SHOP_LIMIT).key_limit(1),
+        keyed(Worker::Import).in_group(SHOP),
+        keyed(Worker::Export).in_group(SHOP),
+        rule(Worker::Tidy).in_group(SHOP),
     ]
 }

@@ -64,6 +64,7 @@ impl Violation {
 pub struct Tally {
     pub accepted: u64,
     pub runs: u64,
+    pub runs_on_first_release: u64,
     pub refused: u64,
     pub dropped: u64,
     pub purged: u64,
@@ -167,6 +168,8 @@ impl<'a> Check<'a> {
     fn repeats(&mut self) {
         let facts = self.facts;
         self.tally.runs = facts.runs.len() as u64;
+        self.tally.runs_on_first_release =
+            facts.runs.iter().filter(|run| facts.on_first_release.contains(&run.by)).count() as u64;
         self.tally.lost_leases = facts.runs.iter().filter(|run| run.lost_lease).count() as u64;
         for (&id, job) in facts.jobs.iter().filter(|(_, job)| job.runs.len() > 1) {
             let mut runs: Vec<_> = job.runs.iter().map(|&run| &facts.runs[run]).collect();
@@ -258,7 +261,7 @@ impl<'a> Check<'a> {
         let mut latest: HashMap<Lane, (Time, u64)> = HashMap::new();
         for &id in &self.facts.accepted {
             let job = &self.facts.jobs[&id];
-            let one_at_a_time = matches!(job.lane.0, Worker::Ordered | Worker::Solo);
+            let one_at_a_time = matches!(job.lane.0, Worker::Ordered | Worker::Solo | Worker::Import | Worker::Export);
             let first_start = job.runs.iter().map(|&run| self.facts.runs[run].started).min();
             let Some(started) = first_start.filter(|_| one_at_a_time && !job.doubted && !job.requeued) else {
                 continue;

@@ -1,6 +1,6 @@
 //! A history, gathered by job and by run.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{Answer, Entry, Event, NotRun, Time};
 use crate::workload::Lane;
@@ -42,6 +42,7 @@ pub struct Facts {
     /// The accepted jobs, in each producer's order.
     pub accepted: Vec<u64>,
     pub died: HashMap<u32, Time>,
+    pub on_first_release: HashSet<u32>,
 }
 
 impl Facts {
@@ -114,6 +115,7 @@ impl Facts {
                 (job.requeued, job.put_back_in_doubt) = (true, job.put_back_in_doubt + 1);
             }
             Event::Died(process) => drop(self.died.insert(process, at)),
+            Event::OnFirstRelease(process) => drop(self.on_first_release.insert(process)),
             _ => {}
         }
     }

@@ -44,6 +44,8 @@ pub enum NotRun {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     Up,
+    /// This process is built on the first release.
+    OnFirstRelease(u32),
     /// Written before the first try at enqueueing. With `bypass`, they go straight to the queue.
     Sending {
         lane: Lane,

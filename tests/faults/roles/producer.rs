@@ -1,4 +1,6 @@
 //! Enqueues seeded jobs for as long as the backlog has room, and repeats those of unknown outcome.
+//!
+//! `scripts/rolling` also compiles this file against the first release, so it uses only what that has.
 
 use std::{cell::RefCell, collections::HashMap, time::Duration};
 
@@ -41,7 +43,8 @@ async fn produce(context: &Context, worker: Worker, backlogs: &Backlogs) {
     // The wanted backlog comes and goes, so that jobs meet both empty lanes and long ones.
     let (most, batch, keys) = match worker {
         Worker::Charge | Worker::Refund => (600, 24, 0..32),
-        Worker::Ordered => (40, 4, context.number * 8..context.number * 8 + 8),
+        Worker::Ordered | Worker::Import | Worker::Export => (40, 4, context.number * 8..context.number * 8 + 8),
+        Worker::Tidy => (20, 4, 0..1),
         Worker::Plain => (1200, 96, 0..1),
         Worker::Shed | Worker::Solo => (110, 16, 0..4),
     };

@@ -58,7 +58,7 @@ async fn keep(lasting: Duration, set: impl AsyncFnMut() -> Result<(), Error>) ->
 
 /// Without `recover`, a job that was taken and never claimed waits for an operator.
 pub async fn replay(gate: &Gate) {
-    for worker in [Worker::Plain, Worker::Shed] {
+    for worker in Worker::IN_STORM.into_iter().filter(|worker| !worker.recovers()) {
         insist(async || gate.scope(worker.name()).jobs(JobState::SetAside).replay().await).await;
     }
 }

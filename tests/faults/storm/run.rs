@@ -14,6 +14,7 @@ use tokio::runtime::Runtime;
 
 use super::{
     controls::{self, CONTROLS, insist},
+    deploy::{Deploy, roll},
     topology::{Servers, Topology},
 };
 use crate::{
@@ -31,17 +32,13 @@ use crate::{
     roles::{Role, consumer::swallowed},
 };
 
-const ROLES: [Role; 7] = {
-    use Role::*;
-    [Consumer, Consumer, Consumer, Producer, Producer, ResumeLoop, ResumeLoop]
-};
-
 /// A drain that makes no progress for this long is over, and the checker says what is left.
 const STUCK: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Storm {
     pub topology: Topology,
+    pub deploy: Deploy,
     pub seed: u64,
     /// At least this many jobs are accepted.
     pub jobs: u64,
@@ -70,15 +67,26 @@ struct Stage<'a> {
 }
 
 impl<'a> Stage<'a> {
-    /// Goes through `kinds` again and again, shuffled anew once each has had a turn.
-    fn spread<T: Copy>(&self, thread: u64, count: usize, mut kinds: Vec<T>, mut act: impl FnMut(T, &mut Rng)) {
+    /// Goes through `kinds` again and again, shuffled anew once each has had a turn. Of the
+    /// `count` turns of the whole storm, it takes those that fall in this phase of the deploy.
+    fn spread<T: Copy>(
+        &self,
+        phase: usize,
+        thread: u64,
+        count: usize,
+        mut kinds: Vec<T>,
+        mut act: impl FnMut(T, &mut Rng),
+    ) {
         let mut random = Rng::with_seed(self.storm.seed ^ thread << 48);
         for turn in 0..count {
-            self.wait_for_jobs(self.storm.jobs * (turn as u64 + 1) / (count as u64 + 1));
             if turn > 0 && turn % kinds.len() == 0 {
                 random.shuffle(&mut kinds);
             }
-            act(kinds[turn % kinds.len()], &mut random);
+            let mut random = random.fork();
+            if turn * self.storm.deploy.phases.len() / count == phase {
+                self.wait_for_jobs(self.storm.jobs * (turn as u64 + 1) / (count as u64 + 1));
+                act(kinds[turn % kinds.len()], &mut random);
+            }
         }
     }
 
@@ -108,11 +116,12 @@ impl<'a> Stage<'a> {
         lasting
     }
 
-    fn break_processes(&self, processes: &mut Vec<Process<'a>>) {
+    fn break_processes(&self, phase: usize, processes: &mut Vec<Process<'a>>) {
+        roll(self.fleet, processes, self.storm.deploy.phases[phase]);
         let roles = [Role::Consumer, Role::Producer, Role::ResumeLoop];
         let kinds =
             roles.into_iter().flat_map(|role| [Harm::Kill, Harm::Freeze, Harm::Shutdown].map(|harm| (role, harm)));
-        self.spread(1, self.storm.process_faults, kinds.collect(), |(role, harm), random| {
+        self.spread(phase, 1, self.storm.process_faults, kinds.collect(), |(role, harm), random| {
             let lasting = self.begin(format!("{harm:?}({role:?})"), random);
             let oldest = processes.iter().position(|process| process.role == role).unwrap();
             if let Harm::Freeze = harm {
@@ -121,7 +130,7 @@ impl<'a> Stage<'a> {
                 return thaw(processes[oldest].id());
             }
             let process = processes.remove(oldest);
-            processes.push(self.fleet.start(role));
+            processes.push(self.fleet.start_on(process.version, role));
             if let Harm::Kill = harm { process.kill() } else { process.stop() }
         });
     }
@@ -139,6 +148,12 @@ impl<'a> Stage<'a> {
     /// Lets the fleet finish. A job in a consumer's hand shows nowhere, so it takes a look after they have stopped.
     fn drain(&self, runtime: &Runtime, gate: &Gate, servers: &Servers, processes: Vec<Process<'a>>) {
         let (producers, mut others): (Vec<_>, Vec<_>) = processes.into_iter().partition(|it| it.role == Role::Producer);
+        let finisher = self.storm.deploy.finisher;
+        // The other version is left a backlog, and no enqueue or control that would stir it.
+        if others.iter().all(|process| process.version != finisher) {
+            others.drain(..).for_each(Process::stop);
+            self.wait_for_jobs(0);
+        }
         producers.into_iter().for_each(Process::stop);
         let (mut least, mut since) = (u64::MAX, Instant::now());
         let [running, ready, parked, ..] = loop {
@@ -153,7 +168,7 @@ impl<'a> Stage<'a> {
                 }
                 others.drain(..).for_each(Process::stop);
             } else if others.is_empty() {
-                others.push(self.fleet.start(Role::Both));
+                others.push(self.fleet.start_on(finisher, Role::Both));
             } else if outstanding[3] > 0 {
                 runtime.block_on(controls::replay(gate));
             }
@@ -203,18 +218,20 @@ impl Storm {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let gate = runtime.block_on(insist(async || fleet.setup.builder().connect().await));
         let stage = Stage { storm: self, fleet: &fleet, faults: Mutex::default() };
-        let mut processes: Vec<_> = ROLES.into_iter().map(|role| fleet.start(role)).collect();
-        std::thread::scope(|threads| {
-            threads.spawn(|| stage.break_processes(&mut processes));
-            threads.spawn(|| {
-                stage.spread(2, self.redis_faults, self.topology.faults(), |fault, random| {
-                    servers.inflict(fault, stage.begin(format!("{fault:?}"), random), random);
+        let mut processes: Vec<_> = self.deploy.start(&fleet);
+        for phase in 0..self.deploy.phases.len() {
+            std::thread::scope(|threads| {
+                threads.spawn(|| stage.break_processes(phase, &mut processes));
+                threads.spawn(|| {
+                    stage.spread(phase, 2, self.redis_faults, self.topology.faults(), |fault, random| {
+                        servers.inflict(fault, stage.begin(format!("{fault:?}"), random), random);
+                    });
+                });
+                stage.spread(phase, 3, self.controls, CONTROLS.into(), |control, random| {
+                    runtime.block_on(controls::apply(control, &gate, &fleet, random));
                 });
             });
-            stage.spread(3, self.controls, CONTROLS.into(), |control, random| {
-                runtime.block_on(controls::apply(control, &gate, &fleet, random));
-            });
-        });
+        }
         stage.wait_for_jobs(self.jobs);
         stage.drain(&runtime, &gate, &servers, processes);
 
