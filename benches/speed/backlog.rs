@@ -2,17 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use jobgate::{Defer, Gate, JobState, testing::MemoryQueue};
+use jobgate::{Defer, Gate, JobState, testing::TestRedis};
 use redis::AsyncCommands;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     peers::sorted_set_deferral,
+    proxy::Meter,
     runner::Runner,
-    stage::{
-        HIGH, PAYLOAD_BYTES, Stage, command, connect, enqueue, in_tasks, info, jobs, per_second, rule, slowest, traffic,
-    },
-    table::{Target, median, ratio, rounds, row},
+    scheduler::InMemory,
+    stage::{HIGH, PAYLOAD_BYTES, Stage, command, connect, enqueue, info, jobs, per_second, rule, traffic},
+    table::{Target, longest_call_row, median, ratio, rounds, row},
     workloads::{Way, drain},
 };
 
@@ -42,11 +41,11 @@ pub async fn million() {
 
     gate.defer("Task", Defer::OFF).await.unwrap();
     let (mut ours, mut theirs, mut deepest) = (Vec::new(), Vec::new(), 0.0_f64);
-    let mut queue = connect(&stage.queue).await;
-    for round in 1..=5 {
+    let mut queue = connect(&stage.queue.url()).await;
+    for round in 1..=rounds() {
         theirs.push(50_000.0 / drain(Way::Ungated, 50_000, 0, HIGH, 32).await.0);
         let (gate, status) = (stage.gate(rule(HIGH, HIGH)).await, gate.status().await.unwrap());
-        let slice = if round < 5 { 200_000 } else { (status.parked + status.ready) as usize };
+        let slice = if round < rounds() { 1_000_000 / rounds() } else { (status.parked + status.ready) as usize };
         let watch = async {
             loop {
                 deepest = deepest.max(queue.llen("queue:default").await.unwrap());
@@ -86,54 +85,47 @@ pub async fn keys() {
     const SLICE: usize = 40_000;
     let mut fleets = Vec::new();
     for keys in [10, 10_000, 100_000] {
-        let (stage, queue) = (Stage::new(), MemoryQueue::default());
-        let gate = Gate::builder(stage.state.url()).queue(queue.clone()).rule(rule(64, 64)).connect().await.unwrap();
-        park(&gate, 100_000 + SLICE * rounds(), keys).await;
-        fleets.push((stage, queue, gate, Vec::new()));
+        let state = TestRedis::start();
+        let fleet = InMemory::connect(&state.url(), [rule(64, 64)]).await;
+        park(&fleet.gate, 100_000 + SLICE * rounds(), keys).await;
+        fleets.push((fleet, state, Vec::new()));
     }
     let before = resident_megabytes();
     for _ in 0..rounds() {
-        for (_, queue, gate, costs) in &mut fleets {
-            let (gate, queue) = (gate.clone(), queue.clone());
-            let _tending = AbortOnDropHandle::new(tokio::spawn(gate.resume_loop().run(std::future::pending::<()>())));
-            let each = move |()| {
-                let (gate, queue) = (gate.clone(), queue.clone());
-                async move { gate.perform(queue.pop().await, async |_| ()).await.ran().unwrap() }
-            };
-            costs.push(1e6 / in_tasks(64, &[(); SLICE], each).await);
+        for (fleet, _, costs) in &mut fleets {
+            costs.push(1e6 / fleet.run(64, SLICE).await);
         }
     }
     let growth = resident_megabytes() - before;
     for (fleet, keys) in [(1, "10,000"), (2, "100,000")] {
         ratio(
             &format!("cost per job, {keys} keys with a backlog, over 10"),
-            &fleets[fleet].3,
-            &fleets[0].3,
+            &fleets[fleet].2,
+            &fleets[0].2,
             "µs",
             Target::AtMost(1.5),
         );
     }
-    let (mut longest, mut over, mut calls) = (0.0_f64, 0, 0.0);
-    for (stage, ..) in &fleets {
-        let slow = slowest(&stage.state).await;
-        (longest, over, calls) =
-            (longest.max(slow.0), over + slow.1, calls + info(&stage.state, "cmdstat_evalsha:calls=").await);
-    }
-    row(
-        "the longest script call meanwhile",
-        &[longest],
-        " ms",
-        Target::AtMost(5.0),
-        &format!("{over} of {calls} over 5 ms"),
-    );
     row("growth of the process meanwhile", &[growth], " MB", Target::None, "");
+}
+
+pub async fn key_memory() {
+    const KEYS: usize = 20_000;
+    let stage = Stage::new();
+    let gate = stage.gate(rule(0, 8)).await;
+    park(&gate, 1, 1).await;
+    let before = info(&stage.state, "used_memory:").await;
+    park(&gate, KEYS, KEYS).await;
+    let bytes = (info(&stage.state, "used_memory:").await - before) / KEYS as f64;
+    let beyond = format!("{:.0} bytes beyond the payload", bytes - PAYLOAD_BYTES as f64);
+    row("Redis memory per key with one parked 247-byte job", &[bytes], " bytes", Target::None, &beyond);
 }
 
 pub async fn inspection() {
     let stage = Stage::new();
-    let gate = stage.gate(rule(0, 8)).await;
-    park(&gate, 1_000_000, 100_000).await;
-    slowest(&stage.state).await;
+    park(&stage.gate(rule(0, 8)).await, 1_000_000, 100_000).await;
+    let meter = Meter::before(&stage.state);
+    let gate = Gate::builder(&meter.url).connect().await.unwrap();
     let (scope, mut times) = (gate.scope("Task"), [(); 4].map(|()| Vec::new()));
     for _ in 0..rounds() {
         for (question, times) in times.iter_mut().enumerate() {
@@ -148,13 +140,6 @@ pub async fn inspection() {
         }
     }
     let [status, why, keys, jobs] = times.map(|times| median(&times));
-    let medians = format!("status {status:.1} ms, why {why:.1} ms, 50 keys {keys:.1} ms, 50 jobs {jobs:.1} ms");
-    let longest = slowest(&stage.state).await.0;
-    row(
-        "the longest call in inspecting 100,000 keys and 1,000,000 jobs",
-        &[longest],
-        " ms",
-        Target::AtMost(5.0),
-        &medians,
-    );
+    let medians = format!("; status {status:.1} ms, why {why:.1} ms, 50 keys {keys:.1} ms, 50 jobs {jobs:.1} ms");
+    longest_call_row("inspecting 100,000 keys and 1,000,000 jobs", &meter.take(), &medians);
 }

@@ -1,18 +1,27 @@
 //! `cargo bench --all-features [-- NAME...]`: jobgate beside its peers, on Redis servers of its own.
 //!
 //! Each pair is measured in turn, five times over, and reported as the median ratio with its range.
+//! `JOBGATE_ROUNDS` sets another number of times.
 
 mod alone;
 mod backlog;
+mod busy;
+mod distance;
+mod fleet;
 mod latency;
 mod peers;
+mod proxy;
 mod runner;
+mod scheduler;
 mod stage;
 mod table;
 mod workloads;
 
 #[tokio::main]
 async fn main() {
+    if let Ok(settings) = std::env::var(fleet::MEMBER) {
+        return fleet::member(&settings).await;
+    }
     let names: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
     table::heading();
     macro_rules! benches {
@@ -23,6 +32,11 @@ async fn main() {
         )*};
     }
     benches!(
+        fleet::fleet_cost,
+        busy::busy_queue,
+        scheduler::nested_limits,
+        scheduler::longest_call,
+        distance::network_latency,
         alone::many_tasks,
         alone::one_task,
         workloads::no_ops,
@@ -31,6 +45,7 @@ async fn main() {
         backlog::million,
         backlog::bulk,
         backlog::keys,
+        backlog::key_memory,
         backlog::inspection,
         alone::cluster,
         latency::next_start,

@@ -5,14 +5,16 @@ use std::{process::Command, sync::Arc, time::Duration};
 use jobgate::{Job, testing::TestRedis};
 use redis::{AsyncCommands, Script};
 
-use crate::stage::{HIGH, connect, in_tasks, traffic};
+use crate::stage::{HIGH, Stage, connect, in_tasks, traffic};
+
+const ACQUIRE: &str = "if redis.call('ZCARD', KEYS[1]) < tonumber(ARGV[1]) then \
+    return redis.call('ZADD', KEYS[1], ARGV[2], ARGV[3]) end return 0";
+const RELEASE: &str = "return redis.call('ZREM', KEYS[1], ARGV[1])";
 
 /// One small script to acquire and one to release, on a multiplexed connection. Returns jobs per second.
 pub async fn bare_semaphore(server: &TestRedis, tasks: usize, jobs: &[Job]) -> f64 {
-    let acquire = "if redis.call('ZCARD', KEYS[1]) < tonumber(ARGV[1]) then \
-        return redis.call('ZADD', KEYS[1], ARGV[2], ARGV[3]) end return 0";
-    let scripts = Arc::new((Script::new(acquire), Script::new("return redis.call('ZREM', KEYS[1], ARGV[1])")));
-    let connection = connect(server).await;
+    let scripts = Arc::new((Script::new(ACQUIRE), Script::new(RELEASE)));
+    let connection = connect(&server.url()).await;
     in_tasks(tasks, jobs, move |job| {
         let (mut connection, scripts) = (connection.clone(), scripts.clone());
         async move {
@@ -26,10 +28,30 @@ pub async fn bare_semaphore(server: &TestRedis, tasks: usize, jobs: &[Job]) -> f
     .await
 }
 
+/// The same semaphore around each job in the queue, from workers that have a connection each.
+pub fn bare_semaphore_in_threads(stage: &Stage, workers: usize, job_takes: Duration) {
+    let (acquire, release) = (Script::new(ACQUIRE), Script::new(RELEASE));
+    let work = |worker: usize| {
+        let [mut state, mut queue] = [&stage.state, &stage.queue]
+            .map(|server| redis::Client::open(server.url()).unwrap().get_connection().unwrap());
+        while redis::cmd("RPOP").arg("queue:default").query::<Option<Vec<u8>>>(&mut queue).unwrap().is_some() {
+            let taken: bool = acquire.key("semaphore").arg(HIGH).arg(1).arg(worker).invoke(&mut state).unwrap();
+            std::thread::sleep(job_takes);
+            let freed: bool = release.key("semaphore").arg(worker).invoke(&mut state).unwrap();
+            assert!(taken && freed);
+        }
+    };
+    std::thread::scope(|threads| {
+        for worker in 0..workers {
+            threads.spawn(move || work(worker));
+        }
+    });
+}
+
 /// Deferral by rescheduling: a job that comes due moves to the queue, is fetched, and is scheduled
 /// again five seconds on. Returns commands per second.
 pub async fn sorted_set_deferral(server: &TestRedis, jobs: &[Job]) -> f64 {
-    let mut connection = connect(server).await;
+    let mut connection = connect(&server.url()).await;
     let spread: Vec<_> =
         jobs.iter().enumerate().map(|(n, job)| (n as f64 * 5.0 / jobs.len() as f64, job.payload())).collect();
     let () = connection.zadd_multiple("schedule", &spread).await.unwrap();

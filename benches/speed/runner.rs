@@ -30,8 +30,25 @@ impl Worker<(String, u64, String)> for Task {
     }
 }
 
+/// How long a job of the worker `Other` takes.
+pub const OTHER_JOB: Duration = Duration::from_millis(100);
+
+/// A worker without a rule. Its argument is the job's number.
+struct Other(mpsc::UnboundedSender<(usize, Instant)>);
+
+#[async_trait]
+impl Worker<usize> for Other {
+    async fn perform(&self, number: usize) -> sidekiq::Result<()> {
+        let _ = self.0.send((number, Instant::now()));
+        tokio::time::sleep(OTHER_JOB).await;
+        Ok(())
+    }
+}
+
 pub struct Runner {
     pub began: Instant,
+    /// The number of each job of `Other`, and when it started.
+    pub other_starts: mpsc::UnboundedReceiver<(usize, Instant)>,
     ran: mpsc::UnboundedReceiver<Ran>,
     stop: CancellationToken,
     task: JoinHandle<()>,
@@ -39,17 +56,23 @@ pub struct Runner {
 
 impl Runner {
     pub async fn start(stage: &Stage, queue: &str, workers: u32, gate: Option<&Gate>) -> Self {
-        let manager = RedisConnectionManager::new(stage.queue.url()).unwrap();
+        Self::on(&stage.queue.url(), queue, workers, gate).await
+    }
+
+    pub async fn on(url: &str, queue: &str, workers: u32, gate: Option<&Gate>) -> Self {
+        let manager = RedisConnectionManager::new(url).unwrap();
         let pool = bb8::Pool::builder().max_size(workers + 4).min_idle(workers).test_on_check_out(false);
         let config = ProcessorConfig::default().num_workers(workers as usize);
         let mut processor = Processor::new(pool.build(manager).await.unwrap(), vec![queue.into()]).with_config(config);
         let ((done, ran), stop) = (mpsc::unbounded_channel(), processor.get_cancellation_token());
+        let (other_started, other_starts) = mpsc::unbounded_channel();
         processor.register(Task(done));
+        processor.register(Other(other_started));
         if let Some(gate) = gate {
             gate.attach_to_sidekiq(&mut processor).await;
             tokio::spawn(gate.resume_loop().run(stop.clone().cancelled_owned()));
         }
-        Self { began: Instant::now(), ran, stop, task: tokio::spawn(processor.run()) }
+        Self { began: Instant::now(), other_starts, ran, stop, task: tokio::spawn(processor.run()) }
     }
 
     pub async fn next(&mut self) -> Ran {
@@ -70,8 +93,10 @@ impl Runner {
         (seconds, ran[..jobs].iter().map(|job| (job.ended - job.started).as_secs_f64()).sum())
     }
 
-    pub async fn stop(self) {
+    /// Returns the jobs that ran and have not been looked at.
+    pub async fn stop(mut self) -> Vec<Ran> {
         self.stop.cancel();
         self.task.await.unwrap();
+        std::iter::from_fn(|| self.ran.try_recv().ok()).collect()
     }
 }

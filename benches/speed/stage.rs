@@ -16,22 +16,24 @@ pub const HIGH: u32 = 1_000_000;
 pub struct Stage {
     pub state: TestRedis,
     pub queue: TestRedis,
+    /// Where gates reach the state Redis: its own URL, or a proxy's.
+    pub gate_url: String,
 }
 
 impl Stage {
     pub fn new() -> Self {
-        let slowlog = ["--slowlog-log-slower-than", "1000", "--slowlog-max-len", "100000"];
-        Self { state: TestRedis::start_with(&slowlog), queue: TestRedis::start() }
+        let state = TestRedis::start();
+        Self { gate_url: state.url(), state, queue: TestRedis::start() }
     }
 
     pub async fn gate(&self, rule: Rule) -> Gate {
         let queue = Sidekiq::new(&self.queue.url()).unwrap();
-        Gate::builder(self.state.url()).queue(queue).rule(rule).connect().await.unwrap()
+        Gate::builder(&self.gate_url).queue(queue).rule(rule).connect().await.unwrap()
     }
 
     /// As a producer without the gate does.
     pub async fn push(&self, jobs: &[Job]) {
-        let mut connection = connect(&self.queue).await;
+        let mut connection = connect(&self.queue.url()).await;
         for chunk in jobs.chunks(1000) {
             let mut pipeline = redis::pipe();
             for job in chunk {
@@ -67,31 +69,31 @@ pub async fn enqueue(gate: &Gate, jobs: Vec<Job>) {
     assert!(gate.enqueue_all(jobs).await.iter().all(Result::is_ok));
 }
 
-pub async fn connect(server: &TestRedis) -> MultiplexedConnection {
+pub async fn connect(url: &str) -> MultiplexedConnection {
     let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
-    redis::Client::open(server.url()).unwrap().get_multiplexed_async_connection_with_config(&config).await.unwrap()
+    redis::Client::open(url).unwrap().get_multiplexed_async_connection_with_config(&config).await.unwrap()
 }
 
 pub async fn command<T: redis::FromRedisValue>(server: &TestRedis, words: &[&str]) -> T {
-    redis::cmd(words[0]).arg(&words[1..]).query_async(&mut connect(server).await).await.unwrap()
+    redis::cmd(words[0]).arg(&words[1..]).query_async(&mut connect(&server.url()).await).await.unwrap()
 }
 
 /// The number after `field` in `INFO`.
 pub async fn info(server: &TestRedis, field: &str) -> f64 {
-    let info: String = command(server, &["INFO", "everything"]).await;
-    let after = info.split(&format!("\n{field}")).nth(1).unwrap_or("0");
-    after.split([',', '\r']).next().unwrap().parse().unwrap()
+    number_in(&command::<String>(server, &["INFO", "everything"]).await, field).unwrap_or(0.0)
 }
 
-/// The longest command since this was last called, in milliseconds, and how many took over 5. The
-/// log starts at 1 ms.
-pub async fn slowest(server: &TestRedis) -> (f64, usize) {
-    let mut log: Vec<Vec<redis::Value>> = command(server, &["SLOWLOG", "GET", "-1"]).await;
-    command::<()>(server, &["SLOWLOG", "RESET"]).await;
-    log.retain(|entry| !format!("{:?}", entry[3]).contains("SLOWLOG"));
-    let micros: Vec<u64> =
-        log.into_iter().map(|mut entry| redis::from_redis_value(entry.swap_remove(2)).unwrap()).collect();
-    (*micros.iter().max().unwrap_or(&1000) as f64 / 1000.0, micros.iter().filter(|micros| **micros > 5000).count())
+fn number_in(info: &str, field: &str) -> Option<f64> {
+    info.split(&format!("\n{field}")).nth(1)?.split([',', '\r']).next()?.parse().ok()
+}
+
+/// The processor time that a server has used, in the kernel and outside it.
+pub async fn processor_seconds(server: &TestRedis) -> f64 {
+    processor_seconds_in(&command::<String>(server, &["INFO", "cpu"]).await)
+}
+
+pub fn processor_seconds_in(info: &str) -> f64 {
+    ["used_cpu_sys:", "used_cpu_user:"].iter().map(|field| number_in(info, field).unwrap()).sum()
 }
 
 /// Commands per second over some seconds, those inside scripts included.

@@ -1,7 +1,10 @@
 //! The table, in Markdown.
 
+use std::num::NonZeroUsize;
+
 pub fn rounds() -> usize {
-    std::env::var("JOBGATE_ROUNDS").map_or(5, |rounds| rounds.parse().expect("JOBGATE_ROUNDS is a number"))
+    std::env::var("JOBGATE_ROUNDS")
+        .map_or(5, |rounds| rounds.trim().parse::<NonZeroUsize>().expect("JOBGATE_ROUNDS is a number from 1 up").get())
 }
 
 pub fn heading() {
@@ -36,6 +39,14 @@ pub fn row(workload: &str, values: &[f64], unit: &str, target: Target, medians: 
     let digits = if high < 10.0 { 2 } else { 0 };
     let range = if values.len() > 1 { format!(" ({low:.digits$}–{high:.digits$})") } else { String::new() };
     println!("| {workload} | {middle:.digits$}{unit}{range} | {target} | {met} | {medians} |");
+}
+
+/// A row of the longest of these script calls, which are in milliseconds of Redis's processor time.
+pub fn longest_call_row(during: &str, calls: &[f64], more: &str) {
+    const MOST: f64 = 5.0;
+    let over = calls.iter().filter(|millis| **millis > MOST).count();
+    let medians = format!("{over} of {} over {MOST} ms{more}", calls.len());
+    row(&format!("the longest script call, {during}"), &[quantile(calls, 1.0)], " ms", Target::AtMost(MOST), &medians);
 }
 
 /// A row of ours over theirs, round by round.

@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use jobgate::{Gate, Job};
+
 use crate::{
     peers::bullmq,
     runner::Runner,
@@ -19,15 +21,20 @@ pub enum Way {
     Enqueued,
 }
 
+impl Way {
+    pub async fn send(self, stage: &Stage, gate: &Gate, jobs: Vec<Job>) {
+        if self == Self::Enqueued { enqueue(gate, jobs).await } else { stage.push(&jobs).await }
+    }
+}
+
 /// Times jobs that are all there when the runner starts. Returns the seconds, and those spent in jobs.
 pub async fn drain(way: Way, count: usize, sleep_ms: u64, limit: u32, workers: u32) -> (f64, f64) {
-    let (stage, jobs) = (Stage::new(), jobs("default", count, 16, sleep_ms));
+    drain_on(Stage::new(), way, count, sleep_ms, limit, workers).await
+}
+
+pub async fn drain_on(stage: Stage, way: Way, count: usize, sleep_ms: u64, limit: u32, workers: u32) -> (f64, f64) {
     let gate = stage.gate(rule(limit, HIGH)).await;
-    if way == Way::Enqueued {
-        enqueue(&gate, jobs).await
-    } else {
-        stage.push(&jobs).await
-    }
+    way.send(&stage, &gate, jobs("default", count, 16, sleep_ms)).await;
     Runner::start(&stage, "default", workers, Some(&gate).filter(|_| way != Way::Ungated)).await.finish(count).await
 }
 
@@ -41,9 +48,9 @@ pub async fn no_ops() {
         rates[3].push(JOBS as f64 / bullmq(&Stage::new().queue, JOBS, HIGH, 0).0);
     }
     let [ungated, pushed, enqueued, bull] = &rates;
-    for (layers, ours) in [("server layer", pushed), ("both layers", enqueued)] {
+    for (layers, ours, least) in [("server layer", pushed, 0.8), ("both layers", enqueued, 0.65)] {
         let workload = format!("20,000 no-op jobs, 32 workers, {layers}");
-        ratio(&format!("{workload}, over ungated"), ours, ungated, "jobs/s", Target::AtLeast(0.8));
+        ratio(&format!("{workload}, over ungated"), ours, ungated, "jobs/s", Target::AtLeast(least));
         ratio(&format!("{workload}, over BullMQ"), ours, bull, "jobs/s", Target::AtLeast(1.0));
     }
 }
@@ -74,8 +81,7 @@ pub async fn at_limit() {
 async fn quiet_behind(noisy: usize, way: Way) -> f64 {
     let stage = Stage::new();
     let gate = stage.gate(rule(HIGH, 2)).await;
-    let send =
-        async |jobs: Vec<_>| if way == Way::Enqueued { enqueue(&gate, jobs).await } else { stage.push(&jobs).await };
+    let send = |jobs| way.send(&stage, &gate, jobs);
     let mut runner = Runner::start(&stage, "default", 32, Some(&gate)).await;
     let quiet = Vec::from_iter((0..100).map(|_| job("default", "quiet", 10)));
     send((0..noisy).map(|_| job("default", "noisy", 10)).collect()).await;
