@@ -2,6 +2,8 @@
 
 #[cfg(feature = "apalis")]
 pub(crate) mod apalis;
+#[cfg(any(feature = "sidekiq", feature = "apalis"))]
+mod delivery;
 pub(crate) mod flipper;
 #[cfg(feature = "sidekiq")]
 pub(crate) mod sidekiq;

@@ -22,9 +22,21 @@ pub trait Queue: Send + Sync + 'static {
 
     /// As [`push`](Self::push), but ahead of the jobs that are waiting there. The gate uses it, within
     /// a bound, for a parked job that takes over a slot, which would otherwise stay idle for the length
-    /// of the queue. [`locate`](Self::locate) must stay right. The default is `push`.
+    /// of the queue. The jobs keep their order, and an adapter may send the last of them, or all, to
+    /// the back. [`locate`](Self::locate) must stay right. The default is `push`.
     async fn push_front(&self, jobs: &[Job]) -> Result<(), PushError> {
         self.push(jobs).await
+    }
+
+    /// Returns a job that a consumer has fetched to the back of its queue, under the stamp that it has.
+    ///
+    /// After a failure the gate calls this again with the same `attempt`, a name that no other
+    /// put-back has. Queue the job at most once for each name, even if it has been fetched between two
+    /// tries, or the first try arrives after the second. The default is [`push`](Self::push), with
+    /// which a job can run twice if a reply is lost.
+    async fn put_back(&self, job: &Job, attempt: &str) -> Result<(), PushError> {
+        let _ = attempt;
+        self.push(std::slice::from_ref(job)).await
     }
 
     /// Says, for each copy in turn, whether it is still in its queue. With the default, `Unknown`,
@@ -41,7 +53,7 @@ pub trait Queue: Send + Sync + 'static {
     }
 }
 
-/// Why [`Queue::push`] failed.
+/// Why [`Queue::push`], [`Queue::push_front`] or [`Queue::put_back`] failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum PushError {
@@ -49,7 +61,10 @@ pub enum PushError {
     /// it aside and pushes the rest. The text must not quote the job's arguments.
     #[error("{1}")]
     Undeliverable(usize, String),
-    /// The push failed, or may have.
+    /// This call has queued no job, and never will: the queue could not be reached, or refused.
+    #[error(transparent)]
+    NotPushed(BoxError),
+    /// The push failed, but any of its jobs may have been queued, or may yet be.
     #[error(transparent)]
     Failed(#[from] BoxError),
 }

@@ -25,7 +25,7 @@ fn ticks() -> impl Stream<Item = ()> + Unpin {
 }
 
 /// Without time-outs: an apalis worker ends at its first, which a busy machine would cause.
-async fn storage<Args>(redis: &TestRedis, queue: &str) -> RedisStorage<Args> {
+pub async fn storage<Args>(redis: &TestRedis, queue: &str) -> RedisStorage<Args> {
     let patient = redis::aio::ConnectionManagerConfig::new().set_response_timeout(None).set_connection_timeout(None);
     let connection = ConnectionManager::new_with_config(redis::Client::open(redis.url()).unwrap(), patient);
     RedisStorage::new(connection.await.unwrap()).with_config(Config::default().queue(queue))

@@ -2,6 +2,7 @@
 
 mod apalis;
 mod flipper;
+mod queues;
 mod ruby;
 mod sidekiq;
 #[path = "../support/mod.rs"]

@@ -4,16 +4,18 @@ pub(crate) mod extract;
 pub(crate) mod layer;
 mod wire;
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use apalis::prelude::Task;
 use apalis_redis::{Config, ConnectionLike, RedisStorage};
 use async_trait::async_trait;
 use serde::Serialize;
 
+use super::delivery::{self, FRONT_REMEMBERED, MOST_AT_FRONT, UNHEARD_REMEMBERED};
 use crate::{BoxError, Error, Job, Presence, PushError, PushedCopy, Queue, link::Link};
 
-static PUSH: LazyLock<redis::Script> = LazyLock::new(|| redis::Script::new(include_str!("push.lua")));
+const PUSH: &str = include_str!("push.lua");
+static PUSH_HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(PUSH).get_hash().into());
 
 /// apalis's Redis, as the gate's [`Queue`]. One serves every queue and task type in that Redis.
 /// It writes arguments as JSON, which is `RedisStorage`'s own codec.
@@ -32,7 +34,7 @@ static PUSH: LazyLock<redis::Script> = LazyLock::new(|| redis::Script::new(inclu
 /// # Ok(()) }
 /// ```
 #[derive(Debug)]
-pub struct Apalis(Link);
+pub struct Apalis(Arc<Link>);
 
 impl Apalis {
     /// apalis's Redis, by a URL as for [`Gate::builder`](crate::Gate::builder). It connects on first use.
@@ -41,7 +43,7 @@ impl Apalis {
         if link.is_cluster() {
             return Err(Error::setting("queue URL", "apalis's Redis cannot be a Cluster; only the state Redis can"));
         }
-        Ok(Self(link))
+        Ok(Self(link.into()))
     }
 
     /// A new job of `worker`, for `storage`'s queue.
@@ -84,6 +86,24 @@ fn metadata_key(keys: &Config, id: &str) -> String {
     format!("{}:{id}", keys.job_meta_hash())
 }
 
+/// One call of the script for each job. `record` is the key of a put-back's attempt.
+fn pushes(jobs: &[Job], most_at_front: usize, record: Option<&str>) -> Result<redis::Pipeline, PushError> {
+    let mut pipeline = redis::pipe();
+    for (index, job) in jobs.iter().enumerate() {
+        let task = wire::for_push(job).map_err(|problem| PushError::Undeliverable(index, problem))?;
+        let keys = keys(job.queue());
+        // The first call loads the script for the others.
+        let (command, script) = if index == 0 { ("EVAL", PUSH) } else { ("EVALSHA", PUSH_HASH.as_str()) };
+        pipeline.cmd(command).arg(script).arg(6 + usize::from(record.is_some()));
+        pipeline.arg((keys.job_data_hash(), metadata_key(&keys, &task.id)));
+        pipeline.arg((keys.active_jobs_list(), keys.scheduled_jobs_set(), keys.signal_list()));
+        pipeline.arg((format!("{}:jobgate-front", job.queue()), record));
+        pipeline.arg((task.id, task.args, task.due.unwrap_or_default()));
+        pipeline.arg((most_at_front, FRONT_REMEMBERED, UNHEARD_REMEMBERED)).arg(task.metadata);
+    }
+    Ok(pipeline)
+}
+
 #[async_trait]
 impl Queue for Apalis {
     fn runner(&self) -> String {
@@ -91,21 +111,21 @@ impl Queue for Apalis {
     }
 
     async fn push(&self, jobs: &[Job]) -> Result<(), PushError> {
-        let mut pipeline = redis::pipe();
-        pipeline.load_script(&PUSH);
-        for (index, job) in jobs.iter().enumerate() {
-            let task = wire::for_push(job).map_err(|problem| PushError::Undeliverable(index, problem))?;
-            let keys = keys(job.queue());
-            pipeline.invoke_script(
-                PUSH.key(keys.job_data_hash())
-                    .key(metadata_key(&keys, &task.id))
-                    .key(&[keys.active_jobs_list(), keys.scheduled_jobs_set(), keys.signal_list()])
-                    .arg((task.id, task.args, task.due.unwrap_or_default()))
-                    .arg(task.metadata),
-            );
+        delivery::send(&self.0, &pushes(jobs, 0, None)?, jobs.len()).await
+    }
+
+    async fn push_front(&self, jobs: &[Job]) -> Result<(), PushError> {
+        let mut pipeline = pushes(jobs, MOST_AT_FRONT, None)?;
+        // A fetch in between could make room at the front for a job whose predecessor went to the back.
+        if jobs.len() > 1 {
+            pipeline.atomic();
         }
-        self.0.freshen().await;
-        Ok(self.0.pipeline(&pipeline).await.map_err(BoxError::from)?)
+        delivery::send(&self.0, &pipeline, jobs.len()).await
+    }
+
+    async fn put_back(&self, job: &Job, attempt: &str) -> Result<(), PushError> {
+        let record = format!("{}:jobgate-put-back:{attempt}", job.queue());
+        delivery::send_once(&self.0, &pushes(std::slice::from_ref(job), 0, Some(&record))?, record).await
     }
 
     async fn locate(&self, copies: &[PushedCopy]) -> Result<Vec<Presence>, BoxError> {

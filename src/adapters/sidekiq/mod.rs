@@ -3,12 +3,22 @@
 mod middleware;
 mod wire;
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use serde::Serialize;
 
+use super::delivery::{self, FRONT_REMEMBERED, MOST_AT_FRONT, UNHEARD_REMEMBERED};
 use crate::{BoxError, Error, Job, Presence, PushError, PushedCopy, Queue, link::Link};
+
+/// A larger job goes to the back, because each push to the front copies the jobs that wait there.
+const LARGEST_AT_FRONT: usize = 64 << 10;
+
+/// For how many seconds `locate` knows that a copy was put back, and so is further back than its stamp says.
+const RETURN_REMEMBERED: u64 = 24 * 3600;
 
 /// How many of a queue's oldest entries `locate` reads. For a queue no longer, it is exact.
 const OLDEST: usize = 256;
@@ -33,7 +43,7 @@ const CLOCK_MARGIN: u64 = 5000;
 /// ```
 #[derive(Debug)]
 pub struct Sidekiq {
-    link: Link,
+    link: Arc<Link>,
     /// Empty, or the namespace and a colon.
     prefix: String,
 }
@@ -48,7 +58,7 @@ impl Sidekiq {
                 "Sidekiq does not run on a Cluster; only the state Redis can be one",
             ));
         }
-        Ok(Self { link, prefix: String::new() })
+        Ok(Self { link: link.into(), prefix: String::new() })
     }
 
     /// The namespace that Sidekiq's keys are under, without its colon.
@@ -72,14 +82,53 @@ impl Sidekiq {
         wire::parse(json.into().into())
     }
 
-    fn key(&self, queue: &str) -> String {
+    fn key(&self, name: &str) -> String {
+        [&self.prefix, name].concat()
+    }
+
+    fn queue_key(&self, queue: &str) -> String {
         [&self.prefix, "queue:", queue].concat()
+    }
+
+    fn returned_key(&self, id: &str, stamp: u64) -> String {
+        format!("{}jobgate-returned:{stamp}:{id}", self.prefix)
+    }
+
+    /// Pushes the jobs, of which at most `to_front` go to the front of each queue.
+    async fn push_jobs(&self, jobs: &[Job], to_front: usize) -> Result<(), PushError> {
+        let (mut queues, mut pipeline) = (BTreeMap::<&str, Vec<Vec<u8>>>::new(), redis::pipe());
+        for (index, job) in jobs.iter().enumerate() {
+            match wire::for_push(job).map_err(|problem| PushError::Undeliverable(index, problem))? {
+                (json, Some(at)) => drop(pipeline.zadd(self.key("schedule"), json, at)),
+                (json, None) => queues.entry(job.queue()).or_default().push(json),
+            }
+        }
+        let mut to_list = Vec::new();
+        for (queue, entries) in queues {
+            let small = entries.iter().take(to_front).take_while(|entry| entry.len() <= LARGEST_AT_FRONT);
+            let (front, back) = entries.split_at(small.count());
+            if front.is_empty() {
+                to_list.push(queue);
+            } else {
+                let keys = [self.queue_key(queue), self.key("queues"), self.key(&format!("jobgate-front:{queue}"))];
+                pipeline.cmd("EVAL").arg(include_str!("push_front.lua")).arg(keys.len()).arg(&keys);
+                pipeline.arg((queue, MOST_AT_FRONT, FRONT_REMEMBERED)).arg(front);
+            }
+            if !back.is_empty() {
+                pipeline.lpush(self.queue_key(queue), back);
+            }
+        }
+        let pushes = pipeline.len();
+        if !to_list.is_empty() {
+            pipeline.sadd(self.key("queues"), to_list);
+        }
+        delivery::send(&self.link, &pipeline, pushes).await
     }
 
     /// A queue's oldest entries, and the time before which every other entry has left it.
     async fn oldest(&self, queue: &str) -> Result<(Vec<wire::Queued>, Option<u64>), BoxError> {
         let mut read = redis::pipe();
-        read.cmd("TIME").lrange(self.key(queue), -(OLDEST as isize), -1);
+        read.cmd("TIME").lrange(self.queue_key(queue), -(OLDEST as isize), -1);
         let ((seconds, _), entries): ((u64, u64), Vec<Vec<u8>>) = self.link.pipeline(&read).await?;
         let queued: Vec<wire::Queued> = entries.iter().filter_map(|entry| serde_json::from_slice(entry).ok()).collect();
         if entries.len() < OLDEST {
@@ -100,18 +149,22 @@ impl Queue for Sidekiq {
     }
 
     async fn push(&self, jobs: &[Job]) -> Result<(), PushError> {
-        let (mut queues, mut pipeline) = (BTreeMap::<&str, Vec<Vec<u8>>>::new(), redis::pipe());
-        for (index, job) in jobs.iter().enumerate() {
-            match wire::for_push(job).map_err(|problem| PushError::Undeliverable(index, problem))? {
-                (json, Some(at)) => drop(pipeline.zadd(format!("{}schedule", self.prefix), json, at)),
-                (json, None) => queues.entry(job.queue()).or_default().push(json),
-            }
-        }
-        for (queue, entries) in queues {
-            pipeline.sadd(format!("{}queues", self.prefix), queue).lpush(self.key(queue), entries);
-        }
-        self.link.freshen().await;
-        Ok(self.link.pipeline(&pipeline).await.map_err(BoxError::from)?)
+        self.push_jobs(jobs, 0).await
+    }
+
+    async fn push_front(&self, jobs: &[Job]) -> Result<(), PushError> {
+        self.push_jobs(jobs, MOST_AT_FRONT).await
+    }
+
+    async fn put_back(&self, job: &Job, attempt: &str) -> Result<(), PushError> {
+        let (json, due) = wire::for_push(job).map_err(|problem| PushError::Undeliverable(0, problem))?;
+        let record = self.key(&format!("jobgate-put-back:{attempt}"));
+        let returned = self.returned_key(job.id(), job.stamp().unwrap_or_default());
+        let target = if due.is_some() { self.key("schedule") } else { self.queue_key(job.queue()) };
+        let (keys, mut script) = ([&record, &returned, &self.key("queues"), &target], redis::pipe());
+        script.cmd("EVAL").arg(include_str!("put_back.lua")).arg(keys.len()).arg(&keys);
+        script.arg((UNHEARD_REMEMBERED, RETURN_REMEMBERED, job.queue(), json, due));
+        delivery::send_once(&self.link, &script, record).await
     }
 
     async fn locate(&self, copies: &[PushedCopy]) -> Result<Vec<Presence>, BoxError> {
@@ -133,6 +186,6 @@ impl Queue for Sidekiq {
     }
 
     async fn depth(&self, queue: &str) -> Result<Option<u64>, BoxError> {
-        Ok(Some(self.link.command(redis::cmd("LLEN").arg(self.key(queue))).await?))
+        Ok(Some(self.link.command(redis::cmd("LLEN").arg(self.queue_key(queue))).await?))
     }
 }

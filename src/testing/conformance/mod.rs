@@ -20,6 +20,8 @@ use crate::{Defer, JobState, Presence, PushedCopy, Queue};
 /// | check | what must hold |
 /// |---|---|
 /// | queue | arguments can be read; `locate` and `depth` say nothing false |
+/// | front | jobs pushed to the front keep their order, and no copy behind them is called gone |
+/// | put back | a job that is put back runs once |
 /// | limit | one consumer's running jobs hold back another's, whoever enqueued them |
 /// | order | a lane's jobs start in order, under the ids they were enqueued with |
 /// | refresh | a limit that rises starts jobs; one that falls voids the copies in the queue, and lets running jobs finish |
@@ -38,6 +40,8 @@ use crate::{Defer, JobState, Presence, PushedCopy, Queue};
 /// At the first check that fails, or that waits a minute for one thing.
 pub async fn check_conformance<R: Runner>() {
     queue::<R>().await;
+    front::<R>().await;
+    put_back::<R>().await;
     limit::<R>().await;
     order::<R>().await;
     refresh::<R>().await;
@@ -65,6 +69,37 @@ async fn queue<R: Runner>() {
     fleet.runs_each_once(1).await;
     fleet.until("a finished copy is no longer present", async || locate().await != [Presence::Present]).await;
     assert!(matches!(depth().await, None | Some(0)), "the depth of an empty queue");
+}
+
+/// A queue may send any of these jobs to the back, as the default does.
+async fn front<R: Runner>() {
+    let fleet = Fleet::<R>::start("front", |rule| rule.limit(4)).await;
+    let queue = fleet.runner.queue();
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+    let old = fleet.runner.job(0).with_stamp(Some(now - 60_000));
+    let new = Vec::from_iter((1..4).map(|number| fleet.runner.job(number).with_stamp(Some(now - 1000))));
+    queue.push(std::slice::from_ref(&old)).await.expect("the queue takes the job");
+    queue.push_front(&new).await.expect("the queue takes the jobs");
+    let copies = Vec::from_iter(new.iter().chain([&old]).filter_map(PushedCopy::of));
+    let presences = queue.locate(&copies).await.expect("locate answers");
+    assert!(!presences.contains(&Presence::Gone), "a copy in the queue is not gone, after a push to the front");
+
+    let _consumer = fleet.consumer(1).await;
+    fleet.runs_each_once(4).await;
+    let started = Vec::from_iter(fleet.started().into_iter().filter(|number| *number > 0));
+    assert_eq!(started, [1, 2, 3], "the order of the jobs of one push to the front");
+}
+
+/// No attempt is repeated, since the default would queue its job twice.
+async fn put_back<R: Runner>() {
+    let fleet = Fleet::<R>::start("put back", |rule| rule.limit(1)).await;
+    let (queue, stamp) = (fleet.runner.queue(), UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64);
+    for number in 0..2 {
+        let job = fleet.runner.job(number).with_stamp(Some(stamp));
+        queue.put_back(&job, &format!("attempt-{number}")).await.expect("the queue takes the job");
+    }
+    let _consumer = fleet.consumer(1).await;
+    fleet.runs_each_once(2).await;
 }
 
 async fn limit<R: Runner>() {
