@@ -4,6 +4,7 @@
 //!         REDIS_URL=redis://localhost:6379 JOBGATE_URL=redis://localhost:6380 cargo run --example producer
 //!
 //! A line that cannot be enqueued is reported, the rest go on, and the exit code is 1.
+//! `JOBGATE_RULES` may name a rules file, as for the `worker` example.
 
 mod rules;
 

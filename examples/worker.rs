@@ -3,7 +3,8 @@
 //!     REDIS_URL=redis://localhost:6379 JOBGATE_URL=redis://localhost:6380 cargo run --example worker
 //!
 //! It prints `ready`, then `start JID MICROS` and `end JID MICROS` for each job that the gate lets
-//! run. Every job sleeps for its last argument, in milliseconds. SIGTERM or Ctrl-C stops it.
+//! run. Every job sleeps for its last argument, in milliseconds, or for that argument's field `ms`.
+//! SIGTERM or Ctrl-C stops it. `JOBGATE_RULES=examples/rules/shop.toml` adds the rules of that file.
 
 mod rules;
 
@@ -63,6 +64,30 @@ impl Worker<u64> for Mail {
     }
 }
 
+/// The argument of `Import` and `Export`. A rules file may key them by any other field of it.
+#[derive(serde::Deserialize)]
+struct Transfer {
+    ms: u64,
+}
+
+struct Import;
+
+#[async_trait]
+impl Worker<Transfer> for Import {
+    async fn perform(&self, transfer: Transfer) -> sidekiq::Result<()> {
+        sleep(transfer.ms).await
+    }
+}
+
+struct Export;
+
+#[async_trait]
+impl Worker<Transfer> for Export {
+    async fn perform(&self, transfer: Transfer) -> sidekiq::Result<()> {
+        sleep(transfer.ms).await
+    }
+}
+
 struct PrintTimes;
 
 #[async_trait]
@@ -96,6 +121,8 @@ async fn run(options: Options) -> Result<(), BoxError> {
     processor.register(Report);
     processor.register(SyncTenant);
     processor.register(Mail);
+    processor.register(Import);
+    processor.register(Export);
     gate.attach_to_sidekiq(&mut processor).await;
     processor.using(PrintTimes).await;
 

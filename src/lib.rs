@@ -75,7 +75,10 @@ pub use crate::{
         controls::scope::Scope,
         inspect::jobs::Jobs,
         resume::ResumeLoop,
-        rules::rule::{OnOutage, Overflow, Rule},
+        rules::{
+            data::Rules,
+            rule::{OnOutage, Overflow, Rule},
+        },
         session::lease::Lease,
     },
     types::{
@@ -104,6 +107,9 @@ mod manual {
 
     #[doc = include_str!("../docs/rules.md")]
     struct Rules;
+
+    #[doc = include_str!("../docs/rules-file.md")]
+    struct RulesFile;
 
     #[doc = include_str!("../docs/controls.md")]
     struct Controls;

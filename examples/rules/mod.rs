@@ -3,7 +3,7 @@
 
 use std::io::IsTerminal;
 
-use jobgate::{BoxError, Gate, GateBuilder, Limit, Rule, Sidekiq};
+use jobgate::{BoxError, Gate, GateBuilder, Limit, Rule, Rules, Sidekiq};
 use tracing_subscriber::EnvFilter;
 
 /// A variable that must be set.
@@ -11,8 +11,11 @@ pub fn env(name: &str) -> Result<String, BoxError> {
     std::env::var(name).map_err(|_| format!("set {name} to a Redis URL").into())
 }
 
-/// A gate on `JOBGATE_URL` for the Sidekiq queues on `REDIS_URL`. `Mail` has no rule.
+/// A gate on `JOBGATE_URL` for the Sidekiq queues on `REDIS_URL`. `Mail`, `Import` and `Export` have
+/// no rule, unless the file that `JOBGATE_RULES` names gives them one.
 pub fn gate() -> Result<GateBuilder, BoxError> {
+    let file = std::env::var_os("JOBGATE_RULES").filter(|path| !path.is_empty());
+    let from_file = file.map(Rules::from_file).transpose()?;
     Ok(Gate::builder(env("JOBGATE_URL")?)
         .queue(Sidekiq::new(&env("REDIS_URL")?)?)
         .rule(Rule::worker("Report").limit(8))
@@ -21,7 +24,8 @@ pub fn gate() -> Result<GateBuilder, BoxError> {
                 .key(|job| Ok(format!("tenant/{}", job.arg::<String>(0)?)))
                 // A real application would look the tenant's plan up here.
                 .key_limit_with(|job| async move { Ok(job.arg::<Limit>(1)?) }),
-        ))
+        )
+        .rules(from_file.into_iter().flatten()))
 }
 
 /// Logs warnings to standard error, or what `RUST_LOG` asks for.

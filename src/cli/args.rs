@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::time::Duration;
+use std::{ffi::OsString, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
@@ -275,11 +275,16 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Check a rules file
+    Rules(super::rules::Options),
     /// Run a resume loop for a Sidekiq fleet, until stopped
     ResumeLoop {
         /// Follow the flags in this Flipper Redis
         #[arg(long, env = "JOBGATE_FLIPPER_URL", hide_env_values = true, value_name = "URL")]
         flipper: Option<String>,
+        /// Declare the rules in this TOML file
+        #[arg(long, env = "JOBGATE_RULES", value_name = "FILE")]
+        rules: Option<OsString>,
     },
     /// Serve the dashboard, and Prometheus metrics at /metrics, until stopped
     Serve(super::serve::Options),

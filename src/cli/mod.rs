@@ -3,10 +3,12 @@
 mod args;
 mod control;
 mod destroy;
+mod rules;
 mod serve;
 mod show;
 
 use std::{
+    ffi::OsStr,
     io::{IsTerminal, Write},
     process::ExitCode,
     time::Duration,
@@ -96,7 +98,7 @@ fn interrupted() -> std::io::Result<impl Future<Output = ()>> {
     })
 }
 
-async fn resume_loop(global: &Global, flipper: Option<&str>) -> Result<(), Stop> {
+async fn resume_loop(global: &Global, flipper: Option<&str>, rules_file: Option<&OsStr>) -> Result<(), Stop> {
     if global.queue_url.as_deref().is_none_or(str::is_empty) {
         return Err(Error::setting("queue URL", "a resume loop pushes jobs: set REDIS_URL, or pass --queue-url").into());
     }
@@ -104,6 +106,9 @@ async fn resume_loop(global: &Global, flipper: Option<&str>) -> Result<(), Stop>
     let (stop, mut builder) = (interrupted()?, builder(global)?);
     if let Some(url) = flipper {
         builder = builder.flag_source(Flipper::new(url)?);
+    }
+    if let Some(path) = rules_file.filter(|path| !path.is_empty()) {
+        builder = builder.rules(rules::without_functions(path.as_ref())?);
     }
     let gate = builder.connect().await?;
     tracing::info!("the resume loop is running");
@@ -118,7 +123,10 @@ async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
             clap_complete::generate(*shell, &mut Cli::command(), "jobgate", &mut script);
             return Ok(std::io::stdout().write_all(&script)?);
         }
-        Command::ResumeLoop { flipper } => return resume_loop(&global, flipper.as_deref()).await,
+        Command::Rules(options) => return rules::run(options),
+        Command::ResumeLoop { flipper, rules } => {
+            return resume_loop(&global, flipper.as_deref(), rules.as_deref()).await;
+        }
         Command::Serve(options) => return serve::run(&global, options).await,
         _ => {}
     }

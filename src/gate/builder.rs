@@ -50,7 +50,7 @@ impl GateBuilder {
         self
     }
 
-    /// Adds several rules.
+    /// Adds several rules, such as the [`Rules`](crate::Rules) of a file.
     pub fn rules(mut self, rules: impl IntoIterator<Item = Rule>) -> Self {
         self.rules.extend(rules);
         self

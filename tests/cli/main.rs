@@ -5,4 +5,5 @@ mod support;
 
 mod commands;
 mod fleet;
+mod rules_file;
 mod runbook;

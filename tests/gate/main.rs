@@ -13,3 +13,4 @@ mod limits;
 mod overflow;
 mod purge;
 mod rates;
+mod rules_file;

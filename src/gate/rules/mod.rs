@@ -1,5 +1,10 @@
 //! Rules: what an application declares, and how one process lays that out for use.
 
+mod check;
+pub(crate) mod data;
+mod fields;
 pub(super) mod memo;
+mod origin;
 pub(super) mod plan;
 pub(crate) mod rule;
+mod template;

@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 
+use super::origin::{Function, Origin};
 use crate::{BoxError, Health, Job, Limit, Rate};
 
 pub(in crate::gate) type KeyFunction = Arc<dyn Fn(&Job) -> Result<String, BoxError> + Send + Sync>;
@@ -39,20 +40,19 @@ pub enum OnOutage {
 pub(in crate::gate) struct Bound {
     pub constant: Option<Limit>,
     pub function: Option<LimitFunction>,
+    /// The limit until the function has answered.
+    pub until_answered: Option<Limit>,
     pub rate: Option<Rate>,
-}
-
-impl Bound {
-    pub fn is_set(&self) -> bool {
-        self.constant.is_some() || self.function.is_some() || self.rate.is_some()
-    }
 }
 
 /// The limits and policies of one worker, or of a group of workers.
 ///
 /// Each worker is its own group unless it says [`in_group`](Self::in_group). Settings marked
 /// *group* then belong on the group's rule. A rule that contradicts itself or another is an error
-/// from [`connect`](crate::GateBuilder::connect).
+/// from [`connect`](crate::GateBuilder::connect). A rule has one key, one key limit and one rate of
+/// each kind: if one is set twice, the last applies, and `connect` logs a warning.
+///
+/// [`Rules`](crate::Rules) reads rules from a file.
 ///
 /// ```
 /// use jobgate::{BoxError, Rule};
@@ -96,6 +96,43 @@ pub(in crate::gate) struct Declared {
     pub mapping: Option<DeferMapping>,
     pub health: Option<(Duration, HealthSignal)>,
     pub health_floor: Option<u32>,
+    /// Only a rule that was data has one.
+    pub origin: Option<Origin>,
+    /// Settings that someone may have expected to add up, of which only the last is kept.
+    pub set_twice: Vec<&'static str>,
+}
+
+impl Declared {
+    /// The name of the group that it is, or is in.
+    pub fn group_name(&self) -> &str {
+        self.group.as_ref().unwrap_or(&self.name)
+    }
+
+    pub fn has(&self, function: Function) -> bool {
+        match function {
+            Function::Key => self.key.is_some(),
+            Function::Limit => self.own.function.is_some(),
+            Function::KeyLimit => self.keys.function.is_some(),
+            Function::Health => self.health.is_some(),
+            Function::DeferMapping => self.mapping.is_some(),
+        }
+    }
+
+    /// The functions that its data says code adds.
+    pub fn listed_functions(&self) -> &[Function] {
+        self.origin.as_ref().map_or(&[], |origin| &origin.functions)
+    }
+
+    /// Whether it has the function, or will once code has added it.
+    pub fn expects(&self, function: Function) -> bool {
+        self.has(function) || self.listed_functions().contains(&function)
+    }
+
+    fn note_if_set(&mut self, setting: &'static str, was_set: bool) {
+        if was_set && !self.set_twice.contains(&setting) {
+            self.set_twice.push(setting);
+        }
+    }
 }
 
 fn limit_function<F, L>(function: impl Fn(Job) -> F + Send + Sync + 'static) -> Option<LimitFunction>
@@ -140,8 +177,16 @@ impl Rule {
         self
     }
 
+    /// The limit to use until the function of [`limit_with`](Self::limit_with) has answered.
+    /// Default: jobs park until then.
+    pub fn limit_until_answered(mut self, limit: impl Into<Limit>) -> Self {
+        self.0.own.until_answered = Some(limit.into());
+        self
+    }
+
     /// How often the worker's jobs, or all the group's, may start.
     pub fn rate(mut self, rate: Rate) -> Self {
+        self.0.note_if_set("rate", self.0.own.rate.is_some());
         self.0.own.rate = Some(rate);
         self
     }
@@ -151,12 +196,14 @@ impl Rule {
     ///
     /// If the function fails, enqueue hands the job back and the server layer sets it aside.
     pub fn key(mut self, function: impl Fn(&Job) -> Result<String, BoxError> + Send + Sync + 'static) -> Self {
+        self.0.note_if_set("key", self.0.key.is_some());
         self.0.key = Some(Arc::new(function));
         self
     }
 
     /// *Group.* How many jobs of one key may run at once.
     pub fn key_limit(mut self, limit: impl Into<Limit>) -> Self {
+        self.0.note_if_set("key_limit", self.0.keys.constant.is_some());
         self.0.keys.constant = Some(limit.into());
         self
     }
@@ -171,12 +218,21 @@ impl Rule {
         F: Future<Output = Result<L, BoxError>> + Send + 'static,
         L: Into<Limit>,
     {
+        self.0.note_if_set("key_limit_with", self.0.keys.function.is_some());
         self.0.keys.function = limit_function(function);
+        self
+    }
+
+    /// *Group.* The limit of a key for which the function of [`key_limit_with`](Self::key_limit_with)
+    /// has not yet answered. Default: the key's jobs park until then.
+    pub fn key_limit_until_answered(mut self, limit: impl Into<Limit>) -> Self {
+        self.0.keys.until_answered = Some(limit.into());
         self
     }
 
     /// *Group.* How often the jobs of one key may start.
     pub fn key_rate(mut self, rate: Rate) -> Self {
+        self.0.note_if_set("key_rate", self.0.keys.rate.is_some());
         self.0.keys.rate = Some(rate);
         self
     }

@@ -1,0 +1,296 @@
+//! The fields of rules that are data, and how each value may be written.
+
+use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor},
+};
+
+use super::{
+    origin::{Function, Origin},
+    rule::{Bound, Declared, KeyFunction},
+    template::Template,
+};
+use crate::{Error, Limit, OnOutage, Overflow, Rate};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "the tables `workers` and `groups`")]
+pub(super) struct Document {
+    #[serde(default)]
+    groups: Named,
+    #[serde(default)]
+    workers: Named,
+}
+
+impl Document {
+    pub fn into_rules(self) -> impl Iterator<Item = Declared> {
+        let groups = self.groups.0.into_iter().map(|(name, fields)| fields.into_rule(&name, true));
+        groups.chain(self.workers.0.into_iter().map(|(name, fields)| fields.into_rule(&name, false)))
+    }
+}
+
+/// Each field is the method of [`Rule`](crate::Rule) of the same name, but for `group` and `functions`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of one rule's settings")]
+struct Fields {
+    group: Option<Written<String>>,
+    limit: Option<Written<Limit>>,
+    limit_until_answered: Option<Written<Limit>>,
+    rate: Option<Rates>,
+    key: Option<Written<Template>>,
+    key_limit: Option<Written<Limit>>,
+    key_limit_until_answered: Option<Written<Limit>>,
+    key_rate: Option<Rates>,
+    window: Option<Written<u32>>,
+    max_queue_depth: Option<Written<u64>>,
+    max_backlog: Option<Written<u64>>,
+    max_lane_backlog: Option<Written<u64>>,
+    max_wait: Option<Written<Duration>>,
+    overflow: Option<Written<Overflow>>,
+    on_outage: Option<Written<OnOutage>>,
+    recover: Option<Written<u32>>,
+    ceiling: Option<Written<u32>>,
+    health_floor: Option<Written<u32>>,
+    #[serde(default)]
+    functions: Vec<Written<Function>>,
+}
+
+impl Fields {
+    fn into_rule(self, name: &str, is_group: bool) -> Declared {
+        let bound = |limit, until_answered, rates: Option<Rates>| Bound {
+            constant: value(limit),
+            function: None,
+            until_answered: value(until_answered),
+            rate: rates.map(|rates| rates.0),
+        };
+        let key = |template: Template| -> KeyFunction { Arc::new(move |job| Ok(template.fill(job)?)) };
+        let functions = self.functions.into_iter().map(|function| function.0).collect();
+        Declared {
+            name: name.trim().to_owned(),
+            is_group,
+            origin: Some(Origin { functions, has_template: self.key.is_some(), ..Origin::default() }),
+            group: value(self.group),
+            own: bound(self.limit, self.limit_until_answered, self.rate),
+            keys: bound(self.key_limit, self.key_limit_until_answered, self.key_rate),
+            key: value(self.key).map(key),
+            window: value(self.window),
+            max_backlog: value(self.max_backlog),
+            max_queue_depth: value(self.max_queue_depth),
+            max_lane_backlog: value(self.max_lane_backlog),
+            max_wait: value(self.max_wait),
+            overflow: value(self.overflow).unwrap_or_default(),
+            on_outage: value(self.on_outage).unwrap_or_default(),
+            recover: value(self.recover),
+            ceiling: value(self.ceiling),
+            health_floor: value(self.health_floor),
+            mapping: None,
+            health: None,
+            set_twice: Vec::new(),
+        }
+    }
+}
+
+/// Rules by name. A map would silently keep the last of two rules that have one name.
+#[derive(Default)]
+struct Named(Vec<(String, Fields)>);
+
+impl<'de> Deserialize<'de> for Named {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Named {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table of rules by name, such as [workers.Import]")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(entry) = map.next_entry()? {
+            self.0.push(entry);
+        }
+        Ok(self)
+    }
+}
+
+/// A value that is read from its text, so that `8` and `"8"` mean the same.
+trait Value: Sized {
+    const EXPECTED: &str;
+
+    fn read(text: &str) -> Result<Self, String>;
+
+    fn wrong(text: &str) -> String {
+        format!("{text:?} is not {}", Self::EXPECTED)
+    }
+}
+
+struct Written<T>(T);
+
+fn value<T>(field: Option<Written<T>>) -> Option<T> {
+    field.map(|written| written.0)
+}
+
+impl<'de, T: Value> Deserialize<'de> for Written<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TextOrNumber(PhantomData)).map(Self)
+    }
+}
+
+struct TextOrNumber<T>(PhantomData<T>);
+
+impl<T: Value> Visitor<'_> for TextOrNumber<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(T::EXPECTED)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        T::read(text).map_err(E::custom)
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+}
+
+/// A rate, or a list of exactly one.
+struct Rates(Rate);
+
+impl<'de> Deserialize<'de> for Rates {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(OneOrList).map(Self)
+    }
+}
+
+struct OneOrList;
+
+impl<'de> Visitor<'de> for OneOrList {
+    type Value = Rate;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Rate::EXPECTED)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Rate, E> {
+        Rate::read(text).map_err(E::custom)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Rate, A::Error> {
+        let Some(Written(rate)) = list.next_element()? else {
+            return Err(de::Error::custom("the list of rates is empty: give one, or leave the field out"));
+        };
+        match list.next_element::<IgnoredAny>()? {
+            Some(_) => Err(de::Error::custom("several rates at once are not supported: give one")),
+            None => Ok(rate),
+        }
+    }
+}
+
+fn problem(error: Error) -> String {
+    match error {
+        Error::Setting { setting, problem } => format!("{setting}: {problem}"),
+        other => other.to_string(),
+    }
+}
+
+/// Picks one of a few words, in any case and with any separators.
+fn choose<T: Value>(text: &str, choices: impl IntoIterator<Item = (&'static str, T)>) -> Result<T, String> {
+    let letters = |word: &str| word.to_lowercase().replace([' ', '_', '-'], "");
+    let chosen = choices.into_iter().find(|(word, _)| letters(word) == letters(text));
+    chosen.map(|(_, choice)| choice).ok_or_else(|| T::wrong(text))
+}
+
+impl Value for String {
+    const EXPECTED: &str = "a name";
+
+    fn read(text: &str) -> Result<Self, String> {
+        Ok(text.trim().to_owned())
+    }
+}
+
+impl Value for u32 {
+    const EXPECTED: &str = "a whole number from 0 to 4294967295";
+
+    fn read(text: &str) -> Result<Self, String> {
+        text.trim().parse().map_err(|_| Self::wrong(text))
+    }
+}
+
+impl Value for u64 {
+    const EXPECTED: &str = "a whole number from 0 up";
+
+    fn read(text: &str) -> Result<Self, String> {
+        text.trim().parse().map_err(|_| Self::wrong(text))
+    }
+}
+
+impl Value for Limit {
+    const EXPECTED: &str = "a limit: a whole number from 0 (paused) to 4294967295, or -1 or \"unlimited\"";
+
+    fn read(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|_| Self::wrong(text))
+    }
+}
+
+impl Value for Rate {
+    const EXPECTED: &str = "a rate, such as \"10/s\" or \"60/min, burst 10\"";
+
+    fn read(text: &str) -> Result<Self, String> {
+        let lower = text.to_lowercase();
+        let Some((rate, burst)) = lower.split_once("burst") else { return text.parse().map_err(problem) };
+        let burst = burst.trim().parse().map_err(|_| Self::wrong(text))?;
+        rate.trim_end_matches([' ', ',']).parse().and_then(|rate: Self| rate.with_burst(burst)).map_err(problem)
+    }
+}
+
+impl Value for Duration {
+    const EXPECTED: &str = "a number and a unit, such as \"90s\", \"10m\" or \"1h30m\"";
+
+    fn read(text: &str) -> Result<Self, String> {
+        humantime::parse_duration(&text.trim().to_lowercase()).map_err(|_| Self::wrong(text))
+    }
+}
+
+impl Value for Template {
+    const EXPECTED: &str = "a template in quotes, such as \"tenant/{0.tenant}\"";
+
+    fn read(text: &str) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl Value for Overflow {
+    const EXPECTED: &str = "\"park\" or \"discard\"";
+
+    fn read(text: &str) -> Result<Self, String> {
+        choose(text, [("park", Self::Park), ("discard", Self::Discard)])
+    }
+}
+
+impl Value for OnOutage {
+    const EXPECTED: &str = "\"hold\" or \"run_unlimited\"";
+
+    fn read(text: &str) -> Result<Self, String> {
+        choose(text, [("hold", Self::Hold), ("run_unlimited", Self::RunUnlimited)])
+    }
+}
+
+impl Value for Function {
+    const EXPECTED: &str = "key, limit_with, key_limit_with, health or defer_mapping";
+
+    fn read(text: &str) -> Result<Self, String> {
+        choose(text, Self::ALL.map(|function| (function.name(), function)))
+    }
+}
