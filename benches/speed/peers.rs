@@ -34,6 +34,8 @@ pub fn bare_semaphore_in_threads(stage: &Stage, workers: usize, job_takes: Durat
     let work = |worker: usize| {
         let [mut state, mut queue] = [&stage.state, &stage.queue]
             .map(|server| redis::Client::open(server.url()).unwrap().get_connection().unwrap());
+        // Workers in step would share each of Redis's wake-ups, as those of a fleet do not.
+        std::thread::sleep(job_takes * worker as u32 / workers as u32);
         while redis::cmd("RPOP").arg("queue:default").query::<Option<Vec<u8>>>(&mut queue).unwrap().is_some() {
             let taken: bool = acquire.key("semaphore").arg(HIGH).arg(1).arg(worker).invoke(&mut state).unwrap();
             std::thread::sleep(job_takes);
