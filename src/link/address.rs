@@ -1,17 +1,24 @@
 //! Redis URLs: one server, a Cluster, or a primary that Sentinels name.
 
 use percent_encoding::percent_decode_str;
-use redis::{ConnectionInfo, IntoConnectionInfo};
+use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo};
 
 use crate::Error;
 
 const FORMS: &str = "redis://HOST:PORT, redis+cluster://HOST:PORT,HOST:PORT or \
     redis+sentinel://HOST:PORT,HOST:PORT/NAME, each with rediss for TLS";
 
+/// A host and a port.
+pub(super) type Endpoint = (String, u16);
+
 pub(super) enum Topology {
     Single,
     Cluster,
-    Sentinel { primary: String, user: Option<String>, password: Option<String> },
+    /// The login is the Sentinels' own.
+    Sentinel {
+        primary: String,
+        login: RedisConnectionInfo,
+    },
 }
 
 pub(super) struct Address {
@@ -53,15 +60,15 @@ impl Address {
         }
         let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
 
-        let (mut pem, mut user, mut password) = ([None, None, None], None, None);
+        let (mut pem, mut sentinel_login) = ([None, None, None], RedisConnectionInfo::default());
         for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
             let read = || std::fs::read(&*value).map_err(|error| wrong(&format!("cannot read its {name}: {error}")));
             match &*name {
                 "ca_file" if tls => pem[0] = Some(read()?),
                 "cert_file" if tls => pem[1] = Some(read()?),
                 "key_file" if tls => pem[2] = Some(read()?),
-                "sentinel_user" if kind == "sentinel" => user = Some(value.into_owned()),
-                "sentinel_password" if kind == "sentinel" => password = Some(value.into_owned()),
+                "sentinel_user" if kind == "sentinel" => sentinel_login = sentinel_login.set_username(value),
+                "sentinel_password" if kind == "sentinel" => sentinel_login = sentinel_login.set_password(value),
                 _ => {
                     return Err(wrong(
                         "the options are ca_file, cert_file and key_file for TLS, \
@@ -85,7 +92,10 @@ impl Address {
                     return Err(wrong("name the primary after the Sentinels: redis+sentinel://HOST:PORT/NAME"));
                 }
                 path = database;
-                Topology::Sentinel { primary: percent_decode_str(primary).decode_utf8_lossy().into(), user, password }
+                Topology::Sentinel {
+                    primary: percent_decode_str(primary).decode_utf8_lossy().into(),
+                    login: sentinel_login,
+                }
             }
             _ => return Err(unknown_form()),
         };
@@ -96,6 +106,15 @@ impl Address {
             .map_err(|_| wrong(&format!("its host, port or database number is not valid; expected {FORMS}")))?;
         let hosts: Vec<_> = nodes.iter().map(|node| node.addr().to_string()).collect();
         Ok(Self { topology, hosts: hosts.join(","), nodes, tls, pem })
+    }
+
+    /// A server that the URL does not list, with the URL's credentials, database and use of TLS.
+    pub fn at(&self, endpoint: &Endpoint) -> ConnectionInfo {
+        let (host, port) = endpoint.clone();
+        self.nodes[0].clone().set_addr(match self.tls {
+            true => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
+            false => ConnectionAddr::Tcp(host, port),
+        })
     }
 }
 

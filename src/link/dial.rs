@@ -1,41 +1,51 @@
 //! Opening a connection to an address.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use redis::{
-    AsyncConnectionConfig, Client, ConnectionInfo, FromRedisValue, Pipeline, RedisResult, TlsMode,
-    aio::MultiplexedConnection,
-    cluster::ClusterClientBuilder,
-    cluster_async::ClusterConnection,
-    sentinel::{SentinelClientBuilder, SentinelServerType},
+    AsyncConnectionConfig, Client, ConnectionInfo, ErrorKind, FromRedisValue, Pipeline, RedisResult, Role,
+    aio::MultiplexedConnection, cluster_async::ClusterConnection,
 };
 
-use super::address::{Address, Topology};
+use super::{
+    address::{Address, Endpoint, Topology},
+    cluster::{Members, Node},
+    sentinel::Sentinels,
+};
 
 #[derive(Clone)]
 pub(super) enum Connection {
-    Server(MultiplexedConnection),
-    Cluster(ClusterConnection),
+    /// With where it is, if Sentinels named it.
+    Server(MultiplexedConnection, Option<Endpoint>),
+    Cluster(ClusterConnection<Node>),
 }
 
 impl Connection {
     pub async fn command<T: FromRedisValue>(&mut self, command: &redis::Cmd) -> RedisResult<T> {
         match self {
-            Self::Server(connection) => command.query_async(connection).await,
+            Self::Server(connection, _) => command.query_async(connection).await,
             Self::Cluster(connection) => command.query_async(connection).await,
         }
     }
 
     pub async fn pipeline<T: FromRedisValue>(&mut self, pipeline: &Pipeline) -> RedisResult<T> {
         match self {
-            Self::Server(connection) => pipeline.query_async(connection).await,
+            Self::Server(connection, _) => pipeline.query_async(connection).await,
             Self::Cluster(connection) => pipeline.query_async(connection).await,
+        }
+    }
+
+    /// The primary that it was opened to, if Sentinels named one.
+    pub fn primary(&self) -> Option<&Endpoint> {
+        match self {
+            Self::Server(_, primary) => primary.as_ref(),
+            Self::Cluster(_) => None,
         }
     }
 }
 
 #[cfg(feature = "tls")]
-fn certificates(address: &Address) -> Option<redis::TlsCertificates> {
+pub(super) fn certificates(address: &Address) -> Option<redis::TlsCertificates> {
     address.tls.then(|| {
         // Fails, harmlessly, if the application has chosen its own provider.
         #[allow(deprecated, reason = "ring builds in seconds, and an application may install another")]
@@ -47,69 +57,59 @@ fn certificates(address: &Address) -> Option<redis::TlsCertificates> {
     })
 }
 
-fn server(address: &Address) -> RedisResult<Client> {
+fn client(address: &Address, node: ConnectionInfo) -> RedisResult<Client> {
     #[cfg(feature = "tls")]
     if let Some(certificates) = certificates(address) {
-        return Client::build_with_tls(address.nodes[0].clone(), certificates);
+        return Client::build_with_tls(node, certificates);
     }
-    Client::open(address.nodes[0].clone())
+    #[cfg(not(feature = "tls"))]
+    let _ = address;
+    Client::open(node)
 }
 
-async fn cluster(address: &Address, timeout: Duration) -> RedisResult<ClusterConnection> {
-    // Retries follow redirections. Their waits are kept short, as the caller does the waiting.
-    let builder = ClusterClientBuilder::new(address.nodes.clone())
-        .connection_timeout(timeout / 4)
-        .response_timeout(timeout / 2)
-        .retries(4)
-        .min_retry_wait(5)
-        .max_retry_wait(50);
-    #[cfg(feature = "tls")]
-    let builder = match certificates(address) {
-        Some(certificates) => builder.certs(certificates),
-        None => builder,
-    };
-    builder.build()?.get_async_connection().await
-}
-
-/// Asks the Sentinels in a random order, so that one that hangs does not fail every try.
-async fn primary(address: &Address, name: &str, login: [&Option<String>; 2]) -> RedisResult<Client> {
-    let mut sentinels: Vec<_> = address.nodes.iter().map(ConnectionInfo::addr).cloned().collect();
-    fastrand::shuffle(&mut sentinels);
-    let settings = address.nodes[0].redis_settings();
-    let mut builder =
-        SentinelClientBuilder::new(sentinels, name, SentinelServerType::Master)?.set_client_to_redis_db(settings.db());
-    if let Some(user) = settings.username() {
-        builder = builder.set_client_to_redis_username(user);
-    }
-    if let Some(password) = settings.password() {
-        builder = builder.set_client_to_redis_password(password);
-    }
-    if let Some(user) = login[0] {
-        builder = builder.set_client_to_sentinel_username(user);
-    }
-    if let Some(password) = login[1] {
-        builder = builder.set_client_to_sentinel_password(password);
-    }
-    if address.tls {
-        builder =
-            builder.set_client_to_redis_tls_mode(TlsMode::Secure).set_client_to_sentinel_tls_mode(TlsMode::Secure);
-    }
-    #[cfg(feature = "tls")]
-    if let Some(certificates) = certificates(address) {
-        builder = builder
-            .set_client_to_redis_certificates(certificates.clone())
-            .set_client_to_sentinel_certificates(certificates);
-    }
-    builder.build()?.async_get_client().await
-}
-
-pub(super) async fn dial(address: &Address, timeout: Duration) -> RedisResult<Connection> {
-    let client = match &address.topology {
-        Topology::Cluster => return cluster(address, timeout).await.map(Connection::Cluster),
-        Topology::Single => server(address)?,
-        Topology::Sentinel { primary: name, user, password } => primary(address, name, [user, password]).await?,
-    };
-    // The link puts its own time-out around every call.
+/// A connection to one server, with no time-outs: the caller puts its own around every call.
+pub(super) async fn open(address: &Address, node: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
     let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-    client.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Server)
+    client(address, node)?.get_multiplexed_async_connection_with_config(&config).await
+}
+
+/// An address, and what all its links have learnt about the servers behind it.
+pub(super) struct Servers {
+    pub address: Arc<Address>,
+    pub sentinels: Option<Sentinels>,
+    members: Option<Members>,
+}
+
+impl Servers {
+    pub fn new(address: Address) -> Self {
+        let address = Arc::new(address);
+        let (sentinels, members) = match &address.topology {
+            Topology::Single => (None, None),
+            Topology::Cluster => (None, Some(Members::default())),
+            Topology::Sentinel { primary, login } => (Some(Sentinels::new(&address, primary, login)), None),
+        };
+        Self { address, sentinels, members }
+    }
+
+    /// A Cluster's node may take any time to answer on a connection that is for `large` calls.
+    pub async fn dial(&self, timeout: Duration, large: bool) -> RedisResult<Connection> {
+        let address = &self.address;
+        if let Some(members) = &self.members {
+            return members.connect(address, timeout, (!large).then_some(timeout / 2)).await.map(Connection::Cluster);
+        }
+        let Some(sentinels) = &self.sentinels else {
+            return Ok(Connection::Server(open(address, address.nodes[0].clone()).await?, None));
+        };
+        let primary = sentinels.find(timeout).await?;
+        let mut connection = open(address, address.at(&primary)).await?;
+        match redis::cmd("ROLE").query_async(&mut connection).await? {
+            Role::Primary { .. } => Ok(Connection::Server(connection, Some(primary))),
+            _ => Err((ErrorKind::Io, "the server that the Sentinels name is not a primary").into()),
+        }
+    }
+
+    /// Whether the Sentinels now name another primary than this connection's.
+    pub fn has_moved_from(&self, connection: &Connection) -> bool {
+        self.sentinels.as_ref().and_then(Sentinels::named).is_some_and(|named| Some(&named) != connection.primary())
+    }
 }

@@ -1,10 +1,16 @@
 //! One shared, multiplexed connection to a Redis, with a time-out on every call.
 //!
-//! There is no pool: a checkout costs a PING, which on a Cluster goes to every primary, so that
-//! one dead shard would fail them all.
+//! There is no general pool: a checkout costs a PING, which on a Cluster goes to every primary, so that
+//! one dead shard would fail them all. Only a large call gets a connection to itself.
 
 mod address;
+mod cluster;
 mod dial;
+mod failure;
+mod large;
+mod sentinel;
+#[cfg(test)]
+mod tests;
 
 use std::{
     fmt,
@@ -19,38 +25,21 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
-use redis::{Cmd, FromRedisValue, Pipeline, RedisError, RedisResult};
+use redis::{Cmd, FromRedisValue, RedisResult, Role};
 use tokio::runtime::Handle;
 
 use self::{
     address::{Address, Topology},
-    dial::{Connection, dial},
+    dial::{Connection, Servers},
+    large::{Spares, size_of_command},
+};
+pub(crate) use self::{
+    failure::Failure,
+    large::{LARGE, transfer_time},
 };
 use crate::Error;
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// A call that failed.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
-pub(crate) struct Failure {
-    pub message: String,
-    /// The error's code, if Redis itself refused the call.
-    pub code: Option<String>,
-    /// Whether the call may have run all the same.
-    pub in_doubt: bool,
-}
-
-impl Failure {
-    pub fn is(&self, code: &str) -> bool {
-        self.code.as_deref() == Some(code)
-    }
-
-    /// Whether waiting will not help.
-    pub fn is_lasting(&self) -> bool {
-        ["JOBGATE_FORMAT", "NOPERM", "NOAUTH", "WRONGPASS", "WRONGTYPE", "ERR"].iter().any(|code| self.is(code))
-    }
-}
 
 type Dialing = Shared<BoxFuture<'static, Result<Connection, Failure>>>;
 
@@ -58,27 +47,31 @@ type Dialing = Shared<BoxFuture<'static, Result<Connection, Failure>>>;
 type Current = Mutex<(u64, Option<Dialing>)>;
 
 pub(crate) struct Link {
-    address: Arc<Address>,
+    servers: Arc<Servers>,
     timeout: Duration,
     /// Where the connection is driven; without one, on the runtime that first uses it.
     runtime: Option<Handle>,
     /// The usual connection and, on a Cluster, one for the links whose last call failed. The client
     /// holds up every call on a connection while it looks for a shard that is silent.
     connections: Arc<[Current; 2]>,
-    failing: AtomicBool,
+    failing: Arc<AtomicBool>,
+    spares: Arc<Spares>,
+    /// How large a reply its calls allow for.
+    reply_bytes: usize,
     #[cfg_attr(not(any(feature = "sidekiq", feature = "apalis")), expect(dead_code))]
     freshened: Mutex<Option<std::time::Instant>>,
 }
 
 impl Link {
     pub fn new(setting: &str, url: &str) -> Result<Self, Error> {
-        let address = Arc::new(Address::parse(setting, url)?);
         Ok(Self {
-            address,
+            servers: Arc::new(Servers::new(Address::parse(setting, url)?)),
             timeout: DEFAULT_TIMEOUT,
             runtime: None,
             connections: Arc::default(),
-            failing: AtomicBool::new(false),
+            failing: Arc::default(),
+            spares: Arc::default(),
+            reply_bytes: 0,
             freshened: Mutex::default(),
         })
     }
@@ -86,17 +79,19 @@ impl Link {
     /// A link to the same Redis, with a connection of its own.
     pub fn another(&self, runtime: Option<Handle>, timeout: Duration) -> Self {
         let runtime = runtime.or_else(|| self.runtime.clone());
-        Self { timeout, runtime, connections: Arc::default(), ..self.for_one_slot() }
+        Self { timeout, runtime, connections: Arc::default(), spares: Arc::default(), ..self.for_one_slot() }
     }
 
     /// A link on the same connection, whose shard's troubles are kept from the others.
     pub fn for_one_slot(&self) -> Self {
         Self {
-            address: self.address.clone(),
+            servers: self.servers.clone(),
             timeout: self.timeout,
             runtime: self.runtime.clone(),
             connections: self.connections.clone(),
-            failing: AtomicBool::new(false),
+            failing: Arc::default(),
+            spares: self.spares.clone(),
+            reply_bytes: 0,
             freshened: Mutex::default(),
         }
     }
@@ -105,12 +100,27 @@ impl Link {
         self.timeout
     }
 
+    /// The time allowed for a call that sends and receives this many bytes.
+    pub fn time_for(&self, bytes: usize) -> Duration {
+        self.timeout + transfer_time(bytes)
+    }
+
+    /// This link, for a call whose reply may be this large. What a call sends is counted anyway.
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub fn expecting(&self, reply_bytes: usize) -> Self {
+        Self { reply_bytes, failing: self.failing.clone(), ..self.for_one_slot() }
+    }
+
     pub fn is_cluster(&self) -> bool {
-        matches!(self.address.topology, Topology::Cluster)
+        matches!(self.servers.address.topology, Topology::Cluster)
+    }
+
+    pub fn is_under_sentinel(&self) -> bool {
+        self.servers.sentinels.is_some()
     }
 
     pub async fn connect(&self) -> Result<(), Failure> {
-        self.call(|_| async { Ok(()) }).await
+        self.call(0, |_| async { Ok(()) }).await
     }
 
     /// For a link that is seldom used, before a call that cannot be repeated: a connection that
@@ -124,74 +134,119 @@ impl Link {
     }
 
     pub async fn command<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
-        self.call(|mut connection| async move { connection.command(command).await }).await
+        self.call(size_of_command(command), |mut connection| async move { connection.command(command).await }).await
     }
 
-    pub async fn pipeline<T: FromRedisValue>(&self, pipeline: &Pipeline) -> Result<T, Failure> {
-        self.call(|mut connection| async move { connection.pipeline(pipeline).await }).await
+    #[allow(dead_code, reason = "only adapters use it, and each is a feature")]
+    pub async fn pipeline<T: FromRedisValue>(&self, pipeline: &redis::Pipeline) -> Result<T, Failure> {
+        let bytes = pipeline.cmd_iter().map(size_of_command).sum();
+        self.call(bytes, |mut connection| async move { connection.pipeline(pipeline).await }).await
     }
 
     /// Sends a command, and counts it as done only once this many replicas have it. `WAIT` blocks
     /// its connection, so this is for a link that has one of its own.
     pub async fn replicated<T: FromRedisValue>(&self, command: Cmd, replicas: u32) -> Result<T, Failure> {
-        let wait = (self.timeout / 4).as_millis() as u64;
-        let (reply, reached): (_, u32) =
-            self.pipeline(redis::pipe().add_command(command).cmd("WAIT").arg(replicas).arg(wait)).await?;
+        let (bytes, sentinels, mut pipeline) = (size_of_command(&command), &self.servers.sentinels, redis::pipe());
+        let wait = self.timeout / 4 + transfer_time(bytes);
+        pipeline.add_command(command).cmd("WAIT").arg(replicas).arg(wait.as_millis() as u64);
+        let in_doubt = |message| Err(Failure { message, code: None, in_doubt: true });
+        let (reply, reached): (T, u32) = match sentinels {
+            None => self.call(bytes, |mut connection| async move { connection.pipeline(&pipeline).await }).await?,
+            Some(sentinels) => {
+                pipeline.cmd("ROLE");
+                let send = |mut connection: Connection| async move {
+                    Ok((connection.pipeline(&pipeline).await?, connection.primary().cloned()))
+                };
+                match self.call(bytes, send).await? {
+                    ((reply, reached, Role::Primary { replicas, .. }), Some(primary))
+                        if !sentinels.may_be_replacing(&primary, replicas.len(), self.timeout / 4).await =>
+                    {
+                        (reply, reached)
+                    }
+                    _ => return in_doubt(format!("Redis at {self:?} is failing over")),
+                }
+            }
+        };
         if reached < replicas {
-            let message = format!("{reached} of the {replicas} replicas asked for have the call");
-            return Err(Failure { message, code: None, in_doubt: true });
+            return in_doubt(format!("{reached} of the {replicas} replicas asked for have the call"));
         }
         Ok(reply)
     }
 
-    async fn call<T, F>(&self, send: impl FnOnce(Connection) -> F) -> Result<T, Failure>
+    async fn call<T, F>(&self, bytes: usize, send: impl FnOnce(Connection) -> F) -> Result<T, Failure>
     where
         F: Future<Output = RedisResult<T>>,
     {
-        let current = &self.connections[usize::from(self.failing.load(Ordering::Relaxed))];
-        let (number, dialing) = self.dialing(current);
-        let connection = dialing.await.inspect_err(|_| discard(current, number))?;
-        let failure = match tokio::time::timeout(self.timeout, send(connection)).await {
-            Ok(Ok(value)) => {
-                self.failing.store(false, Ordering::Relaxed);
-                return Ok(value);
-            }
-            Ok(Err(error)) => failure(&self.address, error),
-            Err(_) => silence(&self.address, self.timeout),
-        };
-        // The Cluster client mends its own connections, and may have sent the call more than once.
-        if self.is_cluster() {
-            let in_doubt = !["NOSCRIPT", "OOM", "JOBGATE_FORMAT", "NOPERM"].iter().any(|code| failure.is(code));
-            let shared = Arc::strong_count(&self.connections) > 1;
-            self.failing.store(in_doubt && shared, Ordering::Relaxed);
-            return Err(Failure { in_doubt, ..failure });
+        if let Some(sentinels) = &self.servers.sentinels {
+            sentinels.watch(&self.runtime(), self.timeout);
         }
-        // After a failover the old primary still answers, as a replica.
-        if failure.code.is_none() || failure.is("READONLY") || failure.is("MASTERDOWN") {
+        let bytes = bytes + self.reply_bytes;
+        if bytes > LARGE {
+            let connection = match self.spares.take().filter(|spare| !self.servers.has_moved_from(spare)) {
+                Some(spare) => spare,
+                None => self.dial(true).await?,
+            };
+            let value = self.within(self.time_for(bytes), send(connection.clone())).await?;
+            self.spares.put_back(connection);
+            return Ok(value);
+        }
+
+        let current = &self.connections[usize::from(self.failing.load(Ordering::Relaxed))];
+        let (mut number, mut connection) = self.shared_connection(current).await?;
+        if self.servers.has_moved_from(&connection) {
             discard(current, number);
+            (number, connection) = self.shared_connection(current).await?;
+        }
+        let result = self.within(self.time_for(bytes), send(connection)).await;
+        let failure = result.as_ref().err();
+        if self.is_cluster() {
+            // The Cluster client mends its own connections.
+            let shared = Arc::strong_count(&self.connections) > 1;
+            self.failing.store(shared && failure.is_some_and(|failure| failure.in_doubt), Ordering::Relaxed);
+        } else if failure.is_some_and(Failure::needs_new_connection) {
+            discard(current, number);
+        }
+        result
+    }
+
+    async fn within<T>(&self, allowed: Duration, sent: impl Future<Output = RedisResult<T>>) -> Result<T, Failure> {
+        let failure = match tokio::time::timeout(allowed, sent).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => Failure::of(&self.servers.address, error),
+            Err(_) => Failure::silence(&self.servers.address, allowed),
+        };
+        if self.is_cluster() {
+            // The Cluster client may have sent the call more than once.
+            let in_doubt = !["NOSCRIPT", "OOM", "JOBGATE_FORMAT", "NOPERM"].iter().any(|code| failure.is(code));
+            return Err(Failure { in_doubt, ..failure });
         }
         Err(failure)
     }
 
-    fn dialing(&self, current: &Current) -> (u64, Dialing) {
-        let mut current = current.lock().expect("no panic holds this lock");
-        let dialing = current.1.get_or_insert_with(|| {
-            let (address, timeout) = (self.address.clone(), self.timeout);
-            let task = self.runtime.clone().unwrap_or_else(Handle::current).spawn(async move {
-                match tokio::time::timeout(timeout, dial(&address, timeout)).await {
-                    Ok(dialed) => dialed.map_err(|error| failure(&address, error)),
-                    Err(_) => Err(silence(&address, timeout)),
-                }
-            });
-            let stopped = |_| Err(Failure { message: "the runtime has stopped".into(), code: None, in_doubt: false });
-            task.map(move |dialed| {
-                dialed.unwrap_or_else(stopped).map_err(|failure| Failure { in_doubt: false, ..failure })
-            })
-            .boxed()
-            .shared()
+    fn runtime(&self) -> Handle {
+        self.runtime.clone().unwrap_or_else(Handle::current)
+    }
+
+    /// The connection, and how many came before it.
+    async fn shared_connection(&self, current: &Current) -> Result<(u64, Connection), Failure> {
+        let (number, dialing) = {
+            let mut current = current.lock().expect("no panic holds this lock");
+            (current.0, current.1.get_or_insert_with(|| self.dial(false).shared()).clone())
+        };
+        Ok((number, dialing.await.inspect_err(|_| discard(current, number))?))
+    }
+
+    fn dial(&self, large: bool) -> BoxFuture<'static, Result<Connection, Failure>> {
+        let (servers, timeout) = (self.servers.clone(), self.timeout);
+        let task = self.runtime().spawn(async move {
+            match tokio::time::timeout(timeout, servers.dial(timeout, large)).await {
+                Ok(dialed) => dialed.map_err(|error| Failure::of(&servers.address, error)),
+                Err(_) => Err(Failure::silence(&servers.address, timeout)),
+            }
         });
-        let dialing = dialing.clone();
-        (current.0, dialing)
+        let stopped = |_| Err(Failure { message: "the runtime has stopped".into(), code: None, in_doubt: false });
+        task.map(move |dialed| dialed.unwrap_or_else(stopped).map_err(|failure| Failure { in_doubt: false, ..failure }))
+            .boxed()
     }
 }
 
@@ -204,25 +259,6 @@ fn discard(current: &Current, number: u64) {
 
 impl fmt::Debug for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.address.hosts)
-    }
-}
-
-fn silence(address: &Address, timeout: Duration) -> Failure {
-    let message = format!("Redis at {} did not answer within {timeout:?}", address.hosts);
-    Failure { message, code: None, in_doubt: true }
-}
-
-fn failure(address: &Address, error: RedisError) -> Failure {
-    let text = error.to_string().replace('\n', " ");
-    let wrong_password = error.kind() == redis::ErrorKind::AuthenticationFailed;
-    let refusals = error.into_server_errors().unwrap_or_default();
-    let refusal = refusals.first().map(|(position, refusal)| (*position, refusal));
-    let code = refusal.map(|(_, refusal)| refusal.code()).or(wrong_password.then_some("WRONGPASS"));
-    Failure {
-        message: format!("Redis at {}: {text}", address.hosts),
-        // A script that fails with ERR has run in part, as has a pipeline whose first command passed.
-        in_doubt: refusal.is_none_or(|(position, refusal)| position > 0 || refusal.code() == "ERR"),
-        code: code.map(str::to_owned),
+        f.write_str(&self.servers.address.hosts)
     }
 }

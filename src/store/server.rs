@@ -4,8 +4,15 @@ use std::collections::BTreeSet;
 
 use redis::{InfoDict, Value};
 
-use super::{Store, garbled};
+use super::{Store, garbled, group::GroupStore};
 use crate::{Error, link::Failure};
+
+const FULL: &str = "the state Redis is full: it has reached maxmemory, and parks no new job until there is room. \
+    Raise maxmemory, raise a limit so that a backlog drains, or purge one";
+
+const UNREPLICATED_WRITES: &str = "a failover of the state Redis would lose its last writes, and so jobs: no client \
+    has waited for its replicas since it started, and min-replicas-to-write is not set. \
+    Set wait_for_replicas on every gate, or min-replicas-to-write on the servers";
 
 impl Store {
     /// Connects, so that a Redis that is away is reported as that.
@@ -16,7 +23,7 @@ impl Store {
     /// Refuses a Redis that is too old, and returns warnings about its settings. `INFO` serves
     /// for both, as hosted Redis may refuse `CONFIG`.
     pub async fn check_server(&self) -> Result<Vec<String>, Error> {
-        let nodes = match self.link.command(&redis::cmd("INFO")).await {
+        let nodes = match self.link.command(redis::cmd("INFO").arg("all")).await {
             Ok(Value::Map(nodes)) => nodes.into_iter().map(|(_, info)| info).collect(),
             Ok(info) => vec![info],
             // On a Cluster, INFO needs every shard to answer, and the gate does not.
@@ -25,13 +32,52 @@ impl Store {
             }
             Err(failure) => return Err(failure.into()),
         };
+        let nodes: Vec<InfoDict> =
+            nodes.into_iter().map(redis::from_redis_value).collect::<Result<_, _>>().map_err(garbled)?;
         let mut warnings = BTreeSet::new();
-        for info in nodes {
-            let info = redis::from_redis_value(info).map_err(garbled)?;
-            warnings.extend(check_info(&info, self.link.is_cluster())?);
+        for info in &nodes {
+            warnings.extend(check_info(info, self.link.is_cluster())?);
+            warnings.extend(is_at_maxmemory(info).then(|| FULL.into()));
         }
+        warnings.extend(risks_last_writes(&nodes, self.link.is_under_sentinel()).then(|| UNREPLICATED_WRITES.into()));
         Ok(Vec::from_iter(warnings))
     }
+}
+
+impl GroupStore {
+    /// Whether the server that has this group is at `maxmemory`. It costs one empty script, which
+    /// Redis refuses just as it would refuse a job.
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub async fn is_full(&self) -> Result<bool, Failure> {
+        match self
+            .store
+            .link
+            .command::<()>(redis::cmd("EVAL").arg("#!lua\nreturn").arg(1).arg(self.key("semaphores")))
+            .await
+        {
+            Err(failure) if failure.is("OOM") => Ok(true),
+            answer => answer.map(|()| false),
+        }
+    }
+}
+
+/// A full server hovers just above and below its limit, so the last hundredth counts too.
+fn is_at_maxmemory(info: &InfoDict) -> bool {
+    let bytes = |name| info.get::<u64>(name).unwrap_or(0);
+    let (used, most) = (bytes("used_memory").saturating_sub(bytes("mem_not_counted_for_evict")), bytes("maxmemory"));
+    most > 0 && used >= most - most / 100
+}
+
+/// Whether there can be a failover, and nothing keeps it from losing writes. Another process's
+/// `wait_for_replicas` shows only in the count of `WAIT` commands, on the nodes that have its groups.
+fn risks_last_writes(primaries: &[InfoDict], under_sentinel: bool) -> bool {
+    let can_fail_over =
+        |info: &InfoDict| under_sentinel || info.get::<u32>("connected_slaves").is_some_and(|count| count > 0);
+    // Redis gives this count only if `min-replicas-to-write` is set.
+    let needs_replicas = |info: &InfoDict| info.contains_key(&"min_slaves_good_slaves");
+    let was_waited_on =
+        |info: &InfoDict| info.get::<String>("cmdstat_wait").is_some_and(|stats| !stats.starts_with("calls=0,"));
+    primaries.iter().any(|info| can_fail_over(info) && !needs_replicas(info)) && !primaries.iter().any(was_waited_on)
 }
 
 fn check_info(info: &InfoDict, as_cluster: bool) -> Result<Option<String>, Error> {
@@ -52,6 +98,18 @@ fn check_info(info: &InfoDict, as_cluster: bool) -> Result<Option<String>, Error
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{link::Link, testing::TestRedis};
+
+    #[tokio::test]
+    async fn a_redis_at_maxmemory_is_reported_as_full() {
+        let redis = TestRedis::start();
+        let store = Store::new(Link::new("url", &redis.url()).unwrap(), "jobgate");
+        for (maxmemory, full) in [("0", false), ("1", true), ("1gb", false)] {
+            store.link.command::<()>(redis::cmd("CONFIG").arg(&["SET", "maxmemory", maxmemory])).await.unwrap();
+            assert_eq!(store.group("W").is_full().await.unwrap(), full);
+            assert_eq!(store.check_server().await.unwrap(), Vec::from_iter(full.then_some(FULL)));
+        }
+    }
 
     #[test]
     fn a_redis_before_7_is_refused() {

@@ -1,17 +1,20 @@
-//! Failovers under Sentinel, and what they lose.
+//! Failovers under Sentinel and on a Cluster, and what they lose.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use jobgate::{
-    Error, Gate, JobState, Rule,
+    Error, Gate, Job, JobState, Rule, Sidekiq,
     testing::{MemoryQueue, eventually},
 };
 
 use super::{enqueue_in_the_end, in_the_end};
 use crate::{
     rig::{
+        cluster::{Cluster, SHARDS},
+        freeze,
         sentinel::Sentinel,
-        server::{ask, cut_replication},
+        server::{ask, cut_replication, is_primary, online_replicas, order},
+        thaw, wait_for, wait_until,
     },
     support::{assert_sound, counts, keyed, resume_loop, start},
 };
@@ -95,13 +98,114 @@ async fn with_wait_for_replicas_a_job_resumed_just_before_a_failover_runs_once()
 }
 
 #[tokio::test]
-async fn a_gate_leaves_an_old_primary_that_still_answers() {
+async fn the_state_and_the_queue_leave_an_old_primary_while_it_still_takes_writes() {
+    let sentinel = Sentinel::with_replicas(1);
+    let builder = Gate::builder(sentinel.url()).queue(Sidekiq::new(&sentinel.url()).unwrap());
+    let gate = builder.rule(Rule::worker("W").limit(0)).connect().await.unwrap();
+    let enqueue_both = async || {
+        for worker in ["W", "Ungated"] {
+            enqueue_in_the_end(&gate, Sidekiq::job(worker, "default", [0]).unwrap()).await;
+        }
+    };
+    enqueue_both().await;
+    let old = sentinel.begin_switch();
+    let new = &sentinel.nodes[sentinel.successor(old)];
+    let lengths =
+        || ["jobgate:group:{W}:lane:W", "queue:default"].map(|list| ask::<u64>(new, &["LLEN", list]).unwrap());
+    let before = lengths();
+    eventually("both jobs reach the new primary", async || {
+        enqueue_both().await;
+        lengths().into_iter().zip(before).all(|(now, before)| now > before)
+    })
+    .await;
+    assert!(is_primary(&sentinel.nodes[old]), "the gate stayed until it was turned away");
+}
+
+/// Enqueues from `SENTINEL FAILOVER` until the new primary has taken jobs. Returns how many are gone.
+async fn lost_in_a_planned_failover(sentinel: Sentinel, replicas: u32) -> usize {
+    let gate = gate(&sentinel, &MemoryQueue::default(), replicas, 0).await;
+    enqueue_in_the_end(&gate, keyed("first", "")).await;
+    wait_for_the_replica(&sentinel, 0);
+    let (mut accepted, mut promoted) = (1, None);
+    let length = |node| ask::<u64>(node, &["LLEN", "jobgate:group:{W}:lane:W"]).unwrap_or(0);
+    let old = sentinel.begin_switch();
+    if replicas == 0 {
+        // Replication is asynchronous: without `WAIT`, what is on its way as the replica leaves is lost.
+        wait_until("the replica has left", || online_replicas(&sentinel.nodes[old]) == 0);
+    }
+    eventually("the new primary takes jobs", async || {
+        enqueue_in_the_end(&gate, keyed(accepted, "")).await;
+        accepted += 1;
+        let new = (0..sentinel.nodes.len()).find(|&node| node != old && is_primary(&sentinel.nodes[node]));
+        promoted = promoted.or(new.map(|new| (new, length(&sentinel.nodes[new]))));
+        promoted.is_some_and(|(new, had)| length(&sentinel.nodes[new]) > had)
+    })
+    .await;
+    let parked = parked(&gate).await;
+    assert_eq!(BTreeSet::from_iter(&parked).len(), parked.len(), "a job is parked twice");
+    accepted - parked.len()
+}
+
+/// The replica that is not promoted goes on confirming the old primary's writes.
+#[tokio::test]
+async fn with_wait_for_replicas_a_planned_failover_loses_no_job() {
+    assert_eq!(lost_in_a_planned_failover(Sentinel::with_replicas(2), 1).await, 0);
+}
+
+#[tokio::test]
+async fn with_min_replicas_to_write_no_job_is_lost_once_the_replica_has_left() {
     let sentinel = Sentinel::start();
-    let (gate, old) = (gate(&sentinel, &MemoryQueue::default(), 0, 0).await, sentinel.primary());
-    enqueue_in_the_end(&gate, keyed(1, "")).await;
-    wait_for_the_replica(&sentinel, old);
-    sentinel.switch_over();
-    enqueue_in_the_end(&gate, keyed(2, "")).await;
-    assert_eq!(parked(&gate).await, ["1", "2"]);
-    assert_eq!(ask(&sentinel.nodes[1 - old], &["LLEN", "jobgate:group:{W}:lane:W"]), Ok(2));
+    sentinel.nodes.iter().for_each(|node| order(node, &["CONFIG", "SET", "min-replicas-to-write", "1"]));
+    assert_eq!(lost_in_a_planned_failover(sentinel, 0).await, 0);
+}
+
+#[tokio::test]
+async fn the_audit_warns_of_replicas_that_nothing_waits_for() {
+    let (sentinel, queue) = (Sentinel::start(), MemoryQueue::default());
+    let operator = Gate::builder(sentinel.url()).connect().await.unwrap();
+    let warns = async || operator.audit().await.unwrap().warnings.iter().any(|text| text.contains("wait_for_replicas"));
+    assert!(warns().await);
+    order(&sentinel.nodes[0], &["CONFIG", "SET", "min-replicas-to-write", "1"]);
+    assert!(!warns().await);
+    order(&sentinel.nodes[0], &["CONFIG", "SET", "min-replicas-to-write", "0"]);
+    assert!(warns().await);
+    gate(&sentinel, &queue, 1, 0).await;
+    assert!(!warns().await);
+}
+
+/// The URL names one node only, and that is the first to freeze.
+async fn jobs_flow_beside_a_frozen_primary_twice(replicas: u32) {
+    let (cluster, queue) = (Cluster::replicated(), MemoryQueue::default());
+    let shard = cluster.shard_of("W");
+    let nodes = [&cluster.nodes[shard], &cluster.nodes[shard + SHARDS], &cluster.add_replica(shard)];
+    let whole = || wait_for("a primary has two replicas", || nodes.into_iter().find(|node| online_replicas(node) == 2));
+    let builder = Gate::builder(whole().url().replace("redis:", "redis+cluster:")).queue(queue.clone());
+    let gate = builder.wait_for_replicas(replicas).rule(Rule::worker("W").limit(9)).connect().await.unwrap();
+    let _resume = resume_loop(&gate);
+    let run = async |job: Job| {
+        enqueue_in_the_end(&gate, job).await;
+        while gate.perform(queue.pop().await, async |_| ()).await.ran().is_none() {}
+    };
+    for incident in 0..2 {
+        let old = whole();
+        cluster.wait_until_up();
+        run(keyed(format!("before {incident}"), "")).await;
+        freeze(old.process_id().unwrap());
+        let others = || nodes.into_iter().filter(|node| node.port() != old.port());
+        wait_until("a replica is promoted", || others().any(is_primary));
+        in_the_end("a job runs", run(keyed(format!("after {incident}"), ""))).await;
+        // This one needs a new connection.
+        in_the_end("a large job runs", run(keyed(format!("large {incident}"), &"x".repeat(1 << 20)))).await;
+        thaw(old.process_id().unwrap());
+    }
+}
+
+#[tokio::test]
+async fn jobs_flow_once_a_frozen_primarys_replica_is_promoted() {
+    jobs_flow_beside_a_frozen_primary_twice(0).await;
+}
+
+#[tokio::test]
+async fn with_wait_for_replicas_jobs_flow_once_a_frozen_primarys_replica_is_promoted() {
+    jobs_flow_beside_a_frozen_primary_twice(1).await;
 }

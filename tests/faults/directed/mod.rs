@@ -9,6 +9,7 @@ mod production;
 mod recovery;
 mod shards;
 mod shutdown;
+mod slow_link;
 
 use std::time::Duration;
 

@@ -5,9 +5,10 @@ use std::time::Duration;
 use jobgate::testing::TestRedis;
 
 use super::{
+    freeze,
     proxy::Proxy,
     server::{DURABLE, REPLICATING, ask, cut_replication, is_primary, mend_replication, order, replicates},
-    wait_for, wait_until,
+    thaw, wait_for, wait_until,
 };
 
 pub const SHARDS: usize = 3;
@@ -25,6 +26,20 @@ pub struct Cluster {
 fn node(options: &[&str]) -> TestRedis {
     let always = ["--cluster-enabled", "yes", "--cluster-port", "FREE_PORT", "--cluster-require-full-coverage", "no"];
     TestRedis::start_with(&[&always, options].concat())
+}
+
+fn replicating_node() -> TestRedis {
+    let failover = ["--cluster-node-timeout", "1500", "--cluster-replica-validity-factor", "0"];
+    node(&[&REPLICATING[..], &failover].concat())
+}
+
+fn meet(node: &TestRedis, other: &TestRedis) {
+    let (_, bus): (String, String) = ask(other, &["CONFIG", "GET", "cluster-port"]).unwrap();
+    order(node, &["CLUSTER", "MEET", "127.0.0.1", &other.port().to_string(), &bus]);
+}
+
+fn follow(replica: &TestRedis, primary: &TestRedis) {
+    wait_until("a replica knows its primary", || ask::<()>(replica, &["CLUSTER", "REPLICATE", &id(primary)]).is_ok());
 }
 
 fn id(node: &TestRedis) -> String {
@@ -51,8 +66,15 @@ impl Cluster {
 
     /// Primaries that keep nothing on disk, with a replica each.
     pub fn replicated() -> Self {
-        let failover = ["--cluster-node-timeout", "1500", "--cluster-replica-validity-factor", "0"];
-        Self::form((0..SHARDS * 2).map(|_| node(&[&REPLICATING[..], &failover].concat())).collect(), Vec::new())
+        Self::form((0..SHARDS * 2).map(|_| replicating_node()).collect(), Vec::new())
+    }
+
+    /// A second replica for a shard that has not failed over yet.
+    pub fn add_replica(&self, shard: usize) -> TestRedis {
+        let replica = replicating_node();
+        self.nodes.iter().for_each(|node| meet(&replica, node));
+        follow(&replica, &self.nodes[shard]);
+        replica
     }
 
     fn form(nodes: Vec<TestRedis>, proxies: Vec<Proxy>) -> Self {
@@ -62,23 +84,22 @@ impl Cluster {
                 let [first, end] = [index, index + 1].map(|shard| (shard * SLOTS).div_ceil(SHARDS));
                 order(node, &["CLUSTER", "ADDSLOTSRANGE", &first.to_string(), &(end - 1).to_string()]);
             }
-            for earlier in &nodes[..index] {
-                let (_, bus): (String, String) = ask(earlier, &["CONFIG", "GET", "cluster-port"]).unwrap();
-                order(node, &["CLUSTER", "MEET", "127.0.0.1", &earlier.port().to_string(), &bus]);
-            }
+            nodes[..index].iter().for_each(|earlier| meet(node, earlier));
         }
         for (replica, primary) in nodes[SHARDS..].iter().zip(&nodes) {
-            wait_until("a replica knows its primary", || {
-                ask::<()>(replica, &["CLUSTER", "REPLICATE", &id(primary)]).is_ok()
-            });
+            follow(replica, primary);
         }
         let cluster = Self { nodes, proxies, moved: Default::default() };
         cluster.wait_until_whole();
         cluster
     }
 
-    pub fn wait_until_whole(&self) {
+    pub fn wait_until_up(&self) {
         wait_until("the Cluster is up", || self.nodes.iter().all(is_up));
+    }
+
+    pub fn wait_until_whole(&self) {
+        self.wait_until_up();
         for (one, other) in self.nodes[SHARDS..].iter().zip(&self.nodes) {
             wait_until("a shard has its replica", || replicates(one, other) || replicates(other, one));
         }
@@ -126,13 +147,28 @@ impl Cluster {
         }
     }
 
-    /// Cuts a shard's replication for `lag`, kills its primary, and brings that back as a replica.
-    pub fn fail_over(&mut self, shard: usize, lag: Duration) {
-        let (old, new) = wait_for("a shard has its replica", || {
+    /// A shard's primary and its replica.
+    fn pair(&self, shard: usize) -> (usize, usize) {
+        wait_for("a shard has its replica", || {
             [(shard, shard + SHARDS), (shard + SHARDS, shard)]
                 .into_iter()
                 .find(|&(primary, replica)| replicates(&self.nodes[replica], &self.nodes[primary]))
-        });
+        })
+    }
+
+    /// Freezes a shard's primary until its replica has been the primary for a while.
+    pub fn freeze_primary(&self, shard: usize, lasting: Duration) {
+        let (old, new) = self.pair(shard);
+        freeze(self.nodes[old].process_id().unwrap());
+        wait_until("the replica is promoted", || is_primary(&self.nodes[new]));
+        std::thread::sleep(lasting);
+        thaw(self.nodes[old].process_id().unwrap());
+        wait_until("the old primary is a replica", || replicates(&self.nodes[old], &self.nodes[new]));
+    }
+
+    /// Cuts a shard's replication for `lag`, kills its primary, and brings that back as a replica.
+    pub fn fail_over(&mut self, shard: usize, lag: Duration) {
+        let (old, new) = self.pair(shard);
         cut_replication(&self.nodes[new]);
         std::thread::sleep(lag);
         self.nodes[old].kill();

@@ -31,6 +31,9 @@ pub enum Mode {
 struct Shared {
     target: AtomicU16,
     losses: AtomicU64,
+    carried: AtomicU64,
+    /// The nanoseconds that each byte takes.
+    slowness: AtomicU64,
 }
 
 /// Stops when it is dropped.
@@ -82,6 +85,16 @@ impl Proxy {
     /// Closes every connection, and goes on in this mode.
     pub fn cut(&self, mode: Mode) {
         self.state.send_modify(|state| *state = (mode, state.1 + 1));
+    }
+
+    /// Carries no more than this on each connection, in each direction.
+    pub fn throttle(&self, bytes_a_second: u64) {
+        self.shared.slowness.store(1_000_000_000 / bytes_a_second, Ordering::SeqCst);
+    }
+
+    /// How many bytes it has passed on.
+    pub fn carried(&self) -> u64 {
+        self.shared.carried.load(Ordering::SeqCst)
     }
 
     /// How many reads it has thrown away.
@@ -141,7 +154,12 @@ async fn copy(
         if broken {
             shared.losses.fetch_add(1, Ordering::SeqCst);
         } else {
+            let nanos = length as u64 * shared.slowness.load(Ordering::SeqCst);
+            if nanos > 0 {
+                tokio::time::sleep(std::time::Duration::from_nanos(nanos)).await;
+            }
             to.write_all(&buffer[..length]).await?;
+            shared.carried.fetch_add(length as u64, Ordering::SeqCst);
         }
     }
 }

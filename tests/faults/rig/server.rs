@@ -48,6 +48,10 @@ pub fn replicates(replica: &TestRedis, primary: &TestRedis) -> bool {
     info(replica, "master_link_status") == "up" && info(primary, "slave0").contains("state=online")
 }
 
+pub fn online_replicas(primary: &TestRedis) -> usize {
+    ask::<String>(primary, &["INFO", "replication"]).unwrap_or_default().matches("state=online").count()
+}
+
 /// Drops a replica's link and has every new handshake fail, until [`mend_replication`].
 pub fn cut_replication(replica: &TestRedis) {
     order(replica, &["CONFIG", "SET", "masterauth", "unexpected"]);

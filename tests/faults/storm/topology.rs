@@ -43,7 +43,11 @@ pub enum Fault {
     ScriptFlush,
     MaxMemory,
     Reshard,
+    /// A primary is killed.
     Failover,
+    /// `SENTINEL FAILOVER`.
+    PlannedFailover,
+    FrozenPrimary,
 }
 
 impl Topology {
@@ -55,7 +59,8 @@ impl Topology {
         match self {
             Self::Single => [&[MaxMemory, ScriptFlush][..], &mishaps.map(State), &mishaps.map(Queue)].concat(),
             Self::Cluster => [&[Reshard, ScriptFlush, MaxMemory, Reshard][..], &mishaps.map(State)].concat(),
-            Self::ClusterWithReplicas | Self::Sentinel => replicated.into(),
+            Self::ClusterWithReplicas => [&[FrozenPrimary][..], &replicated].concat(),
+            Self::Sentinel => [&[PlannedFailover][..], &replicated].concat(),
         }
     }
 }
@@ -154,6 +159,13 @@ impl Servers {
                 cut_replication(&sentinel.nodes[1 - primary]);
                 sleep(lasting / 4);
                 sentinel.fail_over(primary);
+            }
+            (Fault::PlannedFailover, State::Sentinel(sentinel)) => {
+                sentinel.successor(sentinel.begin_switch());
+                sentinel.primary();
+            }
+            (Fault::FrozenPrimary, State::Cluster(cluster)) => {
+                cluster.freeze_primary(cluster.shard_of(&group), lasting)
             }
             _ => panic!("this topology cannot have {fault:?}"),
         }
