@@ -73,6 +73,7 @@ impl Cluster {
     pub fn add_replica(&self, shard: usize) -> TestRedis {
         let replica = replicating_node();
         self.nodes.iter().for_each(|node| meet(&replica, node));
+        wait_until("the new node knows every slot's owner", || is_up(&replica));
         follow(&replica, &self.nodes[shard]);
         replica
     }
