@@ -73,7 +73,7 @@ pub struct Tally {
     pub lost_leases: u64,
     /// Second runs that an edge allows.
     pub run_again: u64,
-    /// The jobs among those that were put back in doubt, rather than recovered.
+    /// The jobs among those that the first release put back in doubt, rather than recovered.
     pub put_back_twice: u64,
     /// Lost by the runner: taken from the queue while the gate kept no copy.
     pub died_with_runner: u64,
@@ -163,8 +163,8 @@ impl<'a> Check<'a> {
         }
     }
 
-    /// Only `recover` runs a job again, and only in place of a run whose lease was reaped. With both
-    /// Redises failing at once, a job that is put back may also be in the queue once more per try.
+    /// Only `recover` runs a job again, and only in place of a run whose lease was reaped. In the
+    /// first release, a job that is put back may also be in the queue once more for each try in doubt.
     fn repeats(&mut self) {
         let facts = self.facts;
         self.tally.runs = facts.runs.len() as u64;
@@ -219,11 +219,16 @@ impl<'a> Check<'a> {
 
     /// Whether the runner lost it while the gate kept no copy: before the gate had seen it, after
     /// the gate had put it back, or, without `recover`, once its claim may have been granted.
-    fn died_with_runner(&self, job: &JobFacts) -> bool {
-        let died = |process: &u32| self.facts.died.contains_key(process);
-        let (in_dead_hands, ticketless) = (job.in_hand.iter().any(died), job.bypass || job.requeued);
-        let cut_short = job.runs.iter().any(|&run| died(&self.facts.runs[run].by));
-        ticketless && (job.swallowed || in_dead_hands) || !job.lane.0.recovers() && (in_dead_hands || cut_short)
+    fn died_with_runner(&self, id: u64, job: &JobFacts) -> bool {
+        let died = |process: u32| self.facts.died.contains_key(&process);
+        let mut dead_hands = job.in_hand.iter().filter(|(process, _)| died(*process));
+        let ticketless = job.bypass && !job.kept || job.requeued;
+        if ticketless && (job.swallowed || dead_hands.clone().next().is_some()) {
+            return true;
+        }
+        let granted = dead_hands.any(|&(process, took)| self.facts.may_be_granted(id, process, took));
+        let cut_short = job.runs.iter().any(|&run| died(self.facts.runs[run].by));
+        !job.lane.0.recovers() && (granted || cut_short)
     }
 
     fn losses(&mut self) {
@@ -240,7 +245,7 @@ impl<'a> Check<'a> {
             if job.dropped.is_some() || job.runs.iter().any(|&run| self.facts.runs[run].ended.is_some()) {
                 continue;
             }
-            if self.died_with_runner(job) {
+            if self.died_with_runner(*id, job) {
                 self.tally.died_with_runner += 1;
             } else if chosen.contains(id) {
                 self.tally.purged += 1;

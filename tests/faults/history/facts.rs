@@ -24,13 +24,15 @@ pub struct JobFacts {
     /// Whether some answer was `Unknown`, which leaves its place in the lane open.
     pub doubted: bool,
     pub requeued: bool,
-    /// How often a consumer that held it tried to put it back, and could not tell whether it had.
+    /// Whether the server layer has parked it or set it aside.
+    pub kept: bool,
+    /// How often a consumer of the first release tried to put it back, and could not tell whether it had.
     pub put_back_in_doubt: usize,
     pub swallowed: bool,
     /// When the server layer dropped it.
     pub dropped: Option<Time>,
-    /// The processes that took a copy, and have not said what became of it.
-    pub in_hand: Vec<u32>,
+    /// The processes that took a copy and have not said what became of it, and when they took it.
+    pub in_hand: Vec<(u32, Time)>,
     /// Positions in [`Facts::runs`].
     pub runs: Vec<usize>,
 }
@@ -42,6 +44,8 @@ pub struct Facts {
     /// The accepted jobs, in each producer's order.
     pub accepted: Vec<u64>,
     pub died: HashMap<u32, Time>,
+    /// By process: see [`Event::Granted`].
+    granted: HashMap<u32, (Time, HashSet<u64>)>,
     pub on_first_release: HashSet<u32>,
 }
 
@@ -49,6 +53,9 @@ impl Facts {
     pub fn gather(entries: &[Entry]) -> Self {
         let mut facts = Self::default();
         for entry in entries {
+            if let Event::OnFirstRelease(process) = entry.event {
+                facts.on_first_release.insert(process);
+            }
             let Event::Sending { lane, jobs, bypass } = &entry.event else { continue };
             facts.jobs.extend(jobs.iter().map(|&job| {
                 let new = JobFacts {
@@ -58,6 +65,7 @@ impl Facts {
                     answer: None,
                     doubted: false,
                     requeued: false,
+                    kept: false,
                     put_back_in_doubt: 0,
                     swallowed: false,
                     dropped: None,
@@ -78,7 +86,7 @@ impl Facts {
 
     fn put_down(&mut self, id: u64, by: u32) -> &mut JobFacts {
         let job = self.job(id);
-        if let Some(position) = job.in_hand.iter().position(|holder| *holder == by) {
+        if let Some(position) = job.in_hand.iter().position(|(holder, _)| *holder == by) {
             job.in_hand.swap_remove(position);
         }
         job
@@ -94,7 +102,7 @@ impl Facts {
                     self.accepted.extend((answer == Answer::Accepted).then_some(id));
                 }
             }
-            Event::Took(ref jobs) => jobs.iter().for_each(|&id| self.job(id).in_hand.push(by)),
+            Event::Took(ref jobs) => jobs.iter().for_each(|&id| self.job(id).in_hand.push((by, at))),
             Event::Swallowed(ref jobs) => jobs.iter().for_each(|&id| self.job(id).swallowed = true),
             Event::Started { job, run, asked } => {
                 let position = self.runs.len();
@@ -108,16 +116,25 @@ impl Facts {
             Event::NotRun(id, why) => {
                 let job = self.put_down(id, by);
                 job.requeued |= why == NotRun::Requeued;
+                job.kept |= why == NotRun::Kept;
                 job.dropped = job.dropped.or((why == NotRun::Dropped).then_some(at));
             }
-            Event::PushFailed(id) if self.job(id).in_hand.contains(&by) => {
-                let job = self.job(id);
-                (job.requeued, job.put_back_in_doubt) = (true, job.put_back_in_doubt + 1);
+            Event::PushFailed(id) if self.job(id).in_hand.iter().any(|(holder, _)| *holder == by) => {
+                self.job(id).requeued = true;
+                self.job(id).put_back_in_doubt += usize::from(self.on_first_release.contains(&by));
             }
+            Event::PutBackFailed(id) => self.job(id).requeued = true,
             Event::Died(process) => drop(self.died.insert(process, at)),
-            Event::OnFirstRelease(process) => drop(self.on_first_release.insert(process)),
+            Event::Granted { process, since, ref jobs } => {
+                drop(self.granted.insert(process, (since, jobs.iter().copied().collect())))
+            }
             _ => {}
         }
+    }
+
+    /// Whether the claim of a job that a process took at this time may have been granted before it died.
+    pub fn may_be_granted(&self, job: u64, process: u32, took: Time) -> bool {
+        self.granted.get(&process).is_none_or(|(since, jobs)| took < *since || jobs.contains(&job))
     }
 
     /// Whether this very run's lease may have been reaped: it was told so, or its process died

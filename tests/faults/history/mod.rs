@@ -71,6 +71,15 @@ pub enum Event {
     NotRun(u64, NotRun),
     /// A push of this job alone failed, and may have arrived.
     PushFailed(u64),
+    /// A put-back that is safe to repeat failed, and may have arrived.
+    PutBackFailed(u64),
+    /// Of the jobs that this killed consumer took from `since` on, only these can have been granted
+    /// slots. Workers that recover are left out.
+    Granted {
+        process: u32,
+        since: Time,
+        jobs: Vec<u64>,
+    },
     /// The process was killed, or left without its releases answered.
     Died(u32),
     /// From `from` to `until`, the limit was certainly no higher.

@@ -100,6 +100,20 @@ fn a_loss_is_excused_only_where_the_gate_kept_no_copy() {
 }
 
 #[test]
+fn a_ticketed_job_in_a_dead_hand_must_survive_unless_its_claim_was_granted() {
+    let died = |bypass, since, jobs| {
+        let sent = Story::default().and(0, 9, Event::Sending { lane: PLAIN, jobs: vec![1], bypass });
+        let taken = sent.and(0, 9, Event::Answered(vec![(1, Answer::Accepted)])).and(5, 1, Event::Took(vec![1]));
+        taken.and(9, 0, Event::Died(1)).and(99, 0, Event::Granted { process: 1, since: since * MS, jobs })
+    };
+    assert_eq!(died(false, 0, vec![2]).violations(), [Lost(1)]);
+    assert_eq!(died(false, 0, vec![1]).violations(), []);
+    assert_eq!(died(false, 6, vec![]).violations(), []);
+    assert_eq!(died(true, 0, vec![]).violations(), []);
+    assert_eq!(died(true, 0, vec![]).and(2, 2, Event::NotRun(1, NotRun::Kept)).violations(), [Lost(1)]);
+}
+
+#[test]
 fn a_second_run_is_excused_only_under_recover_after_a_reaped_one() {
     let twice = |lane| Story::accepted(lane, &[1]).run(1, 1, 10, 20).run(2, 1, 300, 310);
     assert_eq!(twice(ORDERED).violations(), [RunTwice(1)]);
@@ -114,14 +128,16 @@ fn a_second_run_is_excused_only_under_recover_after_a_reaped_one() {
 }
 
 #[test]
-fn a_put_back_in_doubt_excuses_one_more_run_and_another_failed_push_none() {
+fn only_in_the_first_release_does_a_put_back_in_doubt_excuse_one_more_run() {
     let twice = |pusher| {
         let held = Story::accepted(PLAIN, &[1]).and(1, 1, Event::Took(vec![1])).and(2, pusher, Event::PushFailed(1));
         held.run(1, 1, 10, 20).run(2, 1, 30, 40)
     };
-    assert_eq!(twice(1).violations(), []);
-    assert_eq!(twice(2).violations(), [RunTwice(1)]);
-    assert_eq!(twice(1).run(2, 1, 50, 60).violations(), [RunTwice(1)]);
+    let released = |pusher| twice(pusher).and(0, 0, Event::OnFirstRelease(pusher));
+    assert_eq!(twice(1).violations(), [RunTwice(1)]);
+    assert_eq!(released(1).violations(), []);
+    assert_eq!(released(2).violations(), [RunTwice(1)]);
+    assert_eq!(released(1).run(2, 1, 50, 60).violations(), [RunTwice(1)]);
 }
 
 #[test]
@@ -129,7 +145,7 @@ fn a_job_both_runs_and_is_dropped_only_after_a_put_back_in_doubt() {
     let both = |put_back| {
         let flag = Event::Dropping { worker: Worker::Plain, from: 0, until: 9 * MS };
         let held = Story::accepted(PLAIN, &[1]).and(0, 0, flag).and(1, 1, Event::Took(vec![1])).and(2, 1, put_back);
-        held.and(5, 2, Event::NotRun(1, NotRun::Dropped)).run(1, 1, 10, 20)
+        held.and(0, 0, Event::OnFirstRelease(1)).and(5, 2, Event::NotRun(1, NotRun::Dropped)).run(1, 1, 10, 20)
     };
     assert_eq!(both(Event::NotRun(1, NotRun::Requeued)).violations(), [RanAfterAll(1)]);
     assert_eq!(both(Event::PushFailed(1)).violations(), []);

@@ -33,6 +33,21 @@ pub(super) fn watched(setup: &Setup, stall_at: Option<Step>, journal: Arc<Journa
 }
 
 impl Watched {
+    async fn hand_over(
+        &self,
+        jobs: &[Job],
+        push: impl Future<Output = Result<(), PushError>>,
+    ) -> Result<(), PushError> {
+        self.reach(Step::BeforePush);
+        push.await.inspect_err(|_| {
+            if let [only] = jobs {
+                self.journal.write(Event::PushFailed(id_of(only)));
+            }
+        })?;
+        self.reach(Step::BeforeConfirm);
+        Ok(())
+    }
+
     fn reach(&self, step: Step) {
         if Some(step) == self.stall_at {
             self.once.call_once(|| {
@@ -50,14 +65,15 @@ impl Queue for Watched {
     }
 
     async fn push(&self, jobs: &[Job]) -> Result<(), PushError> {
-        self.reach(Step::BeforePush);
-        self.sidekiq.push(jobs).await.inspect_err(|_| {
-            if let [only] = jobs {
-                self.journal.write(Event::PushFailed(id_of(only)));
-            }
-        })?;
-        self.reach(Step::BeforeConfirm);
-        Ok(())
+        self.hand_over(jobs, self.sidekiq.push(jobs)).await
+    }
+
+    async fn push_front(&self, jobs: &[Job]) -> Result<(), PushError> {
+        self.hand_over(jobs, self.sidekiq.push_front(jobs)).await
+    }
+
+    async fn put_back(&self, job: &Job, attempt: &str) -> Result<(), PushError> {
+        self.sidekiq.put_back(job, attempt).await.inspect_err(|_| self.journal.write(Event::PutBackFailed(id_of(job))))
     }
 
     async fn locate(&self, copies: &[PushedCopy]) -> Result<Vec<Presence>, BoxError> {

@@ -4,6 +4,7 @@
 
 mod controls;
 mod deploy;
+mod grants;
 mod run;
 mod topology;
 
@@ -66,28 +67,23 @@ fn rolling_deploy() {
 fn long_run() {
     let (seed, scale) = (setting("JOBGATE_FAULTS_SEED", 1), setting("JOBGATE_FAULTS_SCALE", 1.0));
     let scaled = |count: u32| (f64::from(count) * scale).ceil() as usize;
-    let (began, mut jobs, mut faults) = (Instant::now(), 0, 0);
-    for (topology, share, redis_faults, process_faults) in [
-        (Topology::Single, 450_000, 112, 108),
-        (Topology::Cluster, 250_000, 50, 72),
-        (Topology::ClusterWithReplicas, 150_000, 35, 45),
-        (Topology::Sentinel, 150_000, 35, 45),
-    ] {
-        let [least, redis_faults, process_faults] = [share, redis_faults, process_faults].map(scaled);
-        let storm = Storm {
-            topology,
-            deploy: Deploy::NONE,
-            seed,
-            jobs: least as u64,
-            redis_faults,
-            process_faults,
-            controls: process_faults,
-        };
-        let started = Instant::now();
-        let outcome = storm.run();
-        println!("  {:.0?}\n  {:?}\n  {:?}", started.elapsed(), outcome.tally, outcome.faults);
-        jobs += outcome.tally.accepted;
-        faults += outcome.faults.values().sum::<usize>();
-    }
+    let storm = |(topology, jobs, redis_faults, process_faults)| {
+        let [jobs, redis_faults, process_faults] = [jobs, redis_faults, process_faults].map(scaled);
+        let (deploy, jobs, controls, started) = (Deploy::NONE, jobs as u64, process_faults, Instant::now());
+        let outcome = Storm { topology, deploy, seed, jobs, redis_faults, process_faults, controls }.run();
+        println!("{topology:?}: {:.0?}\n  {:?}\n  {:?}", started.elapsed(), outcome.tally, outcome.faults);
+        (outcome.tally.accepted, outcome.faults.values().sum::<usize>())
+    };
+    // Two storms run at a time, so that the cores work for one while the other sits out a fault.
+    // Failovers take seconds each, so those topologies have fewer faults.
+    let began = Instant::now();
+    let outcomes = std::thread::scope(|threads| {
+        let first = threads
+            .spawn(|| [(Topology::Single, 1_100_000, 308, 288), (Topology::Sentinel, 400_000, 80, 117)].map(storm));
+        let second =
+            [(Topology::Cluster, 1_100_000, 250, 270), (Topology::ClusterWithReplicas, 400_000, 80, 117)].map(storm);
+        [first.join().unwrap(), second].concat()
+    });
+    let (jobs, faults) = outcomes.iter().fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
     println!("seed {seed}: {jobs} jobs, {faults} faults, no promise broken, {:.0?}", began.elapsed());
 }

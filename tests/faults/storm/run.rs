@@ -15,6 +15,7 @@ use tokio::runtime::Runtime;
 use super::{
     controls::{self, CONTROLS, insist},
     deploy::{Deploy, roll},
+    grants,
     topology::{Servers, Topology},
 };
 use crate::{
@@ -63,6 +64,9 @@ enum Harm {
 struct Stage<'a> {
     storm: Storm,
     fleet: &'a Fleet,
+    runtime: &'a Runtime,
+    /// The operator's.
+    gate: &'a Gate,
     faults: Mutex<BTreeMap<String, usize>>,
 }
 
@@ -131,12 +135,20 @@ impl<'a> Stage<'a> {
             }
             let process = processes.remove(oldest);
             processes.push(self.fleet.start_on(process.version, role));
-            if let Harm::Kill = harm { process.kill() } else { process.stop() }
+            if let Harm::Shutdown = harm {
+                return process.stop();
+            }
+            let number = process.number;
+            process.kill();
+            if role == Role::Consumer {
+                self.fleet.journal.write(self.runtime.block_on(grants::observe(self.gate, &self.fleet.setup, number)));
+            }
         });
     }
 
     /// Running, ready, parked, set aside and queued.
-    fn outstanding(&self, runtime: &Runtime, gate: &Gate, servers: &Servers) -> [u64; 5] {
+    fn outstanding(&self, servers: &Servers) -> [u64; 5] {
+        let Self { runtime, gate, .. } = self;
         let status = runtime.block_on(insist(async || {
             let status = gate.status().await?;
             if status.unreachable.is_empty() { Ok(status) } else { Err(jobgate::Error::Unavailable("a shard".into())) }
@@ -146,7 +158,8 @@ impl<'a> Stage<'a> {
     }
 
     /// Lets the fleet finish. A job in a consumer's hand shows nowhere, so it takes a look after they have stopped.
-    fn drain(&self, runtime: &Runtime, gate: &Gate, servers: &Servers, processes: Vec<Process<'a>>) {
+    fn drain(&self, servers: &Servers, processes: Vec<Process<'a>>) {
+        let Self { runtime, gate, .. } = self;
         let (producers, mut others): (Vec<_>, Vec<_>) = processes.into_iter().partition(|it| it.role == Role::Producer);
         let finisher = self.storm.deploy.finisher;
         // The other version is left a backlog, and no enqueue or control that would stir it.
@@ -157,7 +170,7 @@ impl<'a> Stage<'a> {
         producers.into_iter().for_each(Process::stop);
         let (mut least, mut since) = (u64::MAX, Instant::now());
         let [running, ready, parked, ..] = loop {
-            let outstanding = self.outstanding(runtime, gate, servers);
+            let outstanding = self.outstanding(servers);
             let sum = outstanding.iter().sum();
             if sum < least {
                 (least, since) = (sum, Instant::now());
@@ -217,7 +230,7 @@ impl Storm {
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let gate = runtime.block_on(insist(async || fleet.setup.builder().connect().await));
-        let stage = Stage { storm: self, fleet: &fleet, faults: Mutex::default() };
+        let stage = Stage { storm: self, fleet: &fleet, runtime: &runtime, gate: &gate, faults: Mutex::default() };
         let mut processes: Vec<_> = self.deploy.start(&fleet);
         for phase in 0..self.deploy.phases.len() {
             std::thread::scope(|threads| {
@@ -233,7 +246,7 @@ impl Storm {
             });
         }
         stage.wait_for_jobs(self.jobs);
-        stage.drain(&runtime, &gate, &servers, processes);
+        stage.drain(&servers, processes);
 
         let faults = stage.faults.into_inner().unwrap();
         let history = fleet.history();
