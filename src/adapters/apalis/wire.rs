@@ -3,7 +3,7 @@
 //! apalis ignores a push under an id that it has seen, so each stamped copy is a task of its own.
 //! Its metadata has the stamp and the original id, in the field `jobgate`, as `1:STAMP:ID`.
 
-use std::{any::type_name, collections::BTreeMap, time::UNIX_EPOCH};
+use std::{collections::BTreeMap, time::UNIX_EPOCH};
 
 use apalis::prelude::{ExecutionContext, Task};
 use serde::{Deserialize, Serialize};
@@ -52,8 +52,8 @@ pub(super) fn origin(task: &ExecutionContext) -> Option<(&str, u64)> {
 
 pub(super) fn job<Args: Serialize>(worker: &str, queue: &str, task: &Task<Args>) -> Result<Job, Error> {
     // A `Serialize` of the application's may quote the value in its error.
-    let args = to_raw_value(&task.args)
-        .map_err(|_| Error::InvalidJob(format!("its {} cannot be written as JSON", type_name::<Args>())))?;
+    let args =
+        to_raw_value(&task.args).map_err(|_| Error::InvalidJob("its arguments cannot be written as JSON".into()))?;
     let kept = task.metadata().iter().filter(|(name, _)| *name != FIELD && !LEFT_BY_ACK.contains(&name.as_str()));
     let payload = Payload {
         attempts: task.attempt(),

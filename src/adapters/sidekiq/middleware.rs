@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use sidekiq::{ChainIter, Processor, RedisPool, ServerMiddleware, WorkerRef};
 
 use super::wire;
@@ -47,11 +48,10 @@ impl ServerMiddleware for Middleware {
         if !wire::is_active_job(&job.class) && !self.0.is_gated(&job.class, stamp) {
             return chain.next(job, worker, redis).await;
         }
+        let json = Bytes::from(serde_json::to_vec(job)?);
         // The runner also takes arguments that are no array, which the gate must not lose.
-        let gated = Job::try_from(job).or_else(|_| {
-            serde_json::to_vec(job)
-                .map(|json| Job::new(&job.jid, &job.class, &job.queue, json).with_args_at(0..0).with_stamp(stamp))
-        })?;
+        let gated = wire::parse_unchecked(json.clone())
+            .unwrap_or_else(|_| Job::new(&job.jid, &job.class, &job.queue, json).with_args_at(0..0).with_stamp(stamp));
         // To the runner, a job that does not run now has succeeded: an error would use up a retry.
         self.0.perform_then(gated, |_| chain.next(job, worker, redis), false).await.ran().unwrap_or(Ok(()))
     }

@@ -1,16 +1,23 @@
 //! Sidekiq's queues, and middleware for rusty-sidekiq.
 
+mod locate;
 mod middleware;
+mod readable;
+mod typed;
 mod wire;
 
 use std::{
     collections::{BTreeMap, HashSet},
     sync::Arc,
+    time::Duration,
 };
 
 use async_trait::async_trait;
+use moka::future::Cache;
 use serde::Serialize;
+use tokio::sync::Mutex;
 
+use self::locate::{Finding, Watch};
 use super::delivery::{self, FRONT_REMEMBERED, MOST_AT_FRONT, UNHEARD_REMEMBERED};
 use crate::{BoxError, Error, Job, Presence, PushError, PushedCopy, Queue, link::Link};
 
@@ -20,12 +27,8 @@ const LARGEST_AT_FRONT: usize = 64 << 10;
 /// For how many seconds `locate` knows that a copy was put back, and so is further back than its stamp says.
 const RETURN_REMEMBERED: u64 = 24 * 3600;
 
-/// How many of a queue's oldest entries `locate` reads. For a queue no longer, it is exact.
-const OLDEST: usize = 256;
-
-/// In a longer queue, a copy is gone once all of those entries are this many milliseconds newer
-/// than it, which allows for the producers' clocks.
-const CLOCK_MARGIN: u64 = 5000;
+/// What `locate` knows of a queue is dropped when it has not been asked for this long.
+const WATCH_IDLE: Duration = Duration::from_secs(600);
 
 /// Sidekiq's Redis, as the gate's [`Queue`]. It writes what Sidekiq 6, 7 and 8 and rusty-sidekiq read.
 ///
@@ -46,6 +49,8 @@ pub struct Sidekiq {
     link: Arc<Link>,
     /// Empty, or the namespace and a colon.
     prefix: String,
+    /// By the queue's key.
+    watches: Cache<String, Arc<Mutex<Watch>>>,
 }
 
 impl Sidekiq {
@@ -58,7 +63,11 @@ impl Sidekiq {
                 "Sidekiq does not run on a Cluster; only the state Redis can be one",
             ));
         }
-        Ok(Self { link: link.into(), prefix: String::new() })
+        Ok(Self {
+            link: link.into(),
+            prefix: String::new(),
+            watches: Cache::builder().time_to_idle(WATCH_IDLE).build(),
+        })
     }
 
     /// The namespace that Sidekiq's keys are under, without its colon.
@@ -77,9 +86,14 @@ impl Sidekiq {
 
     /// A job from Sidekiq's JSON, which needs `class` and `args`. Unknown fields and big integers
     /// keep their text. With `at` in the future, it is scheduled. An ActiveJob has its own class
-    /// as worker, and its own arguments.
+    /// as worker, and its own arguments. A job that rusty-sidekiq could not read is an error.
     pub fn parse(json: impl Into<Vec<u8>>) -> Result<Job, Error> {
         wire::parse(json.into().into())
+    }
+
+    /// The job, scheduled to be queued after `delay`. Its limits apply when it is due.
+    pub fn delay(job: Job, delay: Duration) -> Result<Job, Error> {
+        wire::delay(&job, delay)
     }
 
     fn key(&self, name: &str) -> String {
@@ -88,6 +102,10 @@ impl Sidekiq {
 
     fn queue_key(&self, queue: &str) -> String {
         [&self.prefix, "queue:", queue].concat()
+    }
+
+    fn front_key(&self, queue: &str) -> String {
+        [&self.prefix, "jobgate-front:", queue].concat()
     }
 
     fn returned_key(&self, id: &str, stamp: u64) -> String {
@@ -110,7 +128,7 @@ impl Sidekiq {
             if front.is_empty() {
                 to_list.push(queue);
             } else {
-                let keys = [self.queue_key(queue), self.key("queues"), self.key(&format!("jobgate-front:{queue}"))];
+                let keys = [self.queue_key(queue), self.key("queues"), self.front_key(queue)];
                 pipeline.cmd("EVAL").arg(include_str!("push_front.lua")).arg(keys.len()).arg(&keys);
                 pipeline.arg((queue, MOST_AT_FRONT, FRONT_REMEMBERED)).arg(front);
             }
@@ -125,20 +143,24 @@ impl Sidekiq {
         delivery::send(&self.link, &pipeline, pushes).await
     }
 
-    /// A queue's oldest entries, and the time before which every other entry has left it.
-    async fn oldest(&self, queue: &str) -> Result<(Vec<wire::Queued>, Option<u64>), BoxError> {
-        let mut read = redis::pipe();
-        read.cmd("TIME").lrange(self.queue_key(queue), -(OLDEST as isize), -1);
-        let ((seconds, _), entries): ((u64, u64), Vec<Vec<u8>>) = self.link.pipeline(&read).await?;
-        let queued: Vec<wire::Queued> = entries.iter().filter_map(|entry| serde_json::from_slice(entry).ok()).collect();
-        if entries.len() < OLDEST {
-            return Ok((queued, Some(u64::MAX)));
-        }
-        // A time ahead of Redis's own is from a wrong clock, and says nothing.
-        let oldest = queued.iter().filter_map(|entry| entry.enqueued_at).map(wire::millis).min();
-        let reached =
-            oldest.filter(|oldest| *oldest < (seconds + 1) * 1000).map(|oldest| oldest.saturating_sub(CLOCK_MARGIN));
-        Ok((queued, reached))
+    async fn locate_in(&self, queue: &str, copies: &[&PushedCopy]) -> Result<Vec<Presence>, BoxError> {
+        let keys = [self.queue_key(queue), self.front_key(queue)];
+        let watch = self.watches.get_with_by_ref(&keys[0], async { Arc::default() }).await;
+        let findings = watch.lock().await.look(&self.link, &keys, copies).await?;
+
+        let doubted =
+            copies.iter().zip(&findings).filter(|(_, found)| matches!(found, Finding::GoneUnlessReturnedSince(_)));
+        let keys = Vec::from_iter(doubted.map(|(copy, _)| self.returned_key(&copy.id, copy.stamp)));
+        let returns: Vec<Option<u64>> =
+            if keys.is_empty() { Vec::new() } else { self.link.command(redis::cmd("MGET").arg(keys)).await? };
+        let mut returns = returns.into_iter();
+        let presence = |finding| match finding {
+            Finding::GoneUnlessReturnedSince(time) if returns.next().flatten() >= Some(time) => Presence::Present,
+            Finding::Gone | Finding::GoneUnlessReturnedSince(_) => Presence::Gone,
+            Finding::Present => Presence::Present,
+            Finding::Unknown => Presence::Unknown,
+        };
+        Ok(findings.into_iter().map(presence).collect())
     }
 }
 
@@ -170,16 +192,10 @@ impl Queue for Sidekiq {
     async fn locate(&self, copies: &[PushedCopy]) -> Result<Vec<Presence>, BoxError> {
         let mut presences = vec![Presence::Unknown; copies.len()];
         for queue in copies.iter().map(|copy| &copy.queue).collect::<HashSet<_>>() {
-            let (entries, reached) = self.oldest(queue).await?;
-            let seen: HashSet<_> =
-                entries.iter().map(|entry| (&entry.jid, entry.enqueued_at.and_then(wire::stamp_in))).collect();
-            for (copy, presence) in copies.iter().zip(&mut presences).filter(|(copy, _)| copy.queue == *queue) {
-                *presence = match reached {
-                    _ if seen.contains(&(&copy.id, Some(copy.stamp))) => Presence::Present,
-                    Some(reached) if copy.pushed_by < reached => Presence::Gone,
-                    Some(_) => Presence::Present,
-                    None => Presence::Unknown,
-                };
+            let (its_copies, its_presences): (Vec<_>, Vec<_>) =
+                copies.iter().zip(&mut presences).filter(|(copy, _)| copy.queue == *queue).unzip();
+            for (presence, found) in its_presences.into_iter().zip(self.locate_in(queue, &its_copies).await?) {
+                *presence = found;
             }
         }
         Ok(presences)

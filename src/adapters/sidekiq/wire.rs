@@ -3,34 +3,41 @@
 //! A stamp travels twice: in the field `jobgate`, as `"1:STAMP"`, and, because rusty-sidekiq drops
 //! unknown fields, as `enqueued_at`: the stamp in seconds, with [`MARK`] for its microseconds.
 
-use std::{borrow::Cow, io::Write, time::UNIX_EPOCH};
+use std::{
+    borrow::Cow,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::readable::{self, Mend};
 use crate::{Error, Job};
 
 /// About one unstamped job in 4,000 has such a time by chance. It is then claimed like any job
 /// with an unknown ticket.
 const MARK: u64 = 777;
 
+/// A smaller time is in seconds.
+pub(super) const LEAST_MILLIS: f64 = 1e11;
+
 const ACTIVE_JOB_WRAPPERS: [&str; 2] =
     ["ActiveJob::QueueAdapters::SidekiqAdapter::JobWrapper", "Sidekiq::ActiveJob::Wrapper"];
 
 #[derive(Deserialize, PartialEq, Eq, Hash)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+pub(super) struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
-type Fields<'a> = IndexMap<Name<'a>, &'a RawValue>;
+pub(super) type Fields<'a> = IndexMap<Name<'a>, &'a RawValue>;
 
 /// Its errors never quote the payload.
-fn fields(payload: &[u8]) -> Result<Fields<'_>, String> {
+pub(super) fn fields(payload: &[u8]) -> Result<Fields<'_>, String> {
     serde_json::from_slice(payload)
         .map_err(|error| format!("it is not a JSON object (line {}, column {})", error.line(), error.column()))
 }
 
-fn raw<'a>(fields: &Fields<'a>, name: &'static str) -> Option<&'a str> {
+pub(super) fn raw<'a>(fields: &Fields<'a>, name: &'static str) -> Option<&'a str> {
     fields.get(&Name(name.into())).map(|value| value.get()).filter(|value| *value != "null")
 }
 
@@ -38,15 +45,20 @@ fn read<'a, T: Deserialize<'a>>(fields: &Fields<'a>, name: &'static str, kind: &
     raw(fields, name).map(serde_json::from_str).transpose().map_err(|_| format!("its {name:?} is not {kind}"))
 }
 
-fn now() -> u64 {
+pub(super) fn now() -> u64 {
     UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
+/// A time as float seconds, which every version reads.
+pub(super) fn seconds(millis: u64) -> String {
+    format!("{}.{:03}", millis / 1000, millis % 1000)
+}
+
 /// 96 random bits, as Sidekiq's own ids have.
-fn random_jid() -> u128 {
+fn random_jid() -> String {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes[..12]).expect("the system has a random source");
-    u128::from_le_bytes(bytes)
+    format!("{:024x}", u128::from_le_bytes(bytes))
 }
 
 pub(super) fn stamp_in(enqueued_at: f64) -> Option<u64> {
@@ -56,7 +68,7 @@ pub(super) fn stamp_in(enqueued_at: f64) -> Option<u64> {
 
 /// A time in milliseconds, from seconds (Sidekiq 6 and 7) or milliseconds (8, and rusty-sidekiq).
 pub(super) fn millis(time: f64) -> u64 {
-    (if time < 1e11 { time * 1000.0 } else { time }) as u64
+    (if time < LEAST_MILLIS { time * 1000.0 } else { time }) as u64
 }
 
 pub(super) fn is_active_job(class: &str) -> bool {
@@ -70,53 +82,42 @@ struct ActiveJob<'a> {
     arguments: Option<&'a RawValue>,
 }
 
-/// Writes the fields but those in `without`, then `added`, which is JSON text.
-fn write(fields: &Fields, without: &[&str], added: std::fmt::Arguments) -> Vec<u8> {
-    let mut json =
-        Vec::with_capacity(fields.iter().map(|(name, value)| name.0.len() + value.get().len() + 4).sum::<usize>() + 80);
-    for (name, value) in fields.iter().filter(|(name, _)| !without.contains(&&*name.0)) {
+/// Writes the fields, with those in `mends` replaced or added, and without those in `without`.
+fn write(fields: &Fields, mends: &[Mend], without: &[&str]) -> Vec<u8> {
+    let kept = fields.iter().map(|(name, value)| (&*name.0, value.get()));
+    let kept = kept.filter(|(name, _)| !without.contains(name) && mends.iter().all(|(mended, _)| mended != name));
+    let all = kept.chain(mends.iter().map(|(name, value)| (*name, value.as_str())));
+    let mut json = Vec::with_capacity(all.clone().map(|(name, value)| name.len() + value.len() + 4).sum::<usize>() + 1);
+    for (name, value) in all {
         json.push(if json.is_empty() { b'{' } else { b',' });
-        serde_json::to_writer(&mut json, &name.0).expect("a string is written to a Vec");
+        serde_json::to_writer(&mut json, name).expect("a string is written to a Vec");
         json.push(b':');
-        json.extend_from_slice(value.get().as_bytes());
+        json.extend_from_slice(value.as_bytes());
     }
-    write!(json, "{added}}}").expect("text is written to a Vec");
+    json.push(b'}');
     json
 }
 
-/// Reads a job, and fills in what Sidekiq's own client would: without those, rusty-sidekiq loses it.
+/// Reads a job, mends it, and refuses it if rusty-sidekiq still could not read it.
 pub(super) fn parse(payload: Bytes) -> Result<Job, Error> {
-    parse_or_explain(payload).map_err(Error::InvalidJob)
+    let job = parse_unchecked(payload).map_err(Error::InvalidJob)?;
+    // A push writes a repeated field only once.
+    readable::check(job.payload()).or_else(|_| for_push(&job).map(drop)).map_err(Error::InvalidJob)?;
+    Ok(job)
 }
 
-fn parse_or_explain(payload: Bytes) -> Result<Job, String> {
+/// As `parse`, for a job that rusty-sidekiq has just read.
+pub(super) fn parse_unchecked(payload: Bytes) -> Result<Job, String> {
     let fields = fields(&payload)?;
     let class: String = read(&fields, "class", "a string")?.ok_or("it has no \"class\"")?;
     let args = raw(&fields, "args").filter(|args| args.starts_with('[')).ok_or("its \"args\" is not an array")?;
-    read::<f64>(&fields, "created_at", "a number")?;
-    if raw(&fields, "retry").is_some_and(|retry| retry.parse::<bool>().is_err() && retry.parse::<u64>().is_err()) {
-        return Err("its \"retry\" is not true, false or a count".into());
+    let mends = readable::mends(&fields, random_jid, "default");
+    if !mends.is_empty() {
+        return parse_unchecked(write(&fields, &mends, &[]).into());
     }
 
-    let has_retry = fields.contains_key(&Name("retry".into()));
-    let missing: Vec<_> = ["jid", "queue", "created_at"]
-        .into_iter()
-        .filter(|name| raw(&fields, name).is_none())
-        .chain((!has_retry).then_some("retry"))
-        .collect();
-    if !missing.is_empty() {
-        let default = |name: &&str| match *name {
-            "jid" => format!(r#","jid":"{:024x}""#, random_jid()),
-            "queue" => r#","queue":"default""#.into(),
-            "retry" => r#","retry":true"#.into(),
-            _ => format!(r#","created_at":{:.3}"#, now() as f64 / 1000.0),
-        };
-        let added: String = missing.iter().map(default).collect();
-        return parse_or_explain(write(&fields, &missing, format_args!("{added}")).into());
-    }
-
-    let wrapped: Option<String> = read(&fields, "wrapped", "a string")?;
-    let (active,): (ActiveJob,) = match wrapped.is_some() || is_active_job(&class) {
+    // The field `wrapped` is no guide: rusty-sidekiq drops it, so a consumer could not agree.
+    let (active,): (ActiveJob,) = match is_active_job(&class) {
         true => serde_json::from_str(args).unwrap_or_default(),
         false => Default::default(),
     };
@@ -126,10 +127,19 @@ fn parse_or_explain(payload: Bytes) -> Result<Job, String> {
     let stamp = own.or(read(&fields, "enqueued_at", "a number")?.and_then(stamp_in));
     let id = read(&fields, "jid", "a string")?.unwrap_or_default();
     let queue = read(&fields, "queue", "a string")?.unwrap_or_default();
-    Ok(Job::sharing(id, wrapped.or(active.job_class).unwrap_or(class), queue, payload.clone())
+    Ok(Job::sharing(id, active.job_class.unwrap_or(class), queue, payload.clone())
         .with_args_at(start..start + args.len())
         .with_stamp(stamp)
         .with_scheduled(read::<f64>(&fields, "at", "a number")?.is_some_and(|at| millis(at) > now())))
+}
+
+pub(super) fn delay(job: &Job, delay: Duration) -> Result<Job, Error> {
+    let due = now() as f64 / 1000.0 + delay.as_secs_f64();
+    if due >= LEAST_MILLIS {
+        return Err(Error::setting("delay", "it ends after the year 5000"));
+    }
+    let fields = fields(job.payload()).map_err(Error::InvalidJob)?;
+    parse(write(&fields, &[("at", format!("{due:.3}"))], &["enqueued_at", "jobgate"]).into())
 }
 
 /// The job's text for its queue; or for the scheduled set, with its time there in seconds.
@@ -137,23 +147,20 @@ fn parse_or_explain(payload: Bytes) -> Result<Job, String> {
 pub(super) fn for_push(job: &Job) -> Result<(Vec<u8>, Option<f64>), String> {
     let fields = fields(job.payload())?;
     raw(&fields, "class").ok_or("it has no \"class\"")?;
-    let write = |added: std::fmt::Arguments| write(&fields, &["enqueued_at", "jobgate", "at"], added);
-    Ok(match (job.stamp(), read::<f64>(&fields, "at", "a number")?) {
+    let mut mends = readable::mends(&fields, || job.id().into(), job.queue());
+    mends.extend(readable::integer_times(&fields));
+    let mut due = None;
+    match (job.stamp(), read::<f64>(&fields, "at", "a number")?) {
         (Some(stamp), _) => {
-            let (seconds, millis) = (stamp / 1000, stamp % 1000);
-            (write(format_args!(r#","enqueued_at":{seconds}.{millis:03}{MARK},"jobgate":"1:{stamp}""#)), None)
+            mends
+                .extend([("enqueued_at", format!("{}{MARK}", seconds(stamp))), ("jobgate", format!(r#""1:{stamp}""#))]);
         }
-        (None, Some(at)) if job.is_scheduled() => (write(format_args!("")), Some(millis(at) as f64 / 1000.0)),
-        (None, _) => (write(format_args!(r#","enqueued_at":{:.3}"#, now() as f64 / 1000.0)), None),
-    })
-}
-
-/// What `locate` needs of a queue's entry.
-#[derive(Deserialize)]
-pub(super) struct Queued {
-    #[serde(default)]
-    pub jid: String,
-    pub enqueued_at: Option<f64>,
+        (None, Some(at)) if job.is_scheduled() => due = Some(millis(at) as f64 / 1000.0),
+        (None, _) => mends.push(("enqueued_at", seconds(now()))),
+    }
+    let json = write(&fields, &mends, &["enqueued_at", "jobgate", "at"]);
+    readable::check(&json)?;
+    Ok((json, due))
 }
 
 #[cfg(test)]
@@ -213,7 +220,7 @@ mod tests {
             (r#"{"args":["secret"]}"#, "no \"class\""),
             (r#"{"class":"W","args":"secret"}"#, "\"args\" is not an array"),
             (r#"{"class":"W","args":[],"jid":["secret"]}"#, "\"jid\" is not a string"),
-            (r#"{"class":"W","args":[],"retry":"secret"}"#, "\"retry\" is not"),
+            (r#"{"class":"W","args":[],"retry":"secret"}"#, "\"retry\": it is not true, false or a count"),
         ] {
             let message = parse(json.into()).unwrap_err().to_string();
             assert!(message.contains(cause) && !message.contains("secret"), "{message}");
