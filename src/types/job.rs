@@ -125,18 +125,38 @@ impl Job {
         let raw = self.raw_args();
         serde_json::from_slice(raw)
             .or_else(|_| serde_json::from_slice(raw).map(|(only,)| only))
-            .map_err(|_| Error::InvalidJob(format!("its arguments are not a {}", type_name::<T>())))
+            .map_err(|_| Error::InvalidJob(format!("its arguments are not {}", in_words(type_name::<T>()))))
     }
 
-    /// One of the job's arguments, counted from 0.
+    /// One of the job's arguments, counted from 0. A number can also be read as a `String`, which
+    /// has its digits as they are written, so `job.arg(0)?` makes a key of a numeric id.
     pub fn arg<T: DeserializeOwned>(&self, index: usize) -> Result<T, Error> {
         let all: Vec<&RawValue> = serde_json::from_slice(self.raw_args())
             .map_err(|_| Error::InvalidJob("its arguments are not a JSON array".into()))?;
         let raw = all
             .get(index)
             .ok_or_else(|| Error::InvalidJob(format!("it has no argument {index}, only {} in all", all.len())))?;
-        serde_json::from_str(raw.get())
-            .map_err(|_| Error::InvalidJob(format!("argument {index} is not a {}", type_name::<T>())))
+        let json = raw.get();
+        let is_number = json.starts_with(|first: char| first == '-' || first.is_ascii_digit());
+        serde_json::from_str(json)
+            .or_else(|error| if is_number { serde_json::from_value(json.into()) } else { Err(error) })
+            .map_err(|_| Error::InvalidJob(format!("argument {index} is not {}", in_words(type_name::<T>()))))
+    }
+}
+
+/// A Rust type's name, for an operator who reads why a job was refused or set aside.
+fn in_words(type_name: &str) -> String {
+    let (path, inner) = type_name.split_once('<').unwrap_or((type_name, ""));
+    match path.rsplit("::").next().unwrap_or(path) {
+        _ if path.starts_with(['(', '[']) => "a list of the expected form".into(),
+        "Option" | "Box" | "Arc" => in_words(inner.strip_suffix('>').unwrap_or(inner)),
+        "String" | "str" => "text".into(),
+        "bool" => "true or false".into(),
+        "f32" | "f64" => "a number".into(),
+        "Vec" => "a list of the expected form".into(),
+        "HashMap" | "BTreeMap" | "Map" => "an object of the expected form".into(),
+        name if name == path && name.starts_with(['u', 'i']) => format!("a whole number that fits {name}"),
+        name => format!("a valid {name}"),
     }
 }
 
@@ -160,6 +180,35 @@ mod tests {
         let job = Job::new("1", "W", "default", r#"["hunter2"]"#);
         assert_eq!(job.arg::<String>(0).unwrap(), "hunter2");
         let shown = format!("{job:?} {:?} {:?} {:?}", job.arg::<u8>(0), job.arg::<u8>(1), job.args::<u8>());
-        assert!(shown.contains("argument 0 is not a u8") && !shown.contains("hunter2"), "{shown}");
+        assert!(shown.contains("argument 0 is not a whole number") && !shown.contains("hunter2"), "{shown}");
+    }
+
+    #[test]
+    fn a_number_is_also_read_as_its_text() {
+        let job = Job::new("1", "W", "default", "[7, -1.50,123456789012345678901234567890 ,null,true]");
+        let texts = [0, 1, 2].map(|index| job.arg::<String>(index).unwrap());
+        assert_eq!(texts, ["7", "-1.50", "123456789012345678901234567890"]);
+        assert_eq!(job.arg::<serde_json::Value>(0), Ok(7.into()));
+        assert!(job.arg::<String>(3).is_err() && job.arg::<String>(4).is_err());
+    }
+
+    #[test]
+    fn errors_name_types_in_plain_words() {
+        #[derive(Debug, serde::Deserialize)]
+        struct Sync<T>(#[expect(dead_code)] Vec<T>);
+
+        let job = Job::new("1", "W", "default", "[{}, 300]");
+        for (error, wanted) in [
+            (job.arg::<String>(0).err(), "argument 0 is not text"),
+            (job.arg::<Option<String>>(0).err(), "argument 0 is not text"),
+            (job.arg::<u8>(1).err(), "argument 1 is not a whole number that fits u8"),
+            (job.arg::<f64>(0).err(), "argument 0 is not a number"),
+            (job.arg::<bool>(0).err(), "argument 0 is not true or false"),
+            (job.arg::<Vec<String>>(0).err(), "argument 0 is not a list of the expected form"),
+            (job.args::<(String, u64)>().err(), "its arguments are not a list of the expected form"),
+            (job.args::<Sync<String>>().err(), "its arguments are not a valid Sync"),
+        ] {
+            assert_eq!(error, Some(Error::InvalidJob(wanted.into())));
+        }
     }
 }

@@ -27,7 +27,7 @@ async fn the_runbook_works_as_written() {
                 enqueue(&fleet.gate, (0..300).map(|n| job("Mail", [if n < 100 { "newsletter" } else { "receipt" }])))
                     .await;
                 assert_eq!(mail().await.parked, 300);
-                assert_eq!(fleet.gate.perform(job("SyncTenant", [0]), async |_| ()).await, Performed::SetAside);
+                assert_eq!(fleet.gate.perform(job("SyncTenant", [[0]]), async |_| ()).await, Performed::SetAside);
             }
             "jobgate why Mail" => assert!(printed.contains("300 jobs are parked") && printed.contains("undefer Mail")),
             "jobgate drop Mail" => {

@@ -53,21 +53,18 @@ async fn a_failing_key_function_is_an_error_at_enqueue_and_sets_aside_at_perform
     let bench = Bench::new();
     let key = |job: &Job| if job.id() == "panics" { panic!("in the key function") } else { Ok(job.arg(0)?) };
     let gate = bench.gate([Rule::worker("W").key(key).key_limit(1)]).await;
-    let results = gate.enqueue_all([job(1, "W", json!([7])), keyed("panics", "a"), keyed(3, "a")]).await;
+    let results = gate.enqueue_all([job(1, "W", json!([true])), keyed("panics", "a"), keyed(3, "a")]).await;
     let reasons: Vec<_> =
         results.iter().map(|result| result.as_ref().map_err(|error| error.reason().to_string())).collect();
-    assert_eq!(
-        reasons[0],
-        Err("the key function failed: invalid job: argument 0 is not a alloc::string::String".into())
-    );
+    assert_eq!(reasons[0], Err("the key function failed: invalid job: argument 0 is not text".into()));
     assert_eq!(reasons[1..], [Err("the key function failed: it panicked".into()), Ok(&Enqueued::Ready)]);
     bench.run(&gate, 1).await;
 
-    assert_eq!(gate.perform(job(4, "W", json!([7])), async |_| ()).await, Performed::SetAside);
+    assert_eq!(gate.perform(job(4, "W", json!([true])), async |_| ()).await, Performed::SetAside);
     let aside = |gate: &Gate| gate.scope("W").jobs(JobState::SetAside);
     assert_eq!(aside(&gate).replay().await, Ok(1));
     assert_eq!(gate.perform(bench.pop().await, async |_| ()).await, Performed::SetAside);
-    let fixed = bench.gate([Rule::worker("W").key(|job| Ok(job.arg::<u8>(0)?.to_string()))]).await;
+    let fixed = bench.gate([Rule::worker("W").key(|job| Ok(job.arg::<bool>(0)?.to_string()))]).await;
     assert_eq!(aside(&fixed).replay().await, Ok(1));
     assert_eq!(bench.run(&fixed, 1).await, ["4"]);
 }
