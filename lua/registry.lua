@@ -8,6 +8,8 @@
 --   f:WORKER         "+TIME" while it is flagged, "-TIME" since it last was
 --
 -- ARGV[1] is the action. Returns {Redis's time, ...}.
+local now = require("store.clock").now
+
 local FORMAT = 1
 local call, registry, action = redis.call, KEYS[1], ARGV[1]
 

@@ -3,6 +3,8 @@
 -- KEYS  the group's `leases`, and the key that never exists
 -- ARGV  the lease in milliseconds, then the holders
 -- Returns the positions, from 0, of the holders that hold nothing.
+local now = require("store.clock").now
+
 local lost = {}
 local ends = now + ARGV[1]
 for position, deadline in ipairs(redis.call("ZMSCORE", KEYS[1], unpack(ARGV, 2))) do

@@ -74,6 +74,7 @@ pub use crate::{
         builder::GateBuilder,
         controls::scope::Scope,
         inspect::jobs::Jobs,
+        layers::permit::{Claimed, Permit},
         resume::ResumeLoop,
         rules::{
             data::Rules,

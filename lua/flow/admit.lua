@@ -1,58 +1,36 @@
--- What submit and claim share: the functions' answers, and whether a newcomer goes on or parks.
-local admit = {}
-
--- The positions of the operations whose answers came from before a refresh.
-local stale = {}
-local timers_fired
+-- What enqueue and claim share: the functions' answers, and whether a newcomer goes on or waits.
+local group = require("state.group")
+local now = require("store.clock").now
+local semaphores = require("state.semaphore")
 
 -- Stores answers, each {level, limit, fresh, generation}. A remembered answer only fills a gap,
 -- and one obtained before the semaphore's last refresh is refused.
-function admit.answers(lane, answers, position)
-  for _, answer in ipairs(answers) do
-    local sem = lane.path[answer[1]]
-    if answer[4] < (sem.generation_set or 0) then
-      stale[#stale + 1] = position
-    elseif answer[3] or not sem.answer then
-      sem.answer, sem.refreshed = answer[2], nil
+local function take_answers(lane, answers, position)
+  for i = 1, #answers do
+    local answer = answers[i]
+    local sem = answer.level == "group" and group or lane[answer.level]
+    if answer.generation < (sem.generation_set or 0) then
+      require("flow.report").add("stale", position)
+    elseif answer.fresh or not sem.answer then
+      sem.answer, sem.refreshed = answer.limit, nil
       semaphores.review(sem)
     end
   end
 end
 
 -- Whether the caller has a rule that Redis does not: it declares it, and sends the job again.
-function admit.undeclared(lane, ruled)
-  return ruled and not (lane.path[WORKER].rule and group.rule)
+local function undeclared(lane, op)
+  return op.ruled and not (lane.worker.rule and group.rule)
 end
 
--- Whether a newcomer may take its slots: only once every job that was waiting has had the chance.
-function admit.may_pass(lane, goal)
-  return wake.walk() and timers_fired and lane.parked == 0 and not lanes.blocker(lane, goal)
+-- First gives every job that is waiting its chance, then lets a newcomer in if there is still room.
+-- Returns whether it did. `goal` is "start" or "queue".
+local function let_in(lane, goal)
+  local others_are_served = (group.parked == 0 or require("flow.schedule").run())
+    and not (group.next_timer and group.next_timer <= now)
+  if not others_are_served or lane.record.parked > 0 or require("flow.room").blocker(lane, goal) then return false end
+  if lane.worker.parked > 0 then lane.worker.served = group.turn end
+  return true
 end
 
-local function held_by_a_limit(lane)
-  local blocker = lanes.blocker(lane, START)
-  return blocker ~= nil and select(2, limits.in_force(blocker)) ~= "unanswered"
-end
-
--- How many of `count` newcomers may park, and what becomes of the others.
-function admit.room_to_park(lane, count, can_refuse)
-  local rule = limits.rule(lane.path[WORKER])
-  local group_cap = group.rule and group.rule.max_backlog
-  local room = earlier(rule.max_lane_backlog and rule.max_lane_backlog - lane.parked,
-    group_cap and group_cap - group.parked)
-  if rule.discard and not room and held_by_a_limit(lane) then return 0, "dropped" end
-  if request.out_of_memory then return 0, "out_of_memory" end
-  if not room or not (can_refuse or rule.discard) then return count end
-  return math.max(0, math.min(room, count)), rule.discard and "dropped" or "backlog_full"
-end
-
-function admit.count_dropped(lane, count)
-  local worker = lane.path[WORKER]
-  worker.dropped = (worker.dropped or 0) + count
-end
-
--- {"answer", lane, answers}: answers that come without a job.
-function ops.answer(op, position)
-  admit.answers(lanes.get(op[2]), op[3], position)
-  return "done"
-end
+return { take_answers = take_answers, undeclared = undeclared, let_in = let_in }

@@ -1,53 +1,76 @@
 -- The audit: what must be true of a group's stored state between any two calls. Each question
 -- is one consistent look, and returns the faults that it found.
+local group = require("state.group")
+local lanes = require("state.lane")
+local now = require("store.clock").now
+local request = require("store.request")
+local room = require("flow.room")
+local semaphores = require("state.semaphore")
+local store = require("store.buffer")
+
+local call, base = redis.call, store.base
 local faults = {}
 
+local function fault(id, text)
+  faults[#faults + 1] = { id, text }
+end
+
 local function expect(what, id, stored, found)
-  if stored ~= found then
-    faults[#faults + 1] = { id, what .. " is " .. tostring(stored) .. ", but should be " .. tostring(found) }
+  if stored ~= found then fault(id, what .. " is " .. tostring(stored) .. ", but should be " .. tostring(found)) end
+end
+
+local function is_in(name, member)
+  return call("ZSCORE", base .. name, member) ~= false
+end
+
+-- Whether something rightly keeps the lanes in this semaphore's ring waiting.
+local function holds_its_ring(sem)
+  if sem == group then return room.at_group("drain") end
+  if sem.level == "worker" then
+    return room.at_worker(sem, "drain") or sem.delegate and is_in("ring:g", sem.delegate)
   end
+  local id, turn = require("state.ring").first(sem)
+  return not id or room.at_key(lanes.open(id), turn)
 end
 
 local function audit_semaphore(sem)
   expect("the count of waiting lanes", sem.id, sem.waiting, call("ZCARD", base .. "ring:" .. sem.id))
   -- Until pending work is done, slots may be free or overdrawn.
-  local busy = group.sweep or sem.timer and (sem.timer <= now or rates.of(sem))
-    or group.waking and call("ZSCORE", base .. "wake", sem.id)
-  if sem.waiting > 0 and not busy and not lanes.refusal(sem, DRAIN) then
-    faults[#faults + 1] = { sem.id, "a slot is free beside a backlog" }
-  end
-  if semaphores.over(sem) and not group.shrink and not busy then
-    faults[#faults + 1] = { sem.id, "more jobs are ready than may start" }
+  local busy = group.sweep or sem.timer and (sem.timer <= now or require("state.rate").of(sem))
+    or group.waking and is_in("wake", sem.id)
+  if sem.waiting > 0 and not busy and not holds_its_ring(sem) then fault(sem.id, "a slot is free beside a backlog") end
+  if semaphores.overdrawn(sem) and not group.shrink and not busy then
+    fault(sem.id, "more jobs are ready than may start")
   end
   expect("the timer", sem.id, tonumber(call("ZSCORE", base .. "timers", sem.id)), sem.timer)
 end
 
 local function audit_lane(lane)
-  local id = lane.path[KEY].id
-  local sifted = call("LLEN", base .. "sifted:" .. lane.id)
-  expect("the parked count", id, lane.parked, call("LLEN", base .. "lane:" .. lane.id) + sifted)
-  expect("the sifted count", id, lane.sifted or 0, sifted)
-  for level, sem in ipairs(lane.path) do
-    expect("the lane's place in the ring of " .. sem.id, id,
-      call("ZSCORE", base .. "ring:" .. sem.id, lane.id) ~= false, lane.ring == level)
+  local id, record = lane.key.id, lane.record
+  local parked, sifted = require("state.backlog").lengths(lane)
+  expect("the parked count", id, record.parked, parked)
+  expect("the sifted count", id, record.sifted or 0, sifted)
+  for number, sem in ipairs({ group, lane.worker, lane.key }) do
+    expect("the lane's place in the ring of " .. sem.id, id, is_in("ring:" .. sem.id, lane.id), record.ring == number)
   end
-  expect("being in a ring", id, lane.ring ~= nil, lane.parked > 0)
+  expect("being in a ring", id, record.ring ~= nil, record.parked > 0)
 end
 
 -- A page of keys, and their lanes' counts for the caller to add up:
 -- {faults, calls, cursor, {{lane, parked, held, width}, ...}, {{key, width}, ...}}.
-function questions.audit_keys()
-  local page, counts, widths = call("HSCAN", KEYS[1], request.cursor, "COUNT", request.count), {}, {}
-  for i = 1, #page[2], 2 do
-    local id = page[2][i]
+local function keys()
+  local cursor, page = unpack(call("HSCAN", KEYS[1], request.cursor, "COUNT", request.count))
+  local counts, widths = {}, {}
+  for i = 1, #page, 2 do
+    local id = page[i]
     if id:match("^[kn]:") then
-      local key, parked, held = semaphores.get(id), 0, 0
+      local key, parked, held = semaphores.open(id), 0, 0
       audit_semaphore(key)
-      for name in pairs(key.lanes) do
-        local lane = lanes.get(lanes.id(name, key))
+      for name, record in pairs(key.lanes) do
+        local lane = lanes.open_at(key, name)
         audit_lane(lane)
-        parked, held = parked + lane.parked, held + lane.held
-        counts[#counts + 1] = { lane.id, lane.parked, lane.held, lane.width }
+        parked, held = parked + record.parked, held + record.held
+        counts[#counts + 1] = { lane.id, record.parked, record.held, record.width }
       end
       expect("the parked count", id, key.parked, parked)
       expect("the count of ready and running jobs", id, key.ready + key.running, held)
@@ -55,15 +78,18 @@ function questions.audit_keys()
       widths[#widths + 1] = { id, key.width }
     end
   end
-  return { faults, group.calls, page[1], counts, widths }
+  return { faults, group.calls, cursor, counts, widths }
 end
 
 -- The group and the workers named in the request: {faults, calls}.
-function questions.audit_totals()
+local function totals()
+  if store.get("semaphores", "unfinished") then
+    fault("g", "a call failed halfway, and the next one that Redis allows will finish it")
+  end
   audit_semaphore(group)
   local sums = { parked = 0, ready = 0, running = 0 }
   for _, id in ipairs(request.semaphores) do
-    local worker = semaphores.get(id)
+    local worker = semaphores.open(id)
     audit_semaphore(worker)
     for state, sum in pairs(sums) do sums[state] = sum + worker[state] end
   end
@@ -73,19 +99,22 @@ function questions.audit_totals()
   expect("the count of leases", "g", call("ZCARD", base .. "leases"), holders)
   if holders > group.running or holders == 0 then expect("the running count", "g", group.running, holders) end
   expect("the count of jobs set aside", "g", group.aside, call("ZCARD", base .. "aside"))
+  expect("the count of void copies in the queue", "g", group.strays or 0, call("ZCARD", base .. "strays"))
   local kept = call("HLEN", base .. "entries") - group.ready - group.aside
   if kept < 0 or kept > holders then
-    faults[#faults + 1] = { "g", "the entries kept do not match the ready, running and set-aside jobs" }
+    fault("g", "the entries kept do not match the ready, running and set-aside jobs")
   end
   return { faults, group.calls }
 end
 
 -- What the lanes should add up to: {{semaphore, parked, held, width}, ...}.
-function questions.audit_sums()
+local function sums()
   local list = {}
   for i, id in ipairs({ "g", unpack(request.semaphores) }) do
-    local sem = semaphores.get(id)
+    local sem = semaphores.open(id)
     list[i] = { id, sem.parked, sem.ready + sem.running, sem.width }
   end
   return list
 end
+
+return { keys = keys, totals = totals, sums = sums }

@@ -14,7 +14,12 @@ use futures_util::future::join_all;
 use tokio::{runtime::Handle, sync::oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{rules::plan::Plan, session::Session, session::outlet::Outlet, settings::Settings};
+use super::{
+    rules::plan::Plan,
+    session::outlet::Outlet,
+    session::{Session, Wiring},
+    settings::Settings,
+};
 use crate::{
     Error, FlagSource, Queue,
     link::Link,
@@ -172,7 +177,20 @@ impl Core {
         }
         let _alone = self.opening.lock().expect("no panic holds this lock");
         let mut sessions = HashMap::clone(&self.sessions.load());
-        let session = sessions.entry(group.into()).or_insert_with(|| Session::open(self, group)).clone();
+        let session = sessions
+            .entry(group.into())
+            .or_insert_with(|| {
+                let wiring = Wiring {
+                    name: &self.session_name,
+                    store: &self.store,
+                    settings: &self.settings,
+                    outlet: self.outlet.as_ref(),
+                    runtime: &self.runtime,
+                    quiet: &self.quiet,
+                };
+                Session::open(wiring, group, self.plan.groups.get(group).cloned())
+            })
+            .clone();
         self.sessions.store(Arc::new(sessions));
         session
     }

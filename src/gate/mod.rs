@@ -5,7 +5,7 @@ pub(crate) mod controls;
 mod core;
 mod guard;
 pub(crate) mod inspect;
-mod layers;
+pub(crate) mod layers;
 pub(crate) mod resume;
 pub(crate) mod rules;
 pub(crate) mod session;
@@ -23,7 +23,7 @@ use crate::{Error, GateBuilder};
 ///
 /// | to | call |
 /// |---|---|
-/// | wrap a runner | [`enqueue`](Self::enqueue), [`perform`](Self::perform), [`resume_loop`](Self::resume_loop), [`shutdown`](Self::shutdown) |
+/// | wrap a runner | [`enqueue`](Self::enqueue), [`perform`](Self::perform) or [`claim`](Self::claim), [`resume_loop`](Self::resume_loop), [`shutdown`](Self::shutdown) |
 /// | flag a worker | [`defer`](Self::defer), [`ramp`](Self::ramp), [`drop_new_jobs`](Self::drop_new_jobs) |
 /// | control or inspect a group, worker or key | [`scope`](Self::scope) |
 /// | see the whole | [`status`](Self::status), [`changes`](Self::changes), [`audit`](Self::audit) |

@@ -1,15 +1,16 @@
 //! Metrics, and an event for each transition. Keys are never labels, and arguments never appear.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use metrics::{Histogram, Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 
 use crate::{
     GroupStatus, Job, Status,
     store::{
-        group::Reply,
         ids::LaneId,
-        op::{Event, EventKind, Op, Outcome, Word},
+        op::{Op, Stage},
+        outcome::{Claimed, Event, EventKind, Outcome, Rest, Submitted},
+        reply::Reply,
     },
 };
 
@@ -85,17 +86,7 @@ pub(super) fn outside_the_gate(group: &str, job: &Job, outcome: &'static str) {
     count_jobs(group, outcome, 1);
 }
 
-fn name_of(word: Word) -> Option<&'static str> {
-    match word {
-        Word::Parked => Some("parked"),
-        Word::Dropped => Some("dropped"),
-        Word::Void => Some("void"),
-        Word::BacklogFull | Word::OutOfMemory => Some("refused"),
-        _ => None,
-    }
-}
-
-pub(super) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<Item = &'a Op>, reply: &Reply) {
+pub(super) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<Item = Cow<'a, Op>>, reply: &Reply) {
     histogram!("jobgate_call_duration_seconds", "group" => group.to_owned()).record(took);
     let mut counts: Vec<(&'static str, usize)> = Vec::new();
     let mut count = |outcome: Option<&'static str>, jobs: usize| match (
@@ -107,19 +98,28 @@ pub(super) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<
         _ => {}
     };
     for (op, outcome) in ops.zip(&reply.outcomes) {
-        match (op, *outcome) {
-            (Op::Submit(_, entries), Outcome::Split(ready, parked, rest)) => {
+        match (&*op, outcome) {
+            (_, &Outcome::Submitted(Submitted { ready, parked, rest })) => {
                 count(Some("ready"), ready);
                 count(Some("parked"), parked);
-                count(name_of(rest), entries.len() - ready - parked);
+                let rest = rest.and_then(|rest| match rest {
+                    Rest::Dropped => Some("dropped"),
+                    Rest::BacklogFull | Rest::OutOfMemory => Some("refused"),
+                    Rest::Undeclared | Rest::Again => None,
+                });
+                count(rest, op.entries().len() - ready - parked);
             }
-            (Op::Claim(claim), Outcome::Started(..)) if claim.granted.is_none() => count(Some("started"), 1),
-            (Op::Claim(_), Outcome::Word(word)) => count(name_of(word), 1),
-            (Op::Release(..), _) => count(Some("released"), 1),
+            (Op::Claim(_, Stage::Granted(..)), Outcome::Claimed(Claimed::Granted(_))) => {}
+            (_, Outcome::Claimed(Claimed::Granted(_))) => count(Some("started"), 1),
+            (_, Outcome::Claimed(Claimed::Parked)) => count(Some("parked"), 1),
+            (_, Outcome::Claimed(Claimed::Dropped)) => count(Some("dropped"), 1),
+            (_, Outcome::Claimed(Claimed::Void)) => count(Some("void"), 1),
+            (_, Outcome::Claimed(Claimed::OutOfMemory)) => count(Some("refused"), 1),
+            (Op::Release(..) | Op::Abandon { .. }, _) => count(Some("released"), 1),
             _ => {}
         }
     }
-    for Event(kind, lane, copy, detail) in &reply.events {
+    for Event { kind, lane, copy, detail } in &reply.events {
         let (worker, key, job) = (lane.worker(), lane.key(), copy.job_id());
         let outcome = match kind {
             EventKind::SetAside => {
@@ -137,6 +137,10 @@ pub(super) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<
             }
             EventKind::Returned => {
                 tracing::debug!(group, worker, key, job, "parked again, as its limit fell");
+                "returned"
+            }
+            EventKind::Abandoned => {
+                tracing::debug!(group, worker, key, job, "parked again, as it never started");
                 "returned"
             }
             EventKind::Resent => {

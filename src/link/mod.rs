@@ -106,7 +106,6 @@ impl Link {
     }
 
     /// This link, for a call whose reply may be this large. What a call sends is counted anyway.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub fn expecting(&self, reply_bytes: usize) -> Self {
         Self { reply_bytes, failing: self.failing.clone(), ..self.for_one_slot() }
     }

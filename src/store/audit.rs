@@ -23,13 +23,19 @@ impl GroupStore {
     pub async fn audit(&self, workers: &[&str]) -> Result<Findings, Failure> {
         let ids: Vec<_> = workers.iter().map(|worker| SemaphoreId::worker(worker)).collect();
         let totals = || {
-            self.ask::<(Faults, u64)>(Question { question: "audit_totals", semaphores: &ids, ..Question::default() })
+            self.ask::<(Faults, u64)>(Question {
+                topic: "audit",
+                question: "totals",
+                semaphores: &ids,
+                ..Question::default()
+            })
         };
         let (mut faults, calls_before) = totals().await?.1;
 
         let (mut lanes, mut key_widths, mut cursor) = (BTreeMap::new(), BTreeMap::new(), START.to_owned());
         loop {
-            let question = Question { question: "audit_keys", cursor: &cursor, count: PAGE / 2, ..Question::default() };
+            let question =
+                Question { topic: "audit", question: "keys", cursor: &cursor, count: PAGE / 2, ..Question::default() };
             let (found, _, next, counts, widths): KeysPage = self.ask(question).await?.1;
             faults.extend(found);
             lanes.extend(counts.into_iter().map(|(lane, parked, held, width)| (lane, [parked, held, width])));
@@ -54,7 +60,7 @@ impl GroupStore {
             }
         }
         let stored: Vec<(SemaphoreId, u64, u64, u64)> =
-            self.ask(Question { question: "audit_sums", semaphores: &ids, ..Question::default() }).await?.1;
+            self.ask(Question { topic: "audit", question: "sums", semaphores: &ids, ..Question::default() }).await?.1;
 
         let whole = totals().await?.1.1 == calls_before;
         if whole {

@@ -1,157 +1,120 @@
 //! A batch of operations, as the Lua takes it.
 //!
-//! The lean claims of a lane, the releases of a holder, and all confirmations each go as one step.
+//! Like claims of a lane, the releases of a holder, and all confirmations each go as one step.
 //! The steps depend only on the operations, so the results of any try at a call fit any other.
 
 use std::collections::{HashMap, HashSet};
 
 use redis::Cmd;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use super::{
-    ids::{HolderId, LaneId, SemaphoreId},
-    op::{Admission, Claim, Op, Outcome},
+    entry::Entry,
+    ids::{CopyId, HolderId, LaneId, SemaphoreId},
+    op::{Op, Stage},
+    step::Step,
 };
-use crate::{Level, Presence};
+use crate::Level;
+
+/// The position in `ARGV` of the first entry, after the request.
+const FIRST_ENTRY: usize = 2;
 
 pub(super) struct Batch<'a> {
     /// For each operation, its step and how many come before it there.
-    places: Vec<(usize, usize)>,
+    pub positions: Vec<(usize, usize)>,
     pub steps: Vec<Step<'a>>,
-    /// The semaphores that it is known to need, for the Lua to read with one command.
-    pub semaphores: Vec<SemaphoreId>,
+    pub reads: Reads<'a>,
+    entries: Vec<&'a Entry>,
 }
 
-pub(super) struct Step<'a> {
-    op: &'a Op,
-    /// The later operations that it also stands for.
-    others: Vec<&'a Op>,
-    /// The position in `ARGV` of its first entry.
-    first_arg: usize,
-    skipped: bool,
+/// The records that a call is known to need, for the Lua to read with one command each.
+#[derive(Default, Serialize)]
+pub(super) struct Reads<'a> {
+    semaphores: Vec<SemaphoreId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    holders: Vec<&'a HolderId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    copies: Vec<&'a CopyId>,
 }
 
-/// What the operations of one step have in common.
+/// An operation may join only the latest step of its kind, so that no job overtakes one of its lane.
 #[derive(PartialEq, Eq, Hash)]
-enum Shared<'a> {
-    Start(&'a LaneId),
+enum Kind<'a> {
+    Admission(&'a LaneId),
     Release(&'a HolderId),
     Confirm,
 }
 
-fn shared(op: &Op) -> Option<Shared<'_>> {
+fn kind(op: &Op) -> Option<Kind<'_>> {
     match op {
-        Op::Claim(claim) if claim.lean => Some(Shared::Start(&claim.admission.lane)),
-        Op::Release(hold) => Some(Shared::Release(&hold.holder)),
-        Op::Confirm(_) => Some(Shared::Confirm),
-        _ => None,
+        Op::Release(place, _) => Some(Kind::Release(&place.holder)),
+        Op::Confirm(_) => Some(Kind::Confirm),
+        _ => op.admission().map(|to| Kind::Admission(&to.lane)),
+    }
+}
+
+fn go_together(first: &Op, other: &Op) -> bool {
+    match (first, other) {
+        (Op::Claim(a, Stage::WithoutEntry), Op::Claim(b, Stage::WithoutEntry)) => {
+            a.admission == b.admission && a.is_stamped() == b.is_stamped() && a.key_failure == b.key_failure
+        }
+        _ => first.admission().is_none(),
     }
 }
 
 impl<'a> Batch<'a> {
-    /// The operations that are `abandoned`, by position, are skipped with the rest of their step.
-    pub fn new(ops: &[&'a Op], abandoned: &[bool]) -> Self {
-        let (mut steps, mut places) = (Vec::<Step>::new(), Vec::with_capacity(ops.len()));
-        let (mut leaders, mut lanes, mut next_arg) = (HashMap::new(), HashSet::new(), 2);
-        for (&op, &abandoned) in ops.iter().zip(abandoned) {
-            let leader = shared(op).and_then(|shared| leaders.get(&shared).copied());
-            match leader.filter(|&leader: &usize| steps[leader].op.admission() == op.admission()) {
-                Some(leader) => {
-                    steps[leader].others.push(op);
-                    steps[leader].skipped |= abandoned;
-                    places.push((leader, steps[leader].others.len()));
-                }
-                None => {
-                    leaders.extend(shared(op).map(|shared| (shared, steps.len())));
-                    lanes.extend(op.admission().map(|to| &to.lane));
-                    places.push((steps.len(), 0));
-                    steps.push(Step { op, others: Vec::new(), first_arg: next_arg, skipped: abandoned });
-                    next_arg += op.entries().len();
-                }
-            }
+    /// The operations that are `given_up`, by position, are skipped with the rest of their step.
+    pub fn new(ops: &[&'a Op], given_up: &[bool]) -> Self {
+        let (mut steps, mut positions) = (Vec::<Step>::new(), Vec::with_capacity(ops.len()));
+        let (mut latest, mut entries) = (HashMap::<Kind, usize>::new(), Vec::new());
+        for (&op, &given_up) in ops.iter().zip(given_up) {
+            let joins = kind(op).and_then(|kind| latest.get(&kind).copied());
+            let step = joins.filter(|&step| go_together(steps[step].ops[0], op)).unwrap_or_else(|| {
+                latest.extend(kind(op).map(|kind| (kind, steps.len())));
+                steps.push(Step { ops: Vec::new(), first_entry: FIRST_ENTRY + entries.len(), skipped: false });
+                entries.extend(op.entries());
+                steps.len() - 1
+            });
+            positions.push((step, steps[step].ops.len()));
+            steps[step].ops.push(op);
+            steps[step].skipped |= given_up;
         }
-        let workers: HashSet<_> = lanes.iter().map(|lane| lane.worker()).collect();
-        let keys = lanes.iter().map(|lane| lane.semaphore(Level::Key));
-        let semaphores = workers.into_iter().map(SemaphoreId::worker).chain(keys).collect();
-        Self { places, steps, semaphores }
+        Self { positions, reads: Reads::of(&steps), steps, entries }
     }
 
     /// Adds the arguments that follow the request.
-    pub fn add_args(&self, command: &mut Cmd) {
+    pub fn add_entries(&self, command: &mut Cmd) {
         for step in &self.steps {
-            for entry in step.op.entries() {
+            for entry in step.ops[0].entries() {
                 command.arg(if step.skipped { &[] } else { &*entry.0 });
             }
         }
     }
 
-    /// One result for each operation, from one for each step.
-    pub fn outcomes(&self, of_steps: &[Outcome]) -> Option<Vec<Outcome>> {
-        let of_op = |&(step, before): &(usize, usize)| match *of_steps.get(step)? {
-            Outcome::Started(seat, kept) => Some(Outcome::Started(seat + before, kept)),
-            outcome => Some(outcome),
-        };
-        self.places.iter().map(of_op).collect()
-    }
-
-    /// The position of a step's first operation. Both are counted from 1.
-    pub fn position(&self, step: usize) -> Option<usize> {
-        self.places.iter().position(|place| place.0 + 1 == step).map(|position| position + 1)
+    /// The entry at this position in `ARGV`.
+    pub fn entry(&self, position: i64) -> Option<&'a Entry> {
+        self.entries.get(usize::try_from(position).ok()?.checked_sub(FIRST_ENTRY)?).copied()
     }
 }
 
-impl<'a> Step<'a> {
-    /// One value from each of its operations.
-    fn each<T>(&self, value: impl Fn(&'a Op) -> Option<T>) -> Vec<T> {
-        let mut values = Vec::with_capacity(self.others.len() + 1);
-        values.extend([self.op].iter().chain(&self.others).filter_map(|op| value(op)));
-        values
-    }
-}
-
-impl Serialize for Step<'_> {
-    fn serialize<S: Serializer>(&self, s: S) -> Result<S::Ok, S::Error> {
-        let (op, at) = (self.op, self.first_arg);
-        match op {
-            _ if self.skipped => ("skip",).serialize(s),
-            Op::Claim(claim) if claim.lean => {
-                let Admission { lane, ruled, answers } = &claim.admission;
-                ("start", lane, ruled, answers, self.each(Op::copy)).serialize(s)
+impl<'a> Reads<'a> {
+    fn of(steps: &[Step<'a>]) -> Self {
+        let (mut reads, mut lanes) = (Self::default(), HashSet::new());
+        for step in steps {
+            reads.holders.extend(step.ops[0].vacates().map(|place| &place.holder));
+            for op in &step.ops {
+                lanes.extend(op.admission().map(|to| &to.lane));
+                match op {
+                    Op::Release(_, lane) => _ = lanes.insert(lane),
+                    Op::Claim(claim, _) if claim.is_stamped() => reads.copies.push(&claim.copy),
+                    Op::Confirm(copy) | Op::Seen(copy) => reads.copies.push(copy),
+                    _ => {}
+                }
             }
-            Op::Submit(to, entries) => ("submit", &to.lane, to.ruled, &to.answers, at, entries.len()).serialize(s),
-            Op::Claim(claim) => {
-                let Claim { admission: to, copy, stamped, granted, key_failure, .. } = &**claim;
-                let holder = granted.as_ref().map(|hold| &hold.holder);
-                ("claim", &to.lane, to.ruled, &to.answers, at, copy, stamped, holder, key_failure).serialize(s)
-            }
-            Op::Release(hold) => ("release", &hold.holder, self.each(Op::place)).serialize(s),
-            Op::ReleaseAgain(holder, places) => ("release", holder, places).serialize(s),
-            Op::Answer(lane, answers) => ("answer", lane, answers).serialize(s),
-            Op::Confirm(_) => ("confirm", self.each(Op::copy)).serialize(s),
-            Op::Reject(copy, reason, detail) => ("reject", copy, reason, detail).serialize(s),
-            Op::Seen(copy) => ("seen", copy).serialize(s),
-            Op::Ran(copy) => ("ran", copy).serialize(s),
-            Op::Depth(worker, depth) => ("depth", worker, depth).serialize(s),
-            Op::Continue => ("continue",).serialize(s),
-            Op::Declare { rules, only_missing } => ("declare", &rules.group, &rules.workers, only_missing).serialize(s),
-            Op::Forget(worker) => ("forget", worker).serialize(s),
-            Op::Set(semaphore, setting, note) => ("set", semaphore, setting, note).serialize(s),
-            Op::Record(semaphore, [what, who, why]) => ("record", semaphore, what, who, why).serialize(s),
-            Op::Health { worker, reading, period, floor } => ("health", worker, reading, period, floor).serialize(s),
-            Op::Beat => ("beat",).serialize(s),
-            Op::Resend(copy) => ("resend", copy).serialize(s),
-            Op::Located { name, presence, as_of } => {
-                let presence = match presence {
-                    Presence::Present => "present",
-                    Presence::Gone => "gone",
-                    Presence::Unknown => "unknown",
-                };
-                ("located", name, presence, as_of).serialize(s)
-            }
-            Op::Asked(semaphore) => ("asked", semaphore).serialize(s),
-            Op::Purge { lane, cutoff } => ("purge", lane, cutoff).serialize(s),
-            Op::Sift { lane, purge, first, verdicts } => ("sift", lane, purge, first, verdicts).serialize(s),
-            Op::EndAside { name, replay } => ("end_aside", name, replay).serialize(s),
         }
+        let workers: HashSet<_> = lanes.iter().map(|lane| lane.worker()).collect();
+        let keys = lanes.iter().map(|lane| lane.semaphore(Level::Key));
+        reads.semaphores = workers.into_iter().map(SemaphoreId::worker).chain(keys).collect();
+        reads
     }
 }

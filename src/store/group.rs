@@ -2,18 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use redis::{Cmd, Value};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{
     Store,
-    batch::{Batch, Step},
+    batch::{Batch, Reads},
     clock::Clock,
     entry::Entry,
-    garbled,
-    ids::{CopyId, HolderId, LaneId, SemaphoreId},
-    op::{Event, Op, Outcome},
+    ids::{HolderId, Places, SemaphoreId},
+    op::Op,
+    reply::{Delivery, Head, Reply},
+    step::Step,
 };
 use crate::link::{Failure, Link};
 
@@ -34,58 +34,33 @@ pub(crate) struct Caller {
     pub replicas: u32,
 }
 
+/// One numbered call. To repeat it, give the same number and the same operations.
+pub(crate) struct Call<'a> {
+    pub number: u64,
+    pub ops: &'a [&'a Op],
+    /// For each operation, whether its caller has given up since an earlier try.
+    pub given_up: &'a [bool],
+    /// Whether the caller has so much to push that it is to be given no job from the backlog.
+    pub congested: bool,
+}
+
 #[derive(Serialize)]
 struct Request<'a> {
     session: &'a str,
     number: u64,
     deadline: u64,
-    keep: u64,
+    /// As text, which is how Redis takes it.
+    keep: String,
     runner: Option<&'a str>,
     lease: u64,
     budget: u32,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    congested: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     out_of_memory: bool,
-    semaphores: &'a [SemaphoreId],
+    #[serde(flatten)]
+    reads: &'a Reads<'a>,
     ops: &'a [Step<'a>],
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Head {
-    now: u64,
-    generation: u64,
-    late: bool,
-    more: bool,
-    pressed: bool,
-    timer: Option<u64>,
-    depth_wanted: Vec<(String, String)>,
-}
-
-/// A copy that the caller is to push.
-#[derive(Debug)]
-pub(crate) struct Push {
-    pub copy: CopyId,
-    pub lane: LaneId,
-    pub entry: Entry,
-    /// Whether the job had been parked.
-    pub resumed: bool,
-}
-
-#[derive(Debug)]
-pub(crate) struct Reply {
-    pub generation: u64,
-    pub outcomes: Vec<Outcome>,
-    /// The positions, from 1, of the operations whose answers came from before a refresh.
-    pub stale: Vec<usize>,
-    pub events: Vec<Event>,
-    pub pushes: Vec<Push>,
-    /// Workers, and the queue of each, whose depth the caller is to report.
-    pub depth_wanted: Vec<(String, String)>,
-    /// Whether work remains for another call.
-    pub more: bool,
-    /// Whether jobs wait for slots, rather than only for the window.
-    pub pressed: bool,
-    /// When to call again, if this call set the group's next timer.
-    pub timer: Option<Duration>,
 }
 
 pub(crate) struct GroupStore {
@@ -111,59 +86,57 @@ impl GroupStore {
         command.arg(2).arg(self.key(first)).arg(self.key("never-exists"));
     }
 
-    /// One try at a call. To repeat it, give the same number and the same operations, and say
-    /// which of them have been `abandoned` since.
-    pub async fn call(&self, caller: &Caller, number: u64, ops: &[&Op], abandoned: &[bool]) -> Result<Reply, Failure> {
-        let batch = Batch::new(ops, abandoned);
-        let timeout = self.store.link.timeout();
-        let keep = if ops.iter().all(|op| op.is_idempotent()) { timeout * 3 } else { KEEP_CALL };
+    /// For how long after it is sent a try at a call with these operations may still run.
+    pub fn time_for(&self, ops: &[&Op]) -> Duration {
+        self.store.link.time_for(ops.iter().map(|op| op.bytes()).sum())
+    }
+
+    /// One try at a call.
+    pub async fn call(&self, caller: &Caller, call: Call<'_>) -> Result<Reply, Failure> {
+        let batch = Batch::new(call.ops, call.given_up);
+        let timeout = self.time_for(call.ops);
+        let keep = if call.ops.iter().all(|op| op.is_idempotent()) { timeout * 3 } else { KEEP_CALL };
         let mut request = Request {
             session: &caller.session,
-            number,
+            number: call.number,
             deadline: 0,
-            keep: keep.as_millis() as u64,
+            keep: keep.as_millis().to_string(),
             runner: caller.runner.as_deref(),
             lease: caller.lease.as_millis() as u64,
             budget: caller.budget,
+            congested: call.congested,
             out_of_memory: false,
-            semaphores: &batch.semaphores,
+            reads: &batch.reads,
             ops: &batch.steps,
         };
-        let flow = ops.iter().all(|op| op.is_flow());
         // A call is late once only if this process's idea of Redis's clock was off.
         for _ in 0..3 {
             request.deadline = self.clock.now() + timeout.as_millis() as u64;
-            match self.send(&request, &batch, flow, caller.replicas).await {
-                Err(failure) if failure.is("OOM") && !request.out_of_memory => request.out_of_memory = true,
-                sent => {
-                    if let Some(reply) = self.decode(sent?, &batch)? {
-                        return Ok(reply);
-                    }
+            let mut parts = match self.send(&request, &batch, caller.replicas).await {
+                Err(failure) if failure.is("OOM") && !request.out_of_memory => {
+                    request.out_of_memory = true;
+                    continue;
                 }
+                sent => sent?.into_iter(),
+            };
+            let head = Head::read(&mut parts)?;
+            self.clock.saw(head.now);
+            if !head.late {
+                return Reply::read(head, parts, &batch, Places::new(&caller.session, call.number));
             }
         }
         let message = format!("calls take longer than {timeout:?} to reach Redis at {:?}", self.store.link);
         Err(Failure { message, code: None, in_doubt: true })
     }
 
-    async fn send(
-        &self,
-        request: &Request<'_>,
-        batch: &Batch<'_>,
-        flow: bool,
-        replicas: u32,
-    ) -> Result<Vec<Value>, Failure> {
+    async fn send(&self, request: &Request<'_>, batch: &Batch<'_>, replicas: u32) -> Result<Vec<Value>, Failure> {
         let scripts = &self.store.scripts;
-        let script = match flow {
-            _ if request.out_of_memory => &scripts.all_when_full,
-            true => &scripts.flow,
-            false => &scripts.all,
-        };
+        let script = if request.out_of_memory { &scripts.call_when_full } else { &scripts.call };
         let encoded = rmp_serde::to_vec_named(request).expect("plain values encode into a Vec");
         let add = |command: &mut Cmd| {
             self.add_keys(command, "semaphores");
             command.arg(&encoded);
-            batch.add_args(command);
+            batch.add_entries(command);
         };
         if replicas == 0 {
             return script.run(&self.store.link, add).await;
@@ -171,35 +144,17 @@ impl GroupStore {
         script.send(add, |command| self.waiting_link.replicated(command, replicas)).await
     }
 
-    /// `None` if Redis refused the call as late.
-    fn decode(&self, parts: Vec<Value>, batch: &Batch<'_>) -> Result<Option<Reply>, Failure> {
-        let mut parts = parts.into_iter();
-        let bytes = |part: Option<Value>| match part {
-            Some(Value::BulkString(bytes)) => Ok(bytes),
-            _ => Err(garbled("a part is missing")),
-        };
-        let text = |part| bytes(part).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let head: Head = rmp_serde::from_slice(&bytes(parts.next())?).map_err(garbled)?;
-        self.clock.saw(head.now);
-        if head.late {
-            return Ok(None);
+    /// The entry of a copy to push; `None` if its ticket has ended meanwhile.
+    pub async fn fetch(&self, delivery: &Delivery) -> Result<Option<Entry>, Failure> {
+        match delivery {
+            Delivery::Enclosed(entry) => Ok(Some(entry.clone())),
+            Delivery::ToFetch { ticket, bytes } => {
+                let link = self.store.link.expecting(*bytes);
+                let entry: Option<Vec<u8>> =
+                    link.command(redis::cmd("HGET").arg(self.key("entries")).arg(&ticket.0)).await?;
+                Ok(entry.map(|entry| Entry(entry.into())))
+            }
         }
-        let (results, stale, events): (Vec<_>, Vec<_>, _) =
-            rmp_serde::from_slice(&bytes(parts.next())?).map_err(garbled)?;
-        let outcomes = batch.outcomes(&results).ok_or_else(|| garbled("a result is missing"))?;
-        let stale = stale.into_iter().filter_map(|step| batch.position(step)).collect();
-        let mut pushes = Vec::with_capacity(parts.len() / 4);
-        while parts.len() > 0 {
-            pushes.push(Push {
-                copy: CopyId(text(parts.next())?),
-                lane: LaneId(text(parts.next())?),
-                entry: Entry(Bytes::from(bytes(parts.next())?)),
-                resumed: parts.next() == Some(Value::Int(1)),
-            });
-        }
-        let timer = head.timer.map(|at| Duration::from_millis(at.saturating_sub(head.now)));
-        let Head { generation, depth_wanted, more, pressed, .. } = head;
-        Ok(Some(Reply { generation, outcomes, stale, events, pushes, depth_wanted, more, pressed, timer }))
     }
 
     /// Extends leases. Returns the positions of the holders that hold nothing.

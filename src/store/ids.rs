@@ -92,34 +92,34 @@ pub(crate) fn new_session() -> String {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct HolderId(pub Arc<str>);
 
-/// As in `lua/flow/holder.lua`.
+/// As in `lua/state/holder.lua`.
 const PLACES: usize = 32;
 
 /// Where a running job is recorded. A place is used once.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Hold {
+pub(crate) struct Place {
     pub holder: HolderId,
-    pub place: u8,
+    pub index: u8,
     /// Whether Redis keeps the job's entry, to recover it.
     pub kept: bool,
 }
 
-/// Turns the seats that one call gave out into holds.
-pub(crate) struct Seats<'a> {
+/// Names the places that one call gave out, which its reply only numbers.
+pub(crate) struct Places<'a> {
     session: &'a str,
     call: u64,
     holders: Vec<HolderId>,
 }
 
-impl<'a> Seats<'a> {
+impl<'a> Places<'a> {
     pub fn new(session: &'a str, call: u64) -> Self {
         Self { session, call, holders: Vec::new() }
     }
 
-    pub fn hold(&mut self, seat: usize, kept: bool) -> Hold {
+    pub fn place(&mut self, number: usize, kept: bool) -> Place {
         let name = |index| HolderId(format!("{}/{}.{index}", self.session, self.call).into());
-        self.holders.extend((self.holders.len()..=seat / PLACES).map(name));
-        Hold { holder: self.holders[seat / PLACES].clone(), place: (seat % PLACES) as u8, kept }
+        self.holders.extend((self.holders.len()..=number / PLACES).map(name));
+        Place { holder: self.holders[number / PLACES].clone(), index: (number % PLACES) as u8, kept }
     }
 }
 

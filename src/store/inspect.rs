@@ -1,4 +1,4 @@
-//! Read-only questions about a group. `lua/read/inspect.lua` answers them.
+//! Read-only questions about a group. The files in `lua/read` answer them.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -12,8 +12,8 @@ use super::{
     ids::{CopyId, HolderId, LaneId, SemaphoreId},
 };
 use crate::{
-    Blocker, Cause, Change, Defer, FlagStatus, GroupStatus, LaneStatus, Level, Limit, LimitSource, ScopeStatus,
-    link::Failure, types::rate::StoredRate,
+    Blocker, Cause, Change, Defer, FlagStatus, GroupStatus, LaneStatus, Level, Limit, LimitSource, MAX_PAYLOAD_BYTES,
+    ScopeStatus, link::Failure, types::rate::StoredRate,
 };
 
 /// The most that one question reads, so that none holds Redis up.
@@ -27,6 +27,8 @@ type RunningJob = (HolderId, LaneId, CopyId, u64);
 
 #[derive(Default, Serialize)]
 pub(super) struct Question<'a> {
+    /// The file in `lua/read`, and the function there.
+    pub topic: &'a str,
     pub question: &'a str,
     pub semaphores: &'a [SemaphoreId],
     pub lane: Option<&'a LaneId>,
@@ -46,6 +48,8 @@ pub(crate) enum Index {
     Ready,
     /// Void marks, by the millisecond at which each is to be checked.
     Voids,
+    /// Void copies that count against the window, likewise.
+    Strays,
     /// Jobs set aside, by microsecond.
     Aside,
 }
@@ -187,7 +191,9 @@ impl GroupStore {
             self.add_keys(command, "semaphores");
             command.arg(&encoded);
         };
-        let reply: Vec<u8> = self.store.scripts.read.run(&self.store.link, add).await?;
+        // A page of entries ends with the first that takes it past its size, and that may be the largest.
+        let link = self.store.link.expecting(if question.with_entries { MAX_PAYLOAD_BYTES } else { 0 });
+        let reply: Vec<u8> = self.store.scripts.read.run(&link, add).await?;
         let (now, answer) = rmp_serde::from_slice(&reply).map_err(garbled)?;
         self.clock.saw(now);
         Ok((now, answer))
@@ -196,8 +202,9 @@ impl GroupStore {
     /// The group named `name`, which has these workers.
     pub async fn status(&self, name: &str, workers: &[&str]) -> Result<GroupStatus, Failure> {
         let ids: Vec<_> = workers.iter().map(|worker| SemaphoreId::worker(worker)).collect();
-        let (now, summary): (_, Summary) =
-            self.ask(Question { question: "summary", semaphores: &ids, ..Question::default() }).await?;
+        let (now, summary): (_, Summary) = self
+            .ask(Question { topic: "status", question: "summary", semaphores: &ids, ..Question::default() })
+            .await?;
         let workers: Vec<_> = summary.semaphores.into_iter().map(|worker| worker.report(now)).collect();
         let whole = summary.group.report(now);
         let width = whole.width.min(workers.iter().map(|worker| worker.width).sum());
@@ -221,14 +228,16 @@ impl GroupStore {
     }
 
     pub async fn semaphore(&self, id: SemaphoreId) -> Result<ScopeStatus, Failure> {
-        let (now, mut summary): (_, Summary) =
-            self.ask(Question { question: "summary", semaphores: &[id], ..Question::default() }).await?;
+        let (now, mut summary): (_, Summary) = self
+            .ask(Question { topic: "status", question: "summary", semaphores: &[id], ..Question::default() })
+            .await?;
         Ok(summary.semaphores.pop().ok_or_else(|| garbled("no semaphore"))?.report(now))
     }
 
     /// Keys by largest backlog.
     pub async fn keys(&self, from: usize, count: usize) -> Result<Vec<ScopeStatus>, Failure> {
         let question = Question {
+            topic: "status",
             question: "keys",
             from: from.min(u32::MAX as usize) as u64,
             count: count.min(PAGE),
@@ -240,17 +249,22 @@ impl GroupStore {
 
     /// A page of the lanes that have a backlog, with its size. A lane may come twice.
     pub async fn lanes(&self, cursor: &str) -> Result<(String, Vec<(LaneId, u64)>), Failure> {
-        Ok(self.ask(Question { question: "lanes", cursor, count: PAGE, ..Question::default() }).await?.1)
+        Ok(self
+            .ask(Question { topic: "jobs", question: "backlogs", cursor, count: PAGE, ..Question::default() })
+            .await?
+            .1)
     }
 
     /// A page of a lane's entries, from a position or else from where a filtered purge has got
     /// to, and how many entries that purge has kept.
     pub async fn entries(&self, lane: &LaneId, from: Option<u64>, count: usize) -> Result<(u64, Vec<Entry>), Failure> {
         let question = Question {
+            topic: "jobs",
             question: "entries",
             lane: Some(lane),
             from: from.unwrap_or_default(),
             unsifted: from.is_none(),
+            with_entries: true,
             count,
             ..Question::default()
         };
@@ -262,7 +276,13 @@ impl GroupStore {
         // A scan may give a holder twice.
         let (mut cursor, mut all) = (START.to_owned(), BTreeMap::new());
         loop {
-            let question = Question { question: "holders", cursor: &cursor, count: PAGE / 8, ..Question::default() };
+            let question = Question {
+                topic: "jobs",
+                question: "running",
+                cursor: &cursor,
+                count: PAGE / 8,
+                ..Question::default()
+            };
             let (next, page): (String, Vec<(u8, RunningJob)>) = self.ask(question).await?.1;
             all.extend(page.into_iter().map(|(place, job)| ((job.3, job.0.clone(), place), job)));
             if next == START {
@@ -276,6 +296,7 @@ impl GroupStore {
     pub async fn records(&self, index: Index, from: u64, to: Option<u64>) -> Result<Vec<Record>, Failure> {
         let with_entries = index == Index::Aside;
         let question = Question {
+            topic: "jobs",
             question: "tickets",
             index: Some(index),
             from,
@@ -289,7 +310,10 @@ impl GroupStore {
 
     /// For each of the first semaphores, a lane that waits for it and that lane's first entry.
     pub async fn samples(&self, semaphores: &[SemaphoreId]) -> Result<Vec<(SemaphoreId, LaneId, Entry)>, Failure> {
-        Ok(self.ask(Question { question: "samples", semaphores, ..Question::default() }).await?.1)
+        Ok(self
+            .ask(Question { topic: "jobs", question: "samples", semaphores, with_entries: true, ..Question::default() })
+            .await?
+            .1)
     }
 
     /// The newest changes to the group named `name`.

@@ -3,6 +3,7 @@
 pub(crate) mod audit;
 mod batch;
 pub(crate) mod clock;
+pub(crate) mod declaration;
 pub(crate) mod entry;
 pub(crate) mod group;
 pub(crate) mod ids;
@@ -10,9 +11,13 @@ pub(crate) mod inspect;
 #[cfg(test)]
 mod model;
 pub(crate) mod op;
+pub(crate) mod outcome;
 pub(crate) mod registry;
+pub(crate) mod reply;
 mod script;
 mod server;
+pub(crate) mod setting;
+mod step;
 
 use std::sync::Arc;
 

@@ -1,28 +1,25 @@
-//! The Lua, joined at compile time, and the way a script is run.
+//! The Lua, joined into scripts, and the way a script is run.
+//!
+//! Redis defines a script's functions anew on each call. So each file in `lua/` is a module that is
+//! run only when a call first `require`s it, and a call pays only for the files that it uses.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    fmt::Write,
+    sync::{Arc, LazyLock},
+};
 
 use redis::{Cmd, FromRedisValue};
 
 use crate::link::{Failure, Link};
 
 macro_rules! lua {
-    ($($file:literal)*) => {
-        concat!($(include_str!(concat!("../../lua/", $file, ".lua"))),*)
+    ($file:literal) => {
+        include_str!(concat!("../../lua/", $file, ".lua"))
     };
 }
 
-const CLOCK: &str = lua!("state/clock");
-const STATE: &str = lua!(
-    "state/store" "state/group" "state/limit" "state/rate" "state/semaphore" "state/entry" "state/lane"
-);
-const FLOW: &str = lua!(
-    "flow/budget" "flow/ticket" "flow/wake" "flow/upkeep" "flow/save" "flow/holder" "flow/admit" "flow/submit"
-    "flow/claim" "flow/hand_over"
-);
-const CONTROL: &str = lua!("control/declare" "control/set" "control/health" "control/resume" "control/purge");
-const RUN: &str = lua!("flow/run");
-const READ: &str = lua!("read/inspect" "read/audit" "read/answer");
+/// Every file in the folders of `lua/`, as its name for `require` and its text. `build.rs` lists them.
+const MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/lua_modules.rs"));
 
 pub(super) struct Script {
     source: String,
@@ -30,16 +27,28 @@ pub(super) struct Script {
 }
 
 pub(super) struct Scripts {
-    /// Jobs' own operations. Redis defines a script's functions anew on each call, so the
-    /// controls are left out. At `maxmemory` Redis refuses it before it starts.
-    pub flow: Script,
-    /// Every operation; refused likewise.
-    pub all: Script,
-    /// Every operation, for a Redis at `maxmemory`: releases and drains must go on.
-    pub all_when_full: Script,
+    /// A numbered call. At `maxmemory` Redis refuses it before it starts.
+    pub call: Script,
+    /// The same, for a Redis at `maxmemory`: releases and drains must go on.
+    pub call_when_full: Script,
     pub read: Script,
     pub renew: Script,
     pub registry: Script,
+}
+
+/// Defines `require` for these modules. Each is a branch of one function, which costs nothing to define.
+fn link<'a>(modules: impl IntoIterator<Item = &'a (&'a str, &'a str)>) -> String {
+    let mut source = String::from("local modules, require = {}, nil\nlocal function load(name)\n");
+    for (file, text) in modules {
+        let _ = write!(source, "if name == {:?} then\n{text}end\n", file);
+    }
+    source
+        + "error('no module ' .. name)\nend\n\
+           function require(name)\n\
+             local module = modules[name]\n\
+             if not module then module = load(name) modules[name] = module end\n\
+             return module\n\
+           end\n"
 }
 
 impl Scripts {
@@ -50,17 +59,17 @@ impl Scripts {
 
     /// The model test edits the source: to set the clock, and to break it on purpose.
     pub fn edited(edit: impl Fn(String) -> String) -> Self {
-        let script = |flags: &str, parts: &[&str]| {
-            let source = edit(format!("#!lua{flags}\n{CLOCK}{}", parts.concat()));
+        let (all, clock) = (link(MODULES), link(MODULES.iter().filter(|(file, _)| *file == "store.clock")));
+        let script = |flags: &str, modules: &str, main: &str| {
+            let source = edit(format!("#!lua{flags}\n{modules}{main}"));
             Script { sha: redis::Script::new(&source).get_hash().into(), source }
         };
         Self {
-            flow: script("", &[STATE, FLOW, RUN]),
-            all: script("", &[STATE, FLOW, CONTROL, RUN]),
-            all_when_full: script(" flags=allow-oom", &[STATE, FLOW, CONTROL, RUN]),
-            read: script(" flags=no-writes", &[STATE, READ]),
-            renew: script(" flags=allow-oom", &[lua!("renew")]),
-            registry: script(" flags=allow-oom", &[lua!("registry")]),
+            call: script("", &all, lua!("call")),
+            call_when_full: script(" flags=allow-oom", &all, lua!("call")),
+            read: script(" flags=no-writes", &all, lua!("read")),
+            renew: script(" flags=allow-oom", &clock, lua!("renew")),
+            registry: script(" flags=allow-oom", &clock, lua!("registry")),
         }
     }
 }
@@ -85,6 +94,19 @@ impl Script {
         match send(command("EVALSHA", &self.sha)).await {
             Err(failure) if failure.is("NOSCRIPT") => send(command("EVAL", &self.source)).await,
             result => result,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_module_that_is_required_exists() {
+        for rest in Scripts::compiled_in().call.source.split("require(\"").skip(1) {
+            let required = rest.split('"').next().unwrap();
+            assert!(MODULES.iter().any(|(name, _)| *name == required), "{required}");
         }
     }
 }

@@ -131,7 +131,7 @@ async fn write_the_snapshot() {
     enqueue(&gate, jobs("Ramped", "", 1)).await;
     gate.defer("Shared", Defer::allow_percent(2.5).unwrap()).await.unwrap();
     enqueue(&gate, jobs("Shared", "", 1)).await;
-    assert_eq!(gate.perform(job("keyless", "Refund", json!([7])), async |_| ()).await, Performed::SetAside);
+    assert_eq!(gate.perform(job("keyless", "Refund", json!([true])), async |_| ()).await, Performed::SetAside);
 
     // A filtered purge that stops halfway leaves its lane in two lists.
     let (step, mut stepped) = tokio::sync::watch::channel(());

@@ -53,6 +53,6 @@ impl ServerMiddleware for Middleware {
         let gated = wire::parse_unchecked(json.clone())
             .unwrap_or_else(|_| Job::new(&job.jid, &job.class, &job.queue, json).with_args_at(0..0).with_stamp(stamp));
         // To the runner, a job that does not run now has succeeded: an error would use up a retry.
-        self.0.perform_then(gated, |_| chain.next(job, worker, redis), false).await.ran().unwrap_or(Ok(()))
+        self.0.perform_then_fetch(gated, |_| chain.next(job, worker, redis)).await.ran().unwrap_or(Ok(()))
     }
 }

@@ -16,7 +16,8 @@ use crate::{
     Error, JobState,
     store::{
         ids::{LaneId, new_session},
-        op::{Op, Outcome, Word},
+        op::Op,
+        outcome::{Cleared, Done, Next},
     },
 };
 
@@ -59,7 +60,8 @@ impl Jobs {
         let target = self.scope.target().await?;
         let clearing = Clearing { jobs: self, cutoff: self.cutoff(&target).await?, target, done: AtomicU64::new(0) };
         let (gate, session) = (&self.scope.gate, &clearing.target.session);
-        let record = |what: String| session.call_and_settle(Op::Record(clearing.target.semaphore(), gate.note(what)));
+        let record =
+            |what: String| session.call_and_settle::<Done>(Op::Record(clearing.target.semaphore(), gate.note(what)));
         // It is on the record even if this process dies halfway.
         record(format!("{what}{}: begun", if self.filter.is_some() { ", by a filter" } else { "" })).await?;
         if self.state == JobState::Parked { clearing.parked().await } else { clearing.set_aside(replay).await }?;
@@ -73,14 +75,9 @@ impl Jobs {
 impl Clearing<'_> {
     /// Sends one step. Returns whether more remain.
     async fn step(&self, op: Op) -> Result<bool, Error> {
-        let (jobs, word) = match self.target.session.call(op).await? {
-            Outcome::Split(jobs, _, word) => (jobs as u64, word),
-            Outcome::Count(jobs) => (jobs, Word::Done),
-            Outcome::Word(word) => (0, word),
-            Outcome::Started(..) => (0, Word::Done),
-        };
+        let Cleared { jobs, next } = self.target.session.call(op).await?;
         (self.jobs.progress)(self.done.fetch_add(jobs, Ordering::Relaxed) + jobs);
-        if word == Word::Lost { Err(Error::PurgeTakenOver) } else { Ok(word == Word::Again) }
+        if next == Next::TakenOver { Err(Error::PurgeTakenOver) } else { Ok(next == Next::Again) }
     }
 
     async fn parked(&self) -> Result<(), Error> {

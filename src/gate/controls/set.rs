@@ -11,7 +11,9 @@ use crate::{
     Defer, Error, Limit, Rate,
     store::{
         ids::SemaphoreId,
-        op::{Note, Op, Outcome, Setting},
+        op::Op,
+        outcome::{Done, Forgotten},
+        setting::{Note, Setting},
     },
     types::{name::check_name, report::Rough},
 };
@@ -104,7 +106,7 @@ impl Gate {
         let target = scope.target().await?;
         scope.need_worker(&target)?;
         target.session.tell(Op::Record(target.semaphore(), self.note("forget".into())));
-        if let Outcome::Count(jobs @ 1..) = target.session.call_and_settle(Op::Forget(worker.into())).await? {
+        if let Forgotten { remaining: jobs @ 1.. } = target.session.call_and_settle(Op::Forget(worker.into())).await? {
             return Ok(jobs);
         }
         self.core.store.forget(worker).await?;
@@ -201,7 +203,7 @@ impl Scope {
         if let Some([what, who, why]) = &note {
             tracing::info!(name = self.name, key = self.key, what, who, why, "setting a control");
         }
-        target.session.call_and_settle(Op::Set(semaphore, setting, note)).await?;
+        target.session.call_and_settle::<Done>(Op::Set(semaphore, setting, note)).await?;
         if flagged {
             let set = |error: Error| Error::OutcomeUnknown(error.to_string());
             core.store.flag(&target.workers()).await.map_err(|failure| set(failure.into()))?;

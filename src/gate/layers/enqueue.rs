@@ -1,24 +1,19 @@
 //! The client layer.
 
-use std::sync::Arc;
-
 use futures_util::future::BoxFuture;
 use tracing::Instrument;
 
-use crate::gate::{
-    Gate,
-    layers::route::Route,
-    rules::memo::Remembered,
-    session::{BATCH, Done, Refused},
-};
+use super::route::{Answers, Route};
 use crate::{
-    EnqueueError, Enqueued, Error, Job, MAX_PAYLOAD_BYTES, PushError,
-    store::{entry::Entry, ids::LaneId, op::Op},
+    EnqueueError, Enqueued, Error, Gate, Job, MAX_PAYLOAD_BYTES, PushError,
+    gate::session::{Answered, BATCH, Refused},
+    store::{entry::Entry, ids::LaneId, op::Op, outcome::Submitted},
     types::name::{check_length, check_short},
 };
 
-/// How many jobs of a bulk enqueue are on their way at once.
+/// How many jobs of a bulk enqueue are on their way at once, and after how many bytes no more join them.
 const JOBS_IN_FLIGHT: usize = 4096;
+const BYTES_IN_FLIGHT: usize = 8 << 20;
 
 /// A run of one lane's jobs ends after this many bytes.
 const RUN_BYTES: usize = 256 << 10;
@@ -27,7 +22,7 @@ const RUN_BYTES: usize = 256 << 10;
 struct Run<'a> {
     route: Route<'a>,
     lane: LaneId,
-    answers: Vec<Arc<Remembered>>,
+    answers: Answers,
     /// Their positions among the jobs given.
     positions: Vec<usize>,
     bytes: usize,
@@ -36,26 +31,27 @@ struct Run<'a> {
 type Results = Vec<Option<Result<Enqueued, Error>>>;
 
 impl Run<'_> {
-    fn takes(&self, lane: &LaneId, answers: &[Arc<Remembered>]) -> bool {
-        let same_answers = self.answers.iter().map(Arc::as_ptr).eq(answers.iter().map(Arc::as_ptr));
-        self.lane == *lane && same_answers && self.positions.len() < BATCH && self.bytes < RUN_BYTES
+    fn takes(&self, lane: &LaneId, answers: &Answers) -> bool {
+        self.lane == *lane
+            && self.answers.are_those_of(answers)
+            && self.positions.len() < BATCH
+            && self.bytes < RUN_BYTES
     }
 
-    fn send(self, jobs: &[Job]) -> (Self, BoxFuture<'static, Result<Done, Refused>>) {
+    fn send(self, jobs: &[Job]) -> (Self, BoxFuture<'static, Result<Answered, Refused>>) {
         let now = self.route.session.store.clock.now();
         let entries = self.positions.iter().map(|&position| Entry::new(&jobs[position], now)).collect();
         let sent = self.route.session.send(Op::Submit(self.route.admission(self.lane.clone(), &self.answers), entries));
         (self, Box::pin(sent))
     }
 
-    async fn finish(self, sent: Result<Done, Refused>, jobs: &[Job], results: &mut Results) {
-        let done = match sent {
-            Ok(done) => done,
-            Err(refused) => {
-                return self.positions.iter().for_each(|&at| results[at] = Some(Err(refused.clone().into())));
-            }
+    async fn finish(self, sent: Result<Answered, Refused>, jobs: &[Job], results: &mut Results) {
+        let read = |answered: Answered| Ok((Submitted::try_from(answered.outcome)?, answered.stale));
+        let (submitted, stale) = match sent.map_err(Error::from).and_then(read) {
+            Ok(answered) => answered,
+            Err(error) => return self.positions.iter().for_each(|&at| results[at] = Some(Err(error.clone()))),
         };
-        for (&position, result) in self.positions.iter().zip(done.outcome.submitted()) {
+        for (&position, result) in self.positions.iter().zip(submitted.each()) {
             let (worker, key, job) = (self.lane.worker(), self.lane.key(), jobs[position].id());
             match &result {
                 Ok(Enqueued::Dropped) => tracing::warn!(worker, key, job, "dropped"),
@@ -63,7 +59,7 @@ impl Run<'_> {
             }
             results[position] = Some(result);
         }
-        self.route.answered(&jobs[self.positions[0]], &self.answers, done.stale).await;
+        self.route.answered(&self.lane, &jobs[self.positions[0]], self.answers, stale, true).await;
     }
 }
 
@@ -77,7 +73,7 @@ impl Gate {
     /// Enqueues a job: onto its queue if its limits have room and its lane is empty, otherwise
     /// into its lane. An error hands the job back.
     ///
-    /// If the future is dropped, the job may or may not have been enqueued.
+    /// If the future is dropped, the job is enqueued only if it was already on its way to Redis.
     pub async fn enqueue(&self, job: Job) -> Result<Enqueued, EnqueueError> {
         self.enqueue_all([job]).await.pop().expect("there is one result for each job")
     }
@@ -89,10 +85,17 @@ impl Gate {
     pub async fn enqueue_all(&self, jobs: impl IntoIterator<Item = Job>) -> Vec<Result<Enqueued, EnqueueError>> {
         let jobs = Vec::from_iter(jobs);
         let mut results = Vec::with_capacity(jobs.len());
-        for chunk in jobs.chunks(JOBS_IN_FLIGHT) {
-            results.extend(
-                self.enqueue_chunk(chunk).instrument(tracing::debug_span!("enqueue", jobs = chunk.len())).await,
-            );
+        // Once a limit function has been late, the other jobs do not wait for theirs.
+        let mut wait = true;
+        while results.len() < jobs.len() {
+            let (rest, mut bytes) = (&jobs[results.len()..], 0);
+            let fits = |job: &&Job| {
+                bytes += job.payload().len();
+                bytes - job.payload().len() < BYTES_IN_FLIGHT
+            };
+            let chunk = &rest[..rest.iter().take(JOBS_IN_FLIGHT).take_while(fits).count()];
+            let span = tracing::debug_span!("enqueue", jobs = chunk.len());
+            results.extend(self.enqueue_chunk(chunk, &mut wait).instrument(span).await);
         }
         let hand_back = |(job, result): (Job, Option<Result<_, _>>)| {
             result.expect("every job is sent one way or another").map_err(|reason| EnqueueError::new(job, reason))
@@ -100,7 +103,7 @@ impl Gate {
         jobs.into_iter().zip(results).map(hand_back).collect()
     }
 
-    async fn enqueue_chunk(&self, jobs: &[Job]) -> Results {
+    async fn enqueue_chunk(&self, jobs: &[Job], wait: &mut bool) -> Results {
         let mut results: Results = vec![None; jobs.len()];
         let (mut run, mut sent, mut free) = (None::<Run>, Vec::new(), Vec::new());
         for (position, job) in jobs.iter().enumerate() {
@@ -123,7 +126,8 @@ impl Gate {
                     continue;
                 }
             };
-            let answers = route.ask(&lane, job).await;
+            let answers = route.ask(&lane, job, *wait).await;
+            *wait &= !answers.are_late();
             sent.extend(run.take_if(|run| !run.takes(&lane, &answers)).map(|full| full.send(jobs)));
             let run = run.get_or_insert_with(|| Run { route, lane, answers, positions: Vec::new(), bytes: 0 });
             run.positions.push(position);

@@ -1,5 +1,7 @@
 //! The two layers: the client layer around an enqueue, and the server layer around a job.
 
+mod claim;
 mod enqueue;
 mod perform;
+pub(crate) mod permit;
 pub(super) mod route;

@@ -7,7 +7,7 @@ use std::{
 
 use crate::gate::{
     core::Core,
-    rules::memo::{Memo, Remembered},
+    rules::memo::{Lookup, Memo, Question, Remembered},
     rules::plan::WorkerPlan,
     session::Session,
 };
@@ -24,6 +24,25 @@ use crate::{
 pub(in crate::gate) struct Route<'a> {
     pub session: Arc<Session>,
     pub rule: Option<&'a WorkerPlan>,
+}
+
+/// What a lane's limit functions say.
+#[derive(Default)]
+pub(in crate::gate) struct Answers {
+    known: Vec<Arc<Remembered>>,
+    /// The questions that have had no answer in time.
+    open: Vec<Arc<Question>>,
+}
+
+impl Answers {
+    pub fn are_late(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    pub fn are_those_of(&self, other: &Self) -> bool {
+        self.known.iter().map(Arc::as_ptr).eq(other.known.iter().map(Arc::as_ptr))
+            && self.open.iter().map(Arc::as_ptr).eq(other.open.iter().map(Arc::as_ptr))
+    }
 }
 
 impl Core {
@@ -51,41 +70,61 @@ impl Route<'_> {
     }
 
     /// The functions that bear on a lane, and what each remembers its answer under.
-    fn memos<'a>(&'a self, lane: &'a LaneId) -> impl Iterator<Item = (&'a Memo, &'a str)> {
+    fn memos<'a>(&'a self, lane: &'a LaneId) -> Vec<(&'a Arc<Memo>, &'a str)> {
         let memos = self.rule.map(|rule| rule.memos.as_slice()).unwrap_or_default();
-        memos.iter().filter_map(|memo| Some((&**memo, if memo.level == Level::Key { lane.key()? } else { "" })))
+        memos.iter().filter_map(|memo| Some((memo, if memo.level == Level::Key { lane.key()? } else { "" }))).collect()
     }
 
-    pub async fn ask(&self, lane: &LaneId, job: &Job) -> Vec<Arc<Remembered>> {
-        let mut answers = Vec::new();
-        for (memo, key) in self.memos(lane).collect::<Vec<_>>() {
-            answers.extend(memo.get(key, job, self.session.generation()).await);
+    /// What the functions say of a lane. With `wait`, it gives them a moment to answer.
+    pub async fn ask(&self, lane: &LaneId, job: &Job, wait: bool) -> Answers {
+        let mut answers = Answers::default();
+        for (memo, key) in self.memos(lane) {
+            match memo.get(key, job, self.session.generation(), wait).await {
+                Lookup::Known(answer) => answers.known.push(answer),
+                Lookup::Open(question) => answers.open.push(question),
+                Lookup::Unknown => {}
+            }
         }
         answers
     }
 
-    pub fn admission(&self, lane: LaneId, answers: &[Arc<Remembered>]) -> Admission {
-        Admission { lane, ruled: self.rule.is_some(), answers: answers.iter().map(|answer| answer.answer()).collect() }
+    pub fn admission(&self, lane: LaneId, answers: &Answers) -> Admission {
+        let answers = answers.known.iter().map(|answer| answer.answer()).collect();
+        Admission { lane, ruled: self.rule.is_some(), answers }
     }
 
     /// Follows an admission. If Redis refused an answer as older than a refresh, the job went by
     /// the refreshed limit, and the functions are asked again.
-    pub async fn answered(&self, job: &Job, answers: &[Arc<Remembered>], stale: bool) {
-        answers.iter().for_each(|answer| answer.was_heard());
-        if stale && let Ok(lane) = self.lane(job) {
-            Box::pin(self.ask_again(&lane, job, self.session.generation())).await;
+    pub async fn answered(&self, lane: &LaneId, job: &Job, answers: Answers, stale: bool, wait: bool) {
+        answers.known.iter().for_each(|answer| answer.was_heard());
+        answers.open.into_iter().for_each(|question| self.tell_when_answered(lane, question));
+        if stale {
+            Box::pin(self.ask_again(lane, job, self.session.generation(), wait)).await;
         }
     }
 
     /// Drops answers from before a generation, and tells Redis what the functions say now.
-    pub async fn ask_again(&self, lane: &LaneId, job: &Job, generation: u64) {
-        for (memo, key) in self.memos(lane).collect::<Vec<_>>() {
+    pub async fn ask_again(&self, lane: &LaneId, job: &Job, generation: u64, wait: bool) {
+        for (memo, key) in self.memos(lane) {
             memo.forget_before(key, generation).await;
         }
-        let answers = self.ask(lane, job).await;
-        let op = Op::Answer(lane.clone(), answers.iter().map(|answer| answer.answer()).collect());
-        if self.session.call(op).await.is_ok() {
-            answers.iter().for_each(|answer| answer.was_heard());
+        let Answers { known, open } = self.ask(lane, job, wait).await;
+        open.into_iter().for_each(|question| self.tell_when_answered(lane, question));
+        let told = tell(self.session.clone(), lane.clone(), known);
+        if wait { told.await } else { drop(tokio::spawn(told)) }
+    }
+
+    fn tell_when_answered(&self, lane: &LaneId, question: Arc<Question>) {
+        if question.follow() {
+            let (session, lane) = (self.session.clone(), lane.clone());
+            tokio::spawn(async move { tell(session, lane, Vec::from_iter(question.answer().await)).await });
         }
+    }
+}
+
+async fn tell(session: Arc<Session>, lane: LaneId, answers: Vec<Arc<Remembered>>) {
+    let op = Op::Answer(lane, answers.iter().map(|answer| answer.answer()).collect());
+    if !answers.is_empty() && session.run(op).await.is_ok() {
+        answers.iter().for_each(|answer| answer.was_heard());
     }
 }

@@ -27,7 +27,7 @@ pub(super) async fn report_health(core: &Core, worker: &str) -> Result<(), Error
         Err(error) => return Err(Error::Unavailable(format!("the health signal of {worker} failed: {error}"))),
     };
     let op = Op::Health { worker: worker.into(), reading, period: period.as_millis() as u64, floor: *floor };
-    core.session(&plan.group).call(op).await.map(drop)
+    core.session(&plan.group).run(op).await
 }
 
 /// The groups that have a limit function.
@@ -47,9 +47,9 @@ pub(super) async fn ask_again(core: &Core, group: &str) -> Result<(), Error> {
         let mut asks = Vec::new();
         for (semaphore, lane, entry) in session.store.samples(&due).await? {
             asks.push(async move {
-                session.call(Op::Asked(semaphore)).await?;
+                session.run(Op::Asked(semaphore)).await?;
                 if let (Some(route), Some((job, _))) = (core.route(lane.worker()), entry.open(lane.worker())) {
-                    route.ask_again(&lane, &job, u64::MAX).await;
+                    route.ask_again(&lane, &job, u64::MAX, true).await;
                 }
                 Ok::<_, Error>(())
             });

@@ -11,7 +11,8 @@ use crate::{
     gate::{core::Core, session::Session, session::outlet::Outlet},
     store::{
         inspect::{Index, Record},
-        op::{Op, Outcome, Word},
+        op::Op,
+        outcome::{Beat, Resent},
     },
 };
 
@@ -39,13 +40,13 @@ pub(super) async fn for_ever(core: Arc<Core>, group: String) {
                 None if !overdue => return Ok(PASS),
                 _ => tended = Some(Instant::now()),
             }
-            let (more, beat) = beat(&session).await?;
+            let beat: Beat = session.call(Op::Beat).await?;
             // A fast rate makes a group due all the time. Its tickets are no more urgent for that.
             if overdue || looked.elapsed() >= Duration::from_millis(beat.lease / 5).min(PASS) {
                 looked = Instant::now();
                 look_after_copies(&core, &session, beat.lease, beat.ours).await?;
             }
-            Ok::<_, Error>(if beat.ours || more { LEAST_PAUSE } else { PASS })
+            Ok::<_, Error>(if beat.ours || beat.dead_leases { LEAST_PAUSE } else { PASS })
         };
         let result = turn.await;
         if let (Err(error), false) = (&result, failing) {
@@ -59,27 +60,12 @@ pub(super) async fn for_ever(core: Arc<Core>, group: String) {
 pub(super) async fn to_the_end(core: Arc<Core>, group: String) -> Result<(), Error> {
     let session = core.session(&group);
     loop {
-        let (dead_leases, beat) = beat(&session).await?;
-        if !dead_leases {
+        let beat: Beat = session.call(Op::Beat).await?;
+        if !beat.dead_leases {
             look_after_copies(&core, &session, beat.lease, beat.ours).await?;
             return session.flush().await;
         }
         sleep(session.store.due_in().await?.unwrap_or_default().clamp(LEAST_PAUSE, PASS)).await;
-    }
-}
-
-struct Beat {
-    /// The lease that the group's consumers use, in milliseconds.
-    lease: u64,
-    /// Whether this process's queue is the group's.
-    ours: bool,
-}
-
-/// Returns also whether dead leases remain.
-async fn beat(session: &Session) -> Result<(bool, Beat), Error> {
-    match session.call(Op::Beat).await? {
-        Outcome::Split(lease, ours, word) => Ok((word == Word::Again, Beat { lease: lease as u64, ours: ours == 1 })),
-        other => Err(Error::Unavailable(format!("the state Redis answered {other:?}"))),
     }
 }
 
@@ -99,22 +85,21 @@ async fn look_after_copies(core: &Core, session: &Session, lease: u64, ours: boo
         from = last;
     }
     // Each mark that is looked at is either dropped or put off.
-    for _ in 0..100 {
-        let marks = session.store.records(Index::Voids, 0, Some(now)).await?;
-        if marks.is_empty() {
-            break;
+    for index in [Index::Strays, Index::Voids] {
+        for _ in 0..100 {
+            let marks = session.store.records(index, 0, Some(now)).await?;
+            match index {
+                _ if marks.is_empty() => break,
+                Index::Strays => settle_strays(session, outlet, marks, now).await?,
+                _ => settle(session, outlet, marks, now).await?,
+            }
         }
-        settle(session, outlet, marks, now).await?;
     }
     Ok(())
 }
 
-/// Asks the queue about the records' copies, and tells Redis what follows. Unconfirmed tickets are
-/// asked about too: sending them again is no use until the queue answers.
-async fn settle(session: &Session, outlet: &Outlet, records: Vec<Record>, now: u64) -> Result<(), Error> {
-    if records.is_empty() {
-        return Ok(());
-    }
+/// Asks the queue about the records' copies.
+async fn locate(outlet: &Outlet, records: &[Record], now: u64) -> Result<Vec<Presence>, Error> {
     let pushed = |record: &Record| {
         let copy = record.landed.as_ref().unwrap_or(&record.name);
         let pushed_by = record.void.or(record.confirmed).unwrap_or(now);
@@ -123,7 +108,22 @@ async fn settle(session: &Session, outlet: &Outlet, records: Vec<Record>, now: u
     let located = outlet.locate(&Vec::from_iter(records.iter().map(pushed))).await;
     let mut presences = located.map_err(|error| Error::Unavailable(format!("the job queue failed: {error}")))?;
     presences.resize(records.len(), Presence::Unknown);
+    Ok(presences)
+}
 
+async fn settle_strays(session: &Session, outlet: &Outlet, marks: Vec<Record>, now: u64) -> Result<(), Error> {
+    let presences = locate(outlet, &marks, now).await?;
+    let verdicts = marks.into_iter().zip(presences).map(|(mark, presence)| session.run(Op::Stray(mark.name, presence)));
+    try_join_all(verdicts).await.map(drop)
+}
+
+/// Asks the queue about the records' copies, and tells Redis what follows. Unconfirmed tickets are
+/// asked about too: sending them again is no use until the queue answers.
+async fn settle(session: &Session, outlet: &Outlet, records: Vec<Record>, now: u64) -> Result<(), Error> {
+    if records.is_empty() {
+        return Ok(());
+    }
+    let presences = locate(outlet, &records, now).await?;
     let (mut resends, mut verdicts) = (Vec::new(), Vec::new());
     for (record, presence) in records.into_iter().zip(presences) {
         let Some(as_of) = record.void.or(record.confirmed) else {
@@ -137,10 +137,10 @@ async fn settle(session: &Session, outlet: &Outlet, records: Vec<Record>, now: u
         verdicts.extend(news.then_some(Op::Located { name: record.name, presence, as_of }));
     }
     // Recovered jobs go to the front of their lanes, so the newest goes first.
-    try_join_all(verdicts.into_iter().rev().map(|op| session.send(op))).await?;
+    try_join_all(verdicts.into_iter().rev().map(|op| session.run(op))).await?;
     while !resends.is_empty() {
-        let sent = try_join_all(resends.iter().map(|name| session.send(Op::Resend(name.clone())))).await?;
-        let mut again = sent.iter().map(|done| done.outcome == Outcome::Word(Word::Again));
+        let sent = try_join_all(resends.iter().map(|name| session.call::<Resent>(Op::Resend(name.clone())))).await?;
+        let mut again = sent.iter().map(|resent| *resent == Resent::Again);
         resends.retain(|_| again.next().unwrap_or_default());
     }
     Ok(())

@@ -1,27 +1,52 @@
-//! A limit function, and the answers that this process remembers.
+//! A limit function, the answers that this process remembers, and the questions that are still open.
 
 use std::{
+    collections::HashMap,
     sync::{
-        Arc,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
 };
 
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
 use moka::future::Cache;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
 
-use crate::gate::{guard::guarded, rules::rule::LimitFunction};
-use crate::{BoxError, Job, Level, Limit, store::op::Answer};
+use super::rule::LimitFunction;
+use crate::{Job, Level, Limit, gate::guard::guarded, store::op::Answer};
 
 pub(in crate::gate) const FUNCTION_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Jobs wait for a question only while it is younger than this. Then they go by the stored limit,
+/// and the answer applies when it comes.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// After a failure, the function is not asked about that key for this long.
+const FAILURE_LASTS: Duration = Duration::from_secs(1);
 
 /// Past this many bytes of keys and answers, the least used are forgotten early.
 const MEMO_BYTES: u64 = 64 << 20;
 
+/// An open question holds its job. Each counts as its job's size, and as at least `QUESTION_BYTES`;
+/// past `OPEN_BYTES` of them, no more are asked.
+const OPEN_BYTES: usize = 64 << 20;
+const QUESTION_BYTES: usize = 64 << 10;
+
 pub(in crate::gate) struct Memo {
     pub level: Level,
     function: LimitFunction,
+    /// `None` if nothing is to be remembered.
     answers: Option<Cache<String, Arc<Remembered>>>,
+    failures: Cache<String, ()>,
+    open: Mutex<HashMap<String, Arc<Question>>>,
+    room: Arc<Semaphore>,
 }
 
 pub(in crate::gate) struct Remembered {
@@ -30,6 +55,21 @@ pub(in crate::gate) struct Remembered {
     generation: u64,
     /// Until Redis has heard it, every admission offers it as fresh.
     heard: AtomicBool,
+}
+
+pub(in crate::gate) struct Question {
+    asked: Instant,
+    answer: Shared<BoxFuture<'static, Option<Arc<Remembered>>>>,
+    /// Whether a task sees it through, however long jobs wait for it.
+    driven: AtomicBool,
+    followed: AtomicBool,
+}
+
+pub(in crate::gate) enum Lookup {
+    Known(Arc<Remembered>),
+    Open(Arc<Question>),
+    /// The function has failed, or too many questions are open.
+    Unknown,
 }
 
 impl Remembered {
@@ -47,35 +87,110 @@ impl Remembered {
     }
 }
 
-impl Memo {
-    pub fn new(level: Level, function: LimitFunction, period: Duration) -> Self {
-        let cache = || {
-            let weight = |key: &String, _: &Arc<Remembered>| 320 + key.len() as u32;
-            Cache::builder().weigher(weight).max_capacity(MEMO_BYTES).time_to_live(period).build()
-        };
-        Self { level, function, answers: (!period.is_zero()).then(cache) }
+impl Question {
+    /// Its answer, or `None` if the function fails.
+    pub async fn answer(&self) -> Option<Arc<Remembered>> {
+        self.answer.clone().await
     }
 
-    /// The remembered answer, or else the function's. Concurrent callers share one call of it.
-    pub async fn get(&self, key: &str, job: &Job, generation: u64) -> Option<Arc<Remembered>> {
-        let ask = async {
-            let asked = guarded(FUNCTION_TIMEOUT, async { (self.function)(job.clone()).await }).await;
-            let limit = asked.inspect_err(|error| {
-                tracing::warn!(worker = job.worker(), key, %error, "a limit function failed; the stored limit stays in force");
-            })?;
-            Ok::<_, BoxError>(Arc::new(Remembered {
-                level: self.level,
-                limit,
-                generation,
-                heard: AtomicBool::new(false),
-            }))
+    /// True for the first caller only, who is then to tell Redis the answer.
+    pub fn follow(&self) -> bool {
+        !self.followed.swap(true, Ordering::Relaxed)
+    }
+}
+
+impl Memo {
+    pub fn new(level: Level, function: LimitFunction, period: Duration) -> Self {
+        fn cache<T: Clone + Send + Sync + 'static>(period: Duration) -> Cache<String, T> {
+            let weight = |key: &String, _: &T| 320 + key.len() as u32;
+            Cache::builder().weigher(weight).max_capacity(MEMO_BYTES).time_to_live(period).build()
+        }
+        Self {
+            level,
+            function,
+            answers: (!period.is_zero()).then(|| cache(period)),
+            failures: cache(FAILURE_LASTS.min(period)),
+            open: Mutex::default(),
+            room: Arc::new(Semaphore::new(OPEN_BYTES)),
+        }
+    }
+
+    fn open(&self) -> MutexGuard<'_, HashMap<String, Arc<Question>>> {
+        self.open.lock().expect("no panic holds this lock")
+    }
+
+    /// The remembered answer, or else the function's. Without `wait`, only one that comes at once.
+    pub async fn get(self: &Arc<Self>, key: &str, job: &Job, generation: u64, wait: bool) -> Lookup {
+        if let Some(known) = self.remembered(key).await {
+            return Lookup::Known(known);
+        }
+        let Some(question) = self.question(key, job, generation) else { return Lookup::Unknown };
+        // Most functions that need no I/O answer here, and cost no task.
+        let mut answer = question.answer.clone().now_or_never();
+        if answer.is_none() && !question.driven.swap(true, Ordering::Relaxed) {
+            tokio::spawn(question.answer.clone());
+        }
+        if answer.is_none() && wait && question.asked.elapsed() < PATIENCE {
+            answer = timeout_at(question.asked + PATIENCE, question.answer()).await.ok();
+        }
+        answer.map_or(Lookup::Open(question), |answer| answer.map_or(Lookup::Unknown, Lookup::Known))
+    }
+
+    async fn remembered(&self, key: &str) -> Option<Arc<Remembered>> {
+        self.answers.as_ref()?.get(key).await
+    }
+
+    /// The key's open question, or a new one. Where answers are not remembered, each job asks its
+    /// own, unless an earlier one has had no answer in time.
+    fn question(self: &Arc<Self>, key: &str, job: &Job, generation: u64) -> Option<Arc<Question>> {
+        let mut open = self.open();
+        let shared = |question: &&Arc<Question>| self.answers.is_some() || question.asked.elapsed() >= PATIENCE;
+        if let Some(question) = open.get(key).filter(shared) {
+            return Some(question.clone());
+        }
+        if self.failures.contains_key(key) {
+            return None;
+        }
+        let bytes = job.payload().len().clamp(QUESTION_BYTES, OPEN_BYTES);
+        let room = self.room.clone().try_acquire_many_owned(bytes as u32).ok()?;
+        let (memo, key, job, listed) = (self.clone(), key.to_owned(), job.clone(), !open.contains_key(key));
+        let name = key.clone();
+        let answer = async move {
+            let (answer, _room) = (memo.ask(&key, job, generation).await, room);
+            if listed {
+                memo.open().remove(&key);
+            }
+            answer
         };
-        match &self.answers {
-            Some(answers) => match answers.get(key).await {
-                None => Box::pin(answers.try_get_with_by_ref(key, ask)).await.ok(),
-                remembered => remembered,
-            },
-            None => ask.await.ok(),
+        let question = Question {
+            asked: Instant::now(),
+            answer: answer.boxed().shared(),
+            driven: false.into(),
+            followed: false.into(),
+        };
+        let question = Arc::new(question);
+        open.entry(name).or_insert_with(|| question.clone());
+        Some(question)
+    }
+
+    async fn ask(&self, key: &str, job: Job, generation: u64) -> Option<Arc<Remembered>> {
+        // Another question may have been answered since the caller looked.
+        if let Some(known) = self.remembered(key).await {
+            return Some(known);
+        }
+        match guarded(FUNCTION_TIMEOUT, async { (self.function)(job.clone()).await }).await {
+            Ok(limit) => {
+                let answer = Arc::new(Remembered { level: self.level, limit, generation, heard: false.into() });
+                if let Some(answers) = &self.answers {
+                    answers.insert(key.into(), answer.clone()).await;
+                }
+                Some(answer)
+            }
+            Err(error) => {
+                tracing::warn!(worker = job.worker(), key, %error, "a limit function failed; the stored limit stays in force");
+                self.failures.insert(key.into(), ()).await;
+                None
+            }
         }
     }
 

@@ -14,7 +14,7 @@ use crate::gate::{
 };
 use crate::{
     Error, Level, OnOutage, Overflow,
-    store::op::{Declaration, GroupRule, SemaphoreRule, WorkerRule},
+    store::declaration::{Declaration, GroupRule, SemaphoreRule, WorkerRule},
 };
 
 #[derive(Default)]
@@ -34,7 +34,12 @@ pub(in crate::gate) struct WorkerPlan {
 }
 
 fn stored(bound: &Bound) -> SemaphoreRule {
-    SemaphoreRule { limit: bound.constant, dynamic: bound.function.is_some(), rate: bound.rate }
+    SemaphoreRule {
+        limit: bound.constant,
+        dynamic: bound.function.is_some(),
+        until_answered: bound.until_answered,
+        rate: bound.rate,
+    }
 }
 
 fn millis(time: Duration) -> u64 {

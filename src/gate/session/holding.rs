@@ -1,206 +1,119 @@
-//! The slots that this process holds, and the renewal of their leases.
+//! A job's slots, from its grant to its end.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, timeout};
+
+use super::{Session, lease::Lease};
+use crate::store::{
+    ids::Place,
+    op::{Claim, Op},
 };
 
-use tokio::time::{Instant, sleep, sleep_until};
-use tokio_util::sync::CancellationToken;
+/// The longest that a worker waits for the job that takes over its slot to reach the queue.
+const HAND_ON: Duration = Duration::from_millis(20);
 
-use super::Session;
-use crate::{
-    gate::{session::lease::Lease, telemetry},
-    store::{
-        ids::{Hold, HolderId},
-        op::{Op, Outcome, Word},
-    },
-};
-
-const RENEWALS_PER_CALL: usize = 256;
-
-/// One holder. Its places are kept as sets of bits.
-struct Held {
-    lost: CancellationToken,
-    /// When the last call that extended the lease was begun.
-    renewed: Instant,
-    /// Granted by a slow call: the jobs start only if Redis says that the holder still stands.
-    reserved: u32,
-    running: u32,
-    /// The jobs have ended, and their releases are on their way.
-    ending: u32,
-    released: u32,
-}
-
-impl Held {
-    fn new(renewed: Instant) -> Self {
-        Self { lost: CancellationToken::new(), renewed, reserved: 0, running: 0, ending: 0, released: 0 }
-    }
-
-    fn lose(&self, group: &str) {
-        if !self.lost.is_cancelled() {
-            self.lost.cancel();
-            (0..(self.running | self.ending).count_ones()).for_each(|_| telemetry::lease_lost(group));
-        }
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Holders(Mutex<HashMap<HolderId, Held>>);
-
-impl Holders {
-    fn lock(&self) -> MutexGuard<'_, HashMap<HolderId, Held>> {
-        self.0.lock().expect("no panic holds this lock")
-    }
-
-    /// Keeps track of a place until its job starts, or it is released.
-    pub fn reserve(&self, hold: &Hold, renewed: Instant) {
-        self.lock().entry(hold.holder.clone()).or_insert_with(|| Held::new(renewed)).reserved |= 1 << hold.place;
-    }
-
-    pub fn released(&self, group: &str, hold: &Hold, outcome: Outcome) {
-        let mut holders = self.lock();
-        let Some(held) = holders.get_mut(&hold.holder) else { return };
-        let place = 1 << hold.place;
-        if held.ending & place != 0 && outcome == Outcome::Word(Word::Lost) {
-            held.lose(group);
-        }
-        (held.reserved, held.ending, held.released) =
-            (held.reserved & !place, held.ending & !place, held.released | place);
-        if held.reserved | held.running | held.ending == 0 {
-            holders.remove(&hold.holder);
-        }
-    }
-}
-
-/// A running job's slots. However the job ends, dropping this gives them back.
+/// However the job ends, dropping this gives its slots back.
 pub(in crate::gate) struct Holding {
     session: Arc<Session>,
-    hold: Option<Hold>,
+    claim: Arc<Claim>,
+    /// `None` once it has been given back.
+    place: Option<Place>,
+    started: bool,
     lease: Lease,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum End {
+    /// The gate has no more to do with the job.
+    Finished,
+    /// It was cut short, and is recovered if its rule says so.
+    Cancelled,
+    /// It returns to the front of its lane.
+    NeverStarted,
+}
+
 impl Holding {
-    pub(super) fn new(session: Arc<Session>, hold: Hold, renewed: Instant) -> Self {
-        let mut holders = session.holders.lock();
-        let held = holders.entry(hold.holder.clone()).or_insert_with(|| Held::new(renewed));
-        held.reserved &= !(1 << hold.place);
-        // Redis has just vouched for the holder, whatever the jobs that it already has were told.
-        if held.lost.is_cancelled() {
-            held.lost = CancellationToken::new();
-        }
-        (held.running, held.renewed) = (held.running | 1 << hold.place, held.renewed.max(renewed));
-        let lease = Lease(Some(held.lost.clone()));
-        drop(holders);
-        Self { session, hold: Some(hold), lease }
+    pub(super) fn new(session: Arc<Session>, claim: Arc<Claim>, place: Place, renewed: Instant) -> Self {
+        let lease = session.holders.occupy(&place, renewed);
+        Self { session, claim, place: Some(place), started: false, lease }
+    }
+
+    /// Says that the job has been handed to the application.
+    pub fn start(&mut self) {
+        self.started = true;
     }
 
     pub fn lease(&self) -> Lease {
         self.lease.clone()
     }
 
-    /// Whether Redis keeps the job's entry, to recover it.
-    pub fn is_kept(&self) -> bool {
-        self.hold.as_ref().is_some_and(|hold| hold.kept)
+    fn is_kept(&self) -> bool {
+        self.place.as_ref().is_some_and(|place| place.kept)
     }
 
-    fn end(&mut self) -> Option<Op> {
-        let hold = self.hold.take()?;
-        if let Some(held) = self.session.holders.lock().get_mut(&hold.holder) {
-            (held.running, held.ending) = (held.running & !(1 << hold.place), held.ending | 1 << hold.place);
+    fn end(&mut self, end: End) -> Option<Op> {
+        let (place, lane) = (self.place.take()?, self.claim.admission.lane.clone());
+        self.session.holders.leave(&place);
+        if end == End::Finished || end == End::Cancelled && !place.kept {
+            return Some(Op::Release(place, lane));
         }
-        Some(Op::Release(hold))
+        let unstarted = (end == End::NeverStarted).then(|| self.claim.entry());
+        Some(Op::Abandon { place, lane, copy: self.claim.copy.clone(), unstarted })
+    }
+
+    /// Sends the release, and does not wait.
+    pub fn release(mut self) {
+        if let Some(release) = self.end(End::Finished) {
+            self.session.tell(release);
+        }
     }
 
     /// Waits until Redis has the release, or has failed once; it is then sent until it arrives.
-    pub async fn release(mut self) {
-        if let Some(release) = self.end() {
+    pub async fn finish(mut self) {
+        if let Some(release) = self.end(End::Finished) {
             let _ = self.session.send(release).await;
+        }
+    }
+
+    /// For a worker that goes straight on to fetch. It waits only where that matters, and
+    /// otherwise the release shares a call with the worker's next claim.
+    pub async fn finish_before_fetching(mut self) {
+        // A process that is stopping may exit next, and a job whose entry is kept would then run again.
+        let must_land = self.session.quiet.is_cancelled() || self.is_kept();
+        // Its slot may go to a parked job, which this worker is then the one to fetch.
+        let hands_on = self.claim.is_stamped() && self.session.is_pressed() && !self.session.outage.is_on();
+        if !(must_land || hands_on) {
+            return self.release();
+        }
+        let Some(release) = self.end(End::Finished) else { return };
+        let (pushed, answered) = (self.session.pushes.next(), self.session.send(release));
+        let answered = if must_land { Ok(answered.await) } else { timeout(HAND_ON, answered).await };
+        if let Ok(Ok(super::Answered { handed_on: true, .. })) = answered {
+            let _ = timeout(HAND_ON, pushed).await;
+        }
+    }
+
+    /// Returns a job that has not started to the front of its lane. It waits as `finish` does.
+    pub async fn abandon(mut self) {
+        if let Some(abandon) = self.end(End::NeverStarted) {
+            let _ = self.session.send(abandon).await;
         }
     }
 }
 
 impl Drop for Holding {
     fn drop(&mut self) {
-        if let Some(release) = self.end() {
-            self.session.tell(release);
-        }
-    }
-}
-
-pub(super) async fn keep_leases(session: Arc<Session>) {
-    tokio::join!(renew(&session), watch(&session));
-}
-
-async fn renew(session: &Session) {
-    let lease = session.caller.lease;
-    let mut wait = lease / 3;
-    loop {
-        sleep(wait).await;
-        let (began, mut failed) = (Instant::now(), false);
-        let holders: Vec<_> = session.holders.lock().keys().cloned().collect();
-        for chunk in holders.chunks(RENEWALS_PER_CALL) {
-            let Ok(lost) = session.store.renew(lease, chunk).await else {
-                failed = true;
-                break;
-            };
-            let mut held = session.holders.lock();
-            for (position, holder) in chunk.iter().enumerate() {
-                match held.get_mut(holder) {
-                    Some(held) if !lost.contains(&position) => {
-                        held.renewed = began;
-                        // A release that a failover lost would otherwise be renewed with the jobs beside it.
-                        // While calls fail, such notes would only pile up.
-                        if held.released != 0 && !session.outage.is_on() {
-                            let places = (0..u32::BITS as u8).filter(|place| held.released & 1 << place != 0);
-                            session.tell(Op::ReleaseAgain(holder.clone(), places.collect()));
-                        }
-                    }
-                    Some(held) if held.running != 0 => held.lose(&session.group),
-                    _ => {}
-                }
-            }
-        }
-        wait = if failed {
-            (lease / 10).min(Duration::from_millis(250))
-        } else {
-            (lease / 3).saturating_sub(began.elapsed())
+        let end = match self.started {
+            // A panic is the job's own failure, which is its runner's to retry.
+            true if std::thread::panicking() => End::Finished,
+            true => End::Cancelled,
+            false if self.claim.is_stamped() || self.is_kept() => End::NeverStarted,
+            // Without a stamp, a second delivery by its runner could not be told from a new job.
+            false => End::Finished,
         };
-    }
-}
-
-/// Tells a holder that cannot reach Redis, as it cannot know whether others can.
-async fn watch(session: &Session) {
-    let lease = session.caller.lease;
-    loop {
-        let now = Instant::now();
-        let mut next = now + lease / 2;
-        for held in session.holders.lock().values().filter(|held| held.running != 0) {
-            if held.renewed + lease <= now {
-                held.lose(&session.group);
-            } else {
-                next = next.min(held.renewed + lease);
-            }
+        if let Some(op) = self.end(end) {
+            self.session.tell(op);
         }
-        sleep_until(next).await;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::store::ids::Seats;
-
-    #[test]
-    fn a_release_is_remembered_while_a_place_beside_it_is_reserved() {
-        let (holders, mut seats) = (Holders::default(), Seats::new("s", 1));
-        let (first, second) = (seats.hold(0, false), seats.hold(31, false));
-        holders.reserve(&first, Instant::now());
-        holders.reserve(&second, Instant::now());
-        holders.released("G", &second, Outcome::Word(Word::Done));
-        assert_eq!(holders.lock()[&first.holder].released, 1 << 31);
-        holders.released("G", &first, Outcome::Word(Word::Done));
-        assert!(holders.lock().is_empty());
     }
 }

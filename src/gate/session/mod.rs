@@ -1,37 +1,59 @@
 //! One process's dealings with one group. Operations gather into batches; one numbered call is in
 //! flight at a time; the copies that it yields are pushed in order; and its leases are renewed.
 
-mod batch;
 mod batcher;
+mod claim;
+mod delivery;
 mod holding;
+mod inbox;
 pub(crate) mod lease;
 mod outage;
 pub(super) mod outlet;
+mod pending;
 mod pusher;
+mod renewal;
 
 use std::{
+    panic::AssertUnwindSafe,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use tokio::{
+    runtime::Handle,
     sync::{mpsc, oneshot},
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
 
-pub(super) use self::{batch::BATCH, holding::Holding};
-use self::{batcher::Batcher, holding::Holders, outage::Outage};
-use super::core::Core;
+use self::{
+    batcher::Batcher,
+    claim::Claiming,
+    outage::Outage,
+    outlet::Outlet,
+    pending::{Pending, Request},
+    pusher::Pushes,
+    renewal::Holders,
+};
+pub(super) use self::{
+    claim::{Fate, Verdict},
+    holding::Holding,
+    inbox::BATCH,
+    pending::{Answered, Refused},
+};
+use super::settings::Settings;
 use crate::{
-    Error,
-    link::Failure,
+    Error, OnOutage,
     store::{
+        Store,
+        declaration::Declaration,
         group::{Caller, GroupStore},
-        op::{Op, Outcome},
+        op::{Claim, Op},
+        outcome::{Done, Outcome},
     },
 };
 
@@ -39,86 +61,68 @@ use crate::{
 /// how long a call occupies Redis.
 const BUDGET: u32 = 48;
 
+/// What a session needs of its gate.
+pub(super) struct Wiring<'a> {
+    pub name: &'a str,
+    pub store: &'a Store,
+    pub settings: &'a Settings,
+    pub outlet: Option<&'a Outlet>,
+    pub runtime: &'a Handle,
+    pub quiet: &'a CancellationToken,
+}
+
 pub(super) struct Session {
     pub group: String,
     pub store: GroupStore,
     pub outage: Outage,
+    pub pushes: Pushes,
     caller: Caller,
     timeout: Duration,
     quiet: CancellationToken,
     holders: Holders,
-    /// The last push that failed, and when.
-    failed_push: Mutex<Option<(Instant, String)>>,
     generation: AtomicU64,
     has_called: AtomicBool,
+    /// Whether jobs were waiting for slots, as last heard.
+    pressed: AtomicBool,
     inbox: mpsc::UnboundedSender<Pending>,
 }
 
-type Waiter = oneshot::Sender<Result<Done, Refused>>;
-
-struct Pending {
-    op: Op,
-    waiter: Option<Waiter>,
-    /// For a claim: whether it gives up once the gate's patience is up.
-    impatient: bool,
-}
-
-/// An operation's result.
-pub(super) struct Done {
-    pub outcome: Outcome,
-    /// Whether one of its answers came from before a refresh.
-    pub stale: bool,
-    /// Whether its call left work, or copies to confirm, for another.
-    unsettled: bool,
-    /// The slots of a claim that may run.
-    pub holding: Option<Holding>,
-}
-
-/// An operation that got no answer.
-#[derive(Clone, Debug)]
-pub(super) struct Refused {
-    pub failure: Failure,
-    /// If it was sent and may have run: the time after which it no longer can.
-    pub in_doubt_until: Option<Instant>,
-}
-
-impl From<Refused> for Error {
-    fn from(refused: Refused) -> Self {
-        match refused.in_doubt_until {
-            Some(_) => Self::OutcomeUnknown(refused.failure.message),
-            None => refused.failure.into(),
-        }
+/// Runs a task's work. A panic is reported, and ends only this piece of it.
+async fn survive(group: &str, work: impl Future<Output = ()>) -> bool {
+    let survived = AssertUnwindSafe(work).catch_unwind().await.is_ok();
+    if !survived {
+        tracing::error!(group, "one of the gate's tasks panicked, and goes on");
     }
+    survived
 }
 
 impl Session {
-    pub fn open(core: &Core, group: &str) -> Arc<Self> {
+    pub fn open(gate: Wiring<'_>, group: &str, rules: Option<Arc<Declaration>>) -> Arc<Self> {
         let (inbox, received) = mpsc::unbounded_channel();
-        let settings = &core.settings;
         let session = Arc::new(Self {
             group: group.into(),
-            store: core.store.group(group),
-            outage: Outage::new(settings.patience),
+            store: gate.store.group(group),
+            outage: Outage::new(gate.settings.patience),
+            pushes: Pushes::default(),
             caller: Caller {
-                session: core.session_name.clone(),
-                runner: core.outlet.as_ref().map(|outlet| outlet.runner()),
-                lease: settings.lease,
+                session: gate.name.into(),
+                runner: gate.outlet.map(Outlet::runner),
+                lease: gate.settings.lease,
                 budget: BUDGET,
-                replicas: settings.replicas,
+                replicas: gate.settings.replicas,
             },
-            timeout: settings.timeout,
-            quiet: core.quiet.clone(),
+            timeout: gate.settings.timeout,
+            quiet: gate.quiet.clone(),
             holders: Holders::default(),
-            failed_push: Mutex::default(),
             generation: AtomicU64::new(0),
             has_called: AtomicBool::new(false),
+            pressed: AtomicBool::new(false),
             inbox,
         });
         let (to_pusher, for_pusher) = mpsc::unbounded_channel();
-        let rules = core.plan.groups.get(group).cloned();
-        core.runtime.spawn(Batcher::new(session.clone(), rules, received, to_pusher).run());
-        core.runtime.spawn(pusher::run(session.clone(), core.outlet.clone(), for_pusher));
-        core.runtime.spawn(holding::keep_leases(session.clone()));
+        gate.runtime.spawn(Batcher::new(session.clone(), rules, received, to_pusher).run());
+        gate.runtime.spawn(pusher::run(session.clone(), gate.outlet.cloned(), for_pusher));
+        gate.runtime.spawn(renewal::keep_leases(session.clone()));
         session
     }
 
@@ -127,53 +131,67 @@ impl Session {
         self.generation.load(Ordering::Relaxed)
     }
 
+    fn is_pressed(&self) -> bool {
+        self.pressed.load(Ordering::Relaxed)
+    }
+
     /// Sends an operation whose result nobody waits for.
     pub fn tell(&self, op: Op) {
-        let _ = self.inbox.send(Pending { op, waiter: None, impatient: false });
+        let _ = self.inbox.send(Pending::Request(Request { op, waiter: None }));
+    }
+
+    /// Hands an operation to the batcher, unless its caller would give up on an outage that is known.
+    fn queue<T>(
+        &self,
+        gives_up: bool,
+        pending: impl FnOnce(oneshot::Sender<Result<T, Refused>>) -> Pending,
+    ) -> oneshot::Receiver<Result<T, Refused>> {
+        let (waiter, result) = oneshot::channel();
+        match self.outage.past_patience().filter(|_| gives_up) {
+            Some(failure) => drop(waiter.send(Err(Refused { failure, in_doubt_until: None }))),
+            None => drop(self.inbox.send(pending(waiter))),
+        }
+        result
     }
 
     /// Queues an operation at once, so that operations keep the order of these calls.
-    pub fn send(&self, op: Op) -> impl Future<Output = Result<Done, Refused>> + use<> {
-        self.send_as(op, false)
+    pub fn send(&self, op: Op) -> impl Future<Output = Result<Answered, Refused>> + use<> {
+        let result =
+            self.queue(!pending::outlasts_outage(&op), |waiter| Pending::Request(Request { op, waiter: Some(waiter) }));
+        result.map(|result| result.unwrap_or_else(|_| Err(Refused::unanswered())))
     }
 
-    pub fn send_as(&self, op: Op, impatient: bool) -> impl Future<Output = Result<Done, Refused>> + use<> {
-        let (waiter, result) = oneshot::channel();
-        let gives_up = match op {
-            Op::Claim(_) => impatient || self.quiet.is_cancelled(),
-            _ => !batch::outlasts_outage(&op),
-        };
-        match self.outage.past_patience().filter(|_| gives_up) {
-            Some(failure) => drop(waiter.send(Err(Refused { failure, in_doubt_until: None }))),
-            None => drop(self.inbox.send(Pending { op, waiter: Some(waiter), impatient })),
-        }
-        async {
-            result.await.unwrap_or_else(|_| {
-                let failure = Failure { message: "the gate has stopped".into(), code: None, in_doubt: true };
-                Err(Refused { failure, in_doubt_until: Some(Instant::now()) })
-            })
-        }
+    pub async fn claim(&self, claim: Claim, on_outage: OnOutage) -> Result<Verdict, Refused> {
+        let gives_up = on_outage == OnOutage::RunUnlimited || self.quiet.is_cancelled();
+        let result = self.queue(gives_up, |waiter| Pending::Claim(Claiming::new(claim, on_outage, waiter)));
+        result.await.unwrap_or_else(|_| Err(Refused::unanswered()))
     }
 
-    pub async fn call(&self, op: Op) -> Result<Outcome, Error> {
-        Ok(self.send(op).await?.outcome)
+    /// Sends an operation, and returns its result, which is of the type `T`.
+    pub fn call<T>(&self, op: Op) -> impl Future<Output = Result<T, Error>> + use<T>
+    where
+        T: TryFrom<Outcome, Error = Error>,
+    {
+        self.send(op).map(|answered| answered?.outcome.try_into())
+    }
+
+    /// The same, for an operation that has nothing to report.
+    pub fn run(&self, op: Op) -> impl Future<Output = Result<(), Error>> + use<> {
+        self.call(op).map(|result| result.map(|Done::Done| ()))
     }
 
     /// Sends an operation, then sees the work that it leaves through, for up to one time-out.
-    pub async fn call_and_settle(&self, op: Op) -> Result<Outcome, Error> {
-        let done = self.send(op).await?;
-        if done.unsettled {
+    pub async fn call_and_settle<T: TryFrom<Outcome, Error = Error>>(&self, op: Op) -> Result<T, Error> {
+        let answered = self.send(op).await?;
+        if answered.unsettled {
             let _ = self.flush().await;
         }
-        Ok(done.outcome)
+        answered.outcome.try_into()
     }
 
     /// Fails if a push has failed so lately that a resume loop may not have sent it again.
     pub fn check_pushes(&self) -> Result<(), Error> {
-        match &*self.failed_push.lock().expect("no panic holds this lock") {
-            Some((at, error)) if at.elapsed() < self.caller.lease => Err(Error::QueueFailed(error.clone())),
-            _ => Ok(()),
-        }
+        self.pushes.failed_within(self.caller.lease).map_or(Ok(()), |error| Err(Error::QueueFailed(error)))
     }
 
     /// Waits until everything sent so far is in Redis, and its copies are pushed and confirmed.
@@ -184,8 +202,8 @@ impl Session {
         let (until, mut settled) = (Instant::now() + self.timeout, 0);
         // The first round waits for earlier pushes, and the second carries their confirmations.
         while settled < 2 {
-            let done = self.send(Op::Continue).await?;
-            settled = if done.unsettled && Instant::now() < until { 1 } else { settled + 1 };
+            let answered = self.send(Op::Continue).await?;
+            settled = if answered.unsettled && Instant::now() < until { 1 } else { settled + 1 };
         }
         Ok(())
     }

@@ -2,10 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, time::sleep};
 
 use crate::gate::guard::guarded;
-use crate::{BoxError, Job, Presence, PushError, PushedCopy, Queue};
+use crate::{BoxError, Job, Presence, PushError, PushedCopy, Queue, link::transfer_time, store::ids::new_session};
+
+const PUT_BACK_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub(in crate::gate) struct Outlet {
@@ -23,14 +25,44 @@ impl Outlet {
         self.queue.runner()
     }
 
-    pub async fn push(&self, jobs: &[Job]) -> Result<(), PushError> {
-        guarded(self.timeout, async { self.queue.push(jobs).await }).await
+    fn time_for(&self, jobs: &[Job]) -> Duration {
+        self.timeout + transfer_time(jobs.iter().map(|job| job.payload().len()).sum())
+    }
+
+    pub async fn push(&self, jobs: &[Job], at_front: bool) -> Result<(), PushError> {
+        let push = async { if at_front { self.queue.push_front(jobs).await } else { self.queue.push(jobs).await } };
+        guarded(self.time_for(jobs), push).await
     }
 
     /// As `push`, from the application's runtime. It goes on if the future is dropped.
     pub async fn push_from_outside(&self, jobs: Vec<Job>) -> Result<(), PushError> {
         let outlet = self.clone();
-        self.runtime.spawn(async move { outlet.push(&jobs).await }).await.map_err(BoxError::from)?
+        self.runtime.spawn(async move { outlet.push(&jobs, false).await }).await.map_err(BoxError::from)?
+    }
+
+    /// Returns a fetched job to its queue, from the application's runtime. It goes on if the future is dropped.
+    ///
+    /// An error means that the job is certainly not in the queue. After a try that may have arrived,
+    /// nothing else may be done with the job, so the same put-back is repeated until the queue answers.
+    pub async fn put_back(&self, job: Job) -> Result<(), PushError> {
+        let (outlet, attempt, mut in_doubt) = (self.clone(), new_session(), false);
+        let tries = async move {
+            loop {
+                let put_back = async { outlet.queue.put_back(&job, &attempt).await };
+                match guarded(outlet.time_for(std::slice::from_ref(&job)), put_back).await {
+                    Ok(()) => return Ok(()),
+                    Err(error @ (PushError::NotPushed(_) | PushError::Undeliverable(..))) if !in_doubt => {
+                        return Err(error);
+                    }
+                    Err(error) if !std::mem::replace(&mut in_doubt, true) => {
+                        tracing::error!(job = job.id(), %error, "a job may not be back on its queue; trying until it is");
+                    }
+                    Err(_) => {}
+                }
+                sleep(PUT_BACK_PAUSE).await;
+            }
+        };
+        self.runtime.spawn(tries).await.map_err(BoxError::from)?
     }
 
     pub async fn locate(&self, copies: &[PushedCopy]) -> Result<Vec<Presence>, BoxError> {

@@ -1,83 +1,173 @@
 //! Pushes a group's copies to the job queue, in order, and confirms them.
 
-use std::sync::Arc;
-
-use tokio::{sync::mpsc::UnboundedReceiver, time::Instant};
-
-use super::{Done, Session, Waiter};
-use crate::{
-    Job, PushError,
-    gate::{session::outlet::Outlet, telemetry},
-    store::{group::Push, ids::CopyId, op::Op},
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
 };
 
-/// The replies whose copies go out as one push.
+use tokio::{
+    sync::{Notify, futures::Notified, mpsc::UnboundedReceiver},
+    time::Instant,
+};
+
+use super::{Answered, Session, outlet::Outlet, pending::Waiter, survive};
+use crate::{
+    Job, PushError,
+    gate::telemetry,
+    store::{ids::CopyId, op::Op, reply::Push},
+};
+
+/// The replies whose copies go out together, and the bytes after which a push takes no further job.
 const REPLIES_PER_PUSH: usize = 8;
+const BYTES_PER_PUSH: usize = 1 << 20;
+
+/// With this many bytes of jobs still to push, a session takes no more from the backlog.
+const CONGESTED_BYTES: usize = 4 << 20;
 
 /// A copy older than this many leases is not pushed: it has been sent again since, and must not
 /// arrive after its void mark has gone.
 const STALE_LEASES: u32 = 4;
 
+/// How a session's pushes are going.
+#[derive(Default)]
+pub(in crate::gate) struct Pushes {
+    waiting_bytes: AtomicUsize,
+    /// The last that failed, and when.
+    failed: Mutex<Option<(Instant, String)>>,
+    landed: Notify,
+}
+
+impl Pushes {
+    pub(super) fn is_congested(&self) -> bool {
+        self.waiting_bytes.load(Ordering::Relaxed) >= CONGESTED_BYTES
+    }
+
+    pub(super) fn failed_within(&self, time: Duration) -> Option<String> {
+        let failed = self.failed.lock().expect("no panic holds this lock");
+        failed.clone().filter(|(at, _)| at.elapsed() < time).map(|(_, error)| error)
+    }
+
+    /// Completes when a push next reaches the queue.
+    pub fn next(&self) -> Notified<'_> {
+        self.landed.notified()
+    }
+}
+
+/// What one reply leaves to do.
 pub(super) struct Work {
-    pub pushes: Vec<Push>,
-    pub depth_wanted: Vec<(String, String)>,
+    pushes: Vec<Push>,
+    depth_wanted: Vec<(String, String)>,
     /// Results to deliver once the push has been tried.
-    pub then: Vec<(Waiter, Done)>,
-    pub at: Instant,
+    pub then: Vec<(Waiter, Answered)>,
+    at: Instant,
+    _counted: Counted,
+}
+
+/// Bytes that count towards congestion until this is dropped.
+struct Counted(Arc<Session>, usize);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        let Self(session, bytes) = self;
+        let before = session.pushes.waiting_bytes.fetch_sub(*bytes, Ordering::Relaxed);
+        if before >= CONGESTED_BYTES && before - *bytes < CONGESTED_BYTES {
+            session.tell(Op::Continue);
+        }
+    }
+}
+
+impl Work {
+    pub fn new(session: &Arc<Session>, pushes: Vec<Push>, depth_wanted: Vec<(String, String)>) -> Self {
+        let bytes = pushes.iter().map(|push| push.entry.bytes()).sum();
+        session.pushes.waiting_bytes.fetch_add(bytes, Ordering::Relaxed);
+        Self { pushes, depth_wanted, then: Vec::new(), at: Instant::now(), _counted: Counted(session.clone(), bytes) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pushes.is_empty() && self.depth_wanted.is_empty() && self.then.is_empty()
+    }
 }
 
 pub(super) async fn run(session: Arc<Session>, outlet: Option<Outlet>, mut inbox: UnboundedReceiver<Work>) {
     let mut works = Vec::new();
     while inbox.recv_many(&mut works, REPLIES_PER_PUSH).await > 0 {
         if let Some(outlet) = &outlet {
-            let fresh = works.iter().filter(|work| work.at.elapsed() < session.caller.lease * STALE_LEASES);
-            let (copies, jobs) = open(&session, fresh.flat_map(|work| &work.pushes));
-            push(&session, outlet, copies, jobs).await;
-            for (worker, queue) in works.iter().flat_map(|work| &work.depth_wanted) {
-                match outlet.depth(queue).await {
-                    Ok(depth) => session.tell(Op::Depth(worker.clone(), depth.unwrap_or_default())),
-                    Err(error) => tracing::warn!(group = session.group, queue, %error, "cannot measure the job queue"),
-                }
-            }
+            survive(&session.group, deliver(&session, outlet, &works)).await;
         }
-        for (waiter, done) in works.drain(..).flat_map(|work| work.then) {
-            let _ = waiter.send(Ok(done));
+        for (waiter, answered) in works.drain(..).flat_map(|work| work.then) {
+            let _ = waiter.send(Ok(answered));
         }
     }
 }
 
-fn open<'a>(session: &Session, pushes: impl Iterator<Item = &'a Push>) -> (Vec<CopyId>, Vec<Job>) {
-    let (mut copies, mut jobs) = (Vec::new(), Vec::new());
+async fn deliver(session: &Session, outlet: &Outlet, works: &[Work]) {
+    let pushes = Vec::from_iter(works.iter().flat_map(|work| work.pushes.iter().map(|push| (push, work.at))));
     let mut resumed = telemetry::Resumed::new(&session.group, session.store.clock.now());
-    for push in pushes {
-        let Some((job, parked_at)) = push.entry.open(push.lane.worker()) else {
-            session.tell(Op::Reject(push.copy.clone(), "undecodable", String::new()));
-            continue;
-        };
-        if push.resumed {
-            resumed.add(&push.lane, &job, parked_at);
+    let (mut copies, mut jobs, mut bytes) = (Vec::new(), Vec::new(), 0);
+    for (position, &(push, at)) in pushes.iter().enumerate() {
+        if at.elapsed() < session.caller.lease * STALE_LEASES
+            && let Some((job, parked_at)) = open(session, push).await
+        {
+            if push.resumed {
+                resumed.add(&push.lane, &job, parked_at);
+            }
+            jobs.push(job.with_stamp(Some(push.copy.stamp())));
+            copies.push(push.copy.clone());
+            bytes += push.entry.bytes();
         }
-        jobs.push(job.with_stamp(Some(push.copy.stamp())));
-        copies.push(push.copy.clone());
+        let next_goes_along = pushes.get(position + 1).is_some_and(|(next, _)| next.at_front == push.at_front);
+        if !next_goes_along || bytes >= BYTES_PER_PUSH {
+            bytes = 0;
+            // After a failure the rest would only wait out the same time-out.
+            if !send(session, outlet, std::mem::take(&mut copies), std::mem::take(&mut jobs), push.at_front).await {
+                break;
+            }
+        }
     }
-    (copies, jobs)
+    for (worker, queue) in works.iter().flat_map(|work| &work.depth_wanted) {
+        match outlet.depth(queue).await {
+            Ok(depth) => session.tell(Op::Depth(worker.clone(), depth.unwrap_or_default())),
+            Err(error) => tracing::warn!(group = session.group, queue, %error, "cannot measure the job queue"),
+        }
+    }
+}
+
+/// The job, and when it was parked. If it cannot be fetched, the resume loop sends it again.
+async fn open(session: &Session, push: &Push) -> Option<(Job, u64)> {
+    let entry = session.store.fetch(&push.entry).await.inspect_err(|failure| failed(session, 1, failure)).ok()??;
+    let opened = entry.open(push.lane.worker());
+    if opened.is_none() {
+        session.tell(Op::Reject(push.copy.clone(), "undecodable", String::new()));
+    }
+    opened
 }
 
 /// A push that fails is not tried again here, as it may have arrived: the resume loop sends a new copy.
-async fn push(session: &Session, outlet: &Outlet, mut copies: Vec<CopyId>, mut jobs: Vec<Job>) {
+async fn send(session: &Session, outlet: &Outlet, mut copies: Vec<CopyId>, mut jobs: Vec<Job>, at_front: bool) -> bool {
     while !jobs.is_empty() {
-        match outlet.push(&jobs).await {
-            Ok(()) => return copies.into_iter().for_each(|copy| session.tell(Op::Confirm(copy))),
+        match outlet.push(&jobs, at_front).await {
+            Ok(()) => {
+                copies.into_iter().for_each(|copy| session.tell(Op::Confirm(copy)));
+                session.pushes.landed.notify_waiters();
+                break;
+            }
             Err(PushError::Undeliverable(index, detail)) if index < jobs.len() => {
                 jobs.remove(index);
                 session.tell(Op::Reject(copies.remove(index), "undeliverable", detail));
             }
             Err(error) => {
-                *session.failed_push.lock().expect("no panic holds this lock") =
-                    Some((Instant::now(), error.to_string()));
-                let (group, jobs) = (&session.group, jobs.len());
-                return tracing::warn!(group, jobs, %error, "a push failed; the resume loop will send it again");
+                failed(session, jobs.len(), &error);
+                return false;
             }
         }
     }
+    true
+}
+
+fn failed(session: &Session, jobs: usize, error: &dyn std::error::Error) {
+    *session.pushes.failed.lock().expect("no panic holds this lock") = Some((Instant::now(), error.to_string()));
+    tracing::warn!(group = session.group, jobs, %error, "a push failed; the resume loop will send it again");
 }

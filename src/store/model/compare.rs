@@ -10,9 +10,10 @@ use super::{
 use crate::{
     Level,
     store::{
-        group::Reply,
-        ids::{Hold, HolderId, LaneId, Seats, SemaphoreId},
-        op::{Claim, Event, EventKind, Op, Outcome, Word},
+        ids::{HolderId, LaneId, Place, SemaphoreId},
+        op::{Claim, Op, Stage},
+        outcome::{Claimed, Cleared, Event, EventKind, Outcome, Rest, Submitted, Vacated},
+        reply::{Delivery, Reply},
     },
 };
 
@@ -31,7 +32,7 @@ struct Moves {
 }
 
 impl World {
-    pub async fn compare(&mut self, ops: &[Op], reply: &Reply, mut seats: Seats<'_>) -> Check {
+    pub async fn compare(&mut self, ops: &[Op], reply: &Reply) -> Check {
         let plain = &mut self.plain;
         if (plain.now - plain.last_call) * 10 > LEASE * 6 {
             plain.grace_until = plain.now + LEASE;
@@ -42,28 +43,33 @@ impl World {
         let max_waits =
             WORKERS.map(|worker| plain.rules.workers.iter().find(|old| old.0 == worker).and_then(|old| old.1.max_wait));
         let (after, mut moves) = (self.read().await?, Moves { max_waits, ..Moves::default() });
-        for ((position, op), outcome) in (1..).zip(ops).zip(&reply.outcomes) {
+        for ((position, op), outcome) in (0..).zip(ops).zip(&reply.outcomes) {
             let answers = match op {
                 Op::Answer(lane, answers) => Some((lane, answers)),
-                _ => op.admission().filter(|_| *outcome != Outcome::Word(Word::Void)).map(|to| (&to.lane, &to.answers)),
+                _ => op
+                    .admission()
+                    .filter(|_| {
+                        !matches!(
+                            outcome,
+                            Outcome::Claimed(Claimed::Held)
+                                | Outcome::Submitted(Submitted { rest: Some(Rest::Again), .. })
+                        )
+                    })
+                    .map(|to| (&to.lane, &to.answers)),
             };
             for (lane, answer) in
                 answers.into_iter().flat_map(|(lane, answers)| answers.iter().map(move |answer| (lane, answer)))
             {
                 self.answered(lane, answer, reply.stale.contains(&position))?;
             }
-            match (op, *outcome) {
-                (Op::Claim(claim), Outcome::Started(seat, kept)) => {
-                    self.claimed(claim, Ok(seats.hold(seat, kept)), &mut moves)?
-                }
-                _ => self.apply(op, *outcome, &after, &mut moves)?,
-            }
+            self.apply(op, outcome, &after, &mut moves)?;
         }
         for event in &reply.events {
             self.happened(event, &mut moves)?;
         }
         self.place_jobs(&after, reply, &mut moves)?;
         self.stored = after;
+        self.plain.strays = self.redis(redis::cmd("ZCARD").arg(self.store.key("strays"))).await?;
         self.settled = !reply.more;
         self.check_limits(&moves)?;
         self.check_turns(&moves, reply)?;
@@ -82,17 +88,18 @@ impl World {
         Ok(())
     }
 
-    fn apply(&mut self, op: &Op, outcome: Outcome, after: &Stored, moves: &mut Moves) -> Check {
+    fn apply(&mut self, op: &Op, outcome: &Outcome, after: &Stored, moves: &mut Moves) -> Check {
         let plain = &mut self.plain;
         match (op, outcome) {
-            (Op::Submit(to, entries), Outcome::Split(ready, parked, rest)) => {
+            (Op::Submit(..), Outcome::Submitted(Submitted { rest: Some(Rest::Again), .. })) => {}
+            (Op::Submit(to, entries), &Outcome::Submitted(Submitted { ready, parked, rest })) => {
                 let (rule, backlog) =
                     (plain.worker_rule(to.lane.worker()).clone(), after.parked.get(&to.lane).map_or(0, Vec::len));
                 let dropping = plain.controls(&to.lane.semaphore(Level::Worker)).drop;
                 ensure!(!dropping || ready + parked == 0, "a dropped worker took a job");
                 let excused = dropping
-                    || rest == Word::Dropped && rule.discard
-                    || rest == Word::BacklogFull && rule.max_lane_backlog.is_some();
+                    || rest == Some(Rest::Dropped) && rule.discard
+                    || rest == Some(Rest::BacklogFull) && rule.max_lane_backlog.is_some();
                 ensure!(ready + parked == entries.len() || excused, "jobs were {rest:?} for no reason");
                 // Ready jobs that are parked again may take a lane over its cap.
                 let returned = self.stored.ready.iter().any(|ticket| !after.ready.contains(ticket));
@@ -103,23 +110,28 @@ impl World {
                     if position < ready + parked { plain.park(&id) } else { plain.leave(&id, State::Over) }
                 }
             }
-            (Op::Claim(claim), Outcome::Word(word)) => self.claimed(claim, Err(word), moves)?,
-            (Op::Release(hold), _) => {
+            (Op::Claim(claim, stage), Outcome::Claimed(claimed)) => {
+                self.claimed(claim, stage, claimed.clone(), moves)?
+            }
+            (Op::Release(hold, _), _) => {
                 let stood = self.stored.running.iter().any(|(holder, _)| *holder == hold.holder);
-                ensure!(stood == (outcome == Outcome::Word(Word::Done)), "a release of {hold:?} answered {outcome:?}");
+                ensure!(
+                    stood == (*outcome == Outcome::Vacated(Vacated::Done)),
+                    "a release of {hold:?} answered {outcome:?}"
+                );
                 plain.leases.remove(hold).into_iter().for_each(|(job, _)| plain.leave(&job, State::Over));
             }
-            (Op::Beat, Outcome::Split(_, _, word)) => {
-                let running = |hold: &Hold| after.running.iter().any(|(holder, _)| *holder == hold.holder);
+            (Op::Beat, Outcome::Beat(beat)) => {
+                let running = |hold: &Place| after.running.iter().any(|(holder, _)| *holder == hold.holder);
                 let dead = plain.leases.iter().any(|(hold, lease)| lease.1 <= plain.now && running(hold));
-                ensure!(dead == (word == Word::Again), "a beat said {word:?} of the dead leases");
+                ensure!(dead == beat.dead_leases, "a beat said {beat:?} of the dead leases");
             }
             (Op::Declare { rules, .. }, _) => plain.rules = (**rules).clone(),
             (Op::Set(id, setting, _), _) => plain.set(id, setting, self.generation),
             (Op::Health { worker, reading, period, floor }, _) => {
                 plain.health(&SemaphoreId::worker(worker), *reading, *period, (*floor).into());
             }
-            (Op::Purge { lane, .. } | Op::Sift { lane, .. }, Outcome::Split(discarded, ..)) => {
+            (Op::Purge { lane, .. } | Op::Sift { lane, .. }, Outcome::Cleared(Cleared { jobs: discarded, .. })) => {
                 let stored = |id: &String| {
                     after.parked.get(lane).is_some_and(|parked| parked.contains(id))
                         || after
@@ -137,44 +149,46 @@ impl World {
                     Op::Purge { cutoff, .. } => plain.jobs[id].parked_at <= *cutoff,
                     _ => false,
                 };
-                ensure!(gone.len() == discarded && gone.iter().all(meant), "a purge of {discarded} took {gone:?}");
+                ensure!(
+                    gone.len() as u64 == *discarded && gone.iter().all(meant),
+                    "a purge of {discarded} took {gone:?}"
+                );
                 gone.iter().for_each(|id| plain.leave(id, State::Over));
             }
-            (Op::EndAside { name, replay: true }, Outcome::Count(1)) => {
+            (Op::EndAside { name, replay: true }, Outcome::Cleared(Cleared { jobs: 1, .. })) => {
                 plain.park(name.job_id());
                 let job = plain.jobs.get_mut(name.job_id()).unwrap();
                 (job.parked_at, job.recoveries) = (plain.now, 0);
             }
-            (Op::EndAside { name, .. }, Outcome::Count(1)) => plain.leave(name.job_id(), State::Over),
-            (_, Outcome::Word(Word::Done)) | (Op::Resend(_), Outcome::Word(Word::Again)) => {}
+            (Op::EndAside { name, .. }, Outcome::Cleared(Cleared { jobs: 1, .. })) => {
+                plain.leave(name.job_id(), State::Over)
+            }
+            (_, Outcome::Done(_) | Outcome::Resent(_)) => {}
             _ => return Err(format!("{op:?} answered {outcome:?}")),
         }
         Ok(())
     }
 
-    fn claimed(&mut self, claim: &Claim, outcome: Result<Hold, Word>, moves: &mut Moves) -> Check {
+    fn claimed(&mut self, claim: &Claim, stage: &Stage, outcome: Claimed, moves: &mut Moves) -> Check {
         let (plain, id) = (&mut self.plain, claim.copy.job_id());
         let (lane, state) = (plain.jobs[id].lane.clone(), plain.jobs[id].state.clone());
         let valid = plain.jobs[id].valid.contains(&claim.copy);
         let fresh = state == State::Outside && self.retries.contains(id);
         let dropping = plain.controls(&lane.semaphore(Level::Worker)).drop;
+        let granted = if let Stage::Granted(place, _) = stage { Some(place) } else { None };
         let right = match &outcome {
-            Err(Word::Held) => claim.granted.as_ref().is_some_and(|hold| plain.renew(&hold.holder)),
-            _ if state == State::Running
-                && claim.granted.as_ref().is_some_and(|hold| plain.leases.contains_key(hold)) =>
-            {
-                false
-            }
-            Err(Word::Again) if claim.lean => true,
-            Err(Word::Void) => !valid && !fresh,
-            Ok(hold) if hold.kept != plain.worker_rule(lane.worker()).recover.is_some() => false,
-            Ok(_) | Err(Word::Parked) if fresh => !dropping,
-            Ok(_) => valid,
-            Err(Word::Parked) => valid && state == State::Aside,
-            Err(Word::Again) => {
+            Claimed::Held => granted.is_some_and(|hold| plain.renew(&hold.holder)),
+            _ if state == State::Running && granted.is_some_and(|hold| plain.leases.contains_key(hold)) => false,
+            Claimed::NeedsEntry => fresh,
+            Claimed::Void => !valid && !fresh,
+            Claimed::Granted(hold) if hold.kept != plain.worker_rule(lane.worker()).recover.is_some() => false,
+            Claimed::Granted(_) | Claimed::Parked if fresh => !dropping,
+            Claimed::Granted(_) => valid,
+            Claimed::Parked => valid && state == State::Aside,
+            Claimed::Again => {
                 valid && path(&lane).iter().any(|id| plain.held(id) > plain.limit(id) || plain.rate(id).is_some())
             }
-            Err(Word::Dropped) => fresh && (dropping || plain.worker_rule(lane.worker()).discard),
+            Claimed::Dropped => fresh && (dropping || plain.worker_rule(lane.worker()).discard),
             _ => false,
         };
         ensure!(
@@ -187,7 +201,7 @@ impl World {
             (job.parked_at, job.recoveries) = (plain.now, 0);
         }
         match outcome {
-            Ok(hold) => {
+            Claimed::Granted(hold) => {
                 if !matches!(state, State::Ready(_)) {
                     moves.admitted.push(lane.clone());
                     moves.passed.push((id.into(), plain.parked(&lane)));
@@ -197,17 +211,17 @@ impl World {
                 self.holds.push(hold);
                 moves.started.push(lane);
             }
-            Err(Word::Parked) => {
+            Claimed::Parked => {
                 plain.park(id);
                 moves.fronted.extend((!fresh).then(|| id.into()));
             }
-            Err(Word::Dropped) => plain.leave(id, State::Over),
+            Claimed::Dropped => plain.leave(id, State::Over),
             _ => {}
         }
         Ok(())
     }
 
-    fn happened(&mut self, Event(kind, lane, copy, detail): &Event, moves: &mut Moves) -> Check {
+    fn happened(&mut self, Event { kind, lane, copy, detail }: &Event, moves: &mut Moves) -> Check {
         let (plain, id) = (&mut self.plain, copy.job_id());
         let rule = plain.worker_rule(lane.worker()).clone();
         let in_queue = self
@@ -244,7 +258,7 @@ impl World {
                 plain.leave(id, State::Aside);
                 plain.jobs.get_mut(id).unwrap().valid = valid;
             }
-            EventKind::Returned | EventKind::Resent => {}
+            EventKind::Returned | EventKind::Abandoned | EventKind::Resent => {}
         }
         Ok(())
     }
@@ -287,7 +301,7 @@ impl World {
             let job = plain.jobs.get_mut(push.copy.job_id()).unwrap();
             ensure!(matches!(job.state, State::Ready(_)), "a job that is {:?} is to be pushed", job.state);
             ensure!(
-                push.entry.open("").is_some_and(|(opened, _)| opened.id() == push.copy.job_id()),
+                matches!(&push.entry, Delivery::Enclosed(entry) if entry.open("").is_some_and(|(opened, _)| opened.id() == push.copy.job_id())),
                 "a push has the wrong entry"
             );
             job.valid.insert(push.copy.clone());
@@ -344,7 +358,14 @@ impl World {
         for lane in self.lanes.iter().filter(|_| self.settled) {
             let (path, parked) = (path(lane), plain.parked(lane));
             let free = path.iter().all(|id| plain.has_room(id)) && plain.rules.group.max_queue_depth.is_none();
-            ensure!(parked.is_empty() || !free, "{lane:?} has a backlog beside free slots");
+            // Another worker's lane that waits for a wider slot may have reserved the key's last.
+            let waits_there =
+                |other: &LaneId| other != lane && other.key() == lane.key() && !plain.parked(other).is_empty();
+            let last = plain.held(&path[2]) + 1 == plain.limit(&path[2]) || plain.rate(&path[2]).is_some();
+            ensure!(
+                parked.is_empty() || !free || last && self.lanes.iter().any(waits_there),
+                "{lane:?} has a backlog beside free slots"
+            );
             let over = path.iter().find(|id| plain.ready(id) > 0 && plain.held(id) > plain.limit(id));
             ensure!(over.is_none(), "{over:?} keeps ready jobs over its limit");
             let wait = plain.worker_rule(lane.worker()).max_wait.zip(parked.first());
@@ -359,7 +380,7 @@ impl World {
     /// While a lane waits for one semaphore alone, no other lane under it has more than two turns.
     fn check_turns(&mut self, moves: &Moves, reply: &Reply) -> Check {
         let plain = &self.plain;
-        let returned = reply.events.iter().any(|event| event.0 == EventKind::Returned);
+        let returned = reply.events.iter().any(|event| event.kind == EventKind::Returned);
         let mut waits = std::mem::take(&mut self.passed_over);
         for lane in self
             .lanes

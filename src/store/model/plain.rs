@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     Level, Limit, Rate,
     store::{
-        ids::{CopyId, Hold, HolderId, LaneId, SemaphoreId},
-        op::{Answer, Declaration, SemaphoreRule, Setting, WorkerRule},
+        declaration::{Declaration, SemaphoreRule, WorkerRule},
+        ids::{CopyId, HolderId, LaneId, Place, SemaphoreId},
+        op::Answer,
+        setting::Setting,
     },
 };
 
@@ -59,7 +61,9 @@ pub struct Plain {
     pub lines: BTreeMap<LaneId, Vec<String>>,
     pub controls: BTreeMap<SemaphoreId, Controls>,
     /// The job in each place, and when its lease ends.
-    pub leases: BTreeMap<Hold, (String, u64)>,
+    pub leases: BTreeMap<Place, (String, u64)>,
+    /// How many void copies the gate takes to be in the queue.
+    pub strays: i64,
     pub grace_until: u64,
     pub last_call: u64,
 }
@@ -132,7 +136,8 @@ impl Plain {
     /// Whether one more job can certainly become ready here.
     pub fn has_room(&self, id: &SemaphoreId) -> bool {
         let last_start = self.controls.get(id).map_or(0, |controls| controls.last_start);
-        let window = id.level() == Level::Group && self.ready(id) >= self.rules.group.window.unwrap().into();
+        let window = i64::from(self.rules.group.window.unwrap());
+        let window = id.level() == Level::Group && self.ready(id) >= window.min(2 * window - self.strays);
         let rested = |rate: Rate| self.ready(id) == 0 && self.now > last_start + rate.period().as_millis() as u64;
         !window && self.held(id) < self.limit(id) && self.rate(id).is_none_or(rested)
     }

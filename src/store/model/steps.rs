@@ -14,9 +14,12 @@ use super::{
 use crate::{
     Level, Limit, Presence, Rate,
     store::{
-        ids::{CopyId, Hold, HolderId, LaneId, SemaphoreId},
+        declaration::{Declaration, GroupRule, SemaphoreRule, WorkerRule},
+        ids::{CopyId, HolderId, LaneId, Place, SemaphoreId},
         inspect::Index,
-        op::{Admission, Answer, Claim, Declaration, GroupRule, Op, Outcome, SemaphoreRule, Setting, Word, WorkerRule},
+        op::{Admission, Answer, Claim, Op, Stage},
+        outcome::{Claimed, Outcome, Rest, Submitted},
+        setting::Setting,
     },
 };
 
@@ -97,17 +100,21 @@ impl World {
     }
 
     fn claim(&mut self, delivery: &Delivery, alone: bool) -> Op {
-        let reaped = Hold { holder: HolderId("reaped".into()), place: 0, kept: false };
-        let granted = self.one_in(8).then_some(reaped);
-        Op::Claim(Box::new(Claim {
+        let job =
+            crate::Job::new(&delivery.job, "", "default", "[]").with_stamp(delivery.copy.as_ref().map(CopyId::stamp));
+        let claim = Claim {
             admission: self.admission(self.plain.jobs[&delivery.job].lane.clone(), alone),
-            entry: self.entry(&delivery.job),
+            job,
+            fetched_at: self.plain.now,
             copy: delivery.copy.clone().unwrap_or(CopyId::new(self.plain.now, &delivery.job)),
-            stamped: delivery.copy.is_some(),
-            lean: granted.is_none() && delivery.copy.is_none() && !self.one_in(3),
-            granted,
             key_failure: None,
-        }))
+        };
+        let stage = match self.random.u8(..8) {
+            0 => Stage::Granted(Place { holder: HolderId("reaped".into()), index: 0, kept: false }, claim.entry()),
+            1..4 => Stage::WithEntry(claim.entry()),
+            _ => Stage::WithoutEntry,
+        };
+        Op::Claim(Arc::new(claim), stage)
     }
 
     /// Pushes arrive, are lost, or stay on their way; and those that arrive may go unconfirmed.
@@ -130,9 +137,9 @@ impl World {
         let mut ops = Vec::new();
         for _ in 0..releases {
             let holds = if self.one_in(8) { self.holds.clone() } else { self.plain.leases.keys().cloned().collect() };
-            ops.extend(self.pick(&holds).map(Op::Release));
+            ops.extend(self.pick(&holds).map(|place| Op::Release(place, self.lane())));
         }
-        let job_of = |op: &Op| if let Op::Release(hold) = op { self.plain.leases.get(hold).cloned() } else { None };
+        let job_of = |op: &Op| if let Op::Release(hold, _) = op { self.plain.leases.get(hold).cloned() } else { None };
         let ended: BTreeSet<_> = ops.iter().filter_map(job_of).map(|(job, _)| job).collect();
         ops.append(&mut self.notes);
         let (first, alone) = (ops.len(), claims + submits == 1);
@@ -149,26 +156,25 @@ impl World {
         for _ in 0..submits {
             ops.push(self.submit(alone));
         }
-        // As in a session, no claim goes the short way ahead of a job of its lane that does not.
-        let mut long_way = BTreeSet::new();
-        for op in ops.iter_mut().rev() {
-            match op {
-                Op::Claim(claim) if claim.lean => claim.lean = !long_way.contains(&claim.admission.lane),
-                _ => long_way.extend(op.admission().map(|to| to.lane.clone())),
+        let outcomes = self.call(ops.clone()).await?;
+        for (op, outcome) in ops.iter().zip(&outcomes) {
+            if let Outcome::Submitted(Submitted { rest: Some(Rest::Again), .. }) = outcome {
+                self.call(vec![op.clone()]).await?;
             }
         }
-        let outcomes = self.call(ops.clone()).await?;
         for ((op, outcome), delivery) in ops[first..].iter().zip(&outcomes[first..]).zip(taken) {
             match (op, outcome) {
-                (_, Outcome::Word(Word::Again)) => self.queue.insert(0, delivery),
-                (Op::Claim(claim), Outcome::Word(Word::Parked)) if submits == 0 && self.one_in(6) => {
+                (_, Outcome::Claimed(Claimed::Again | Claimed::NeedsEntry)) => self.queue.insert(0, delivery),
+                (Op::Claim(claim, _), Outcome::Claimed(Claimed::Parked)) if submits == 0 && self.one_in(6) => {
                     // The consumer never heard, and put its copy back.
                     self.queue.push(Delivery { copy: Some(claim.copy.clone()), is_retry: false, ..delivery });
                 }
-                (Op::Claim(claim), Outcome::Word(Word::Parked | Word::Void)) => {
+                (Op::Claim(claim, _), Outcome::Claimed(Claimed::Parked | Claimed::Void)) => {
                     self.notes.push(Op::Seen(claim.copy.clone()))
                 }
-                (Op::Claim(claim), Outcome::Started(..)) => drop(self.spent.insert(delivery.job, claim.copy.clone())),
+                (Op::Claim(claim, _), Outcome::Claimed(Claimed::Granted(_))) => {
+                    drop(self.spent.insert(delivery.job, claim.copy.clone()))
+                }
                 _ => {}
             }
         }
@@ -199,8 +205,8 @@ impl World {
     async fn claim_again(&mut self) -> Check {
         let Some((hold, (job, _))) = self.pick(&Vec::from_iter(self.plain.leases.clone())) else { return Ok(()) };
         let delivery = Delivery { copy: self.spent.get(&job).cloned(), job, is_retry: false };
-        let Op::Claim(claim) = self.claim(&delivery, false) else { unreachable!() };
-        self.call(vec![Op::Claim(Box::new(Claim { granted: Some(hold), ..*claim }))]).await?;
+        let Op::Claim(claim, _) = self.claim(&delivery, false) else { unreachable!() };
+        self.call(vec![Op::Claim(claim.clone(), Stage::Granted(hold, claim.entry()))]).await?;
         self.check_leases().await
     }
 
@@ -229,7 +235,12 @@ impl World {
                 None => Op::Resend(record.name),
             }
         };
-        self.call(records.into_iter().rev().map(verdict).collect()).await.map(drop)
+        let mut ops: Vec<_> = records.into_iter().rev().map(verdict).collect();
+        for stray in told(self.store.records(Index::Strays, 0, Some(self.plain.now)).await)? {
+            let present = self.queue.iter().any(|queued| queued.copy.as_ref() == Some(&stray.name));
+            ops.push(Op::Stray(stray.name, if present { Presence::Present } else { Presence::Gone }));
+        }
+        self.call(ops).await.map(drop)
     }
 
     async fn control(&mut self) -> Check {

@@ -15,10 +15,12 @@ use crate::{
     store::{
         Store,
         entry::Entry,
-        group::{Caller, GroupStore, Reply},
-        ids::{CopyId, Hold, HolderId, LaneId, Seats, SemaphoreId},
+        group::{Call, Caller, GroupStore},
+        ids::{CopyId, HolderId, LaneId, Place, SemaphoreId},
         inspect::{Index, START},
-        op::{Op, Outcome},
+        op::Op,
+        outcome::Outcome,
+        reply::Reply,
         script::Scripts,
     },
     testing::TestRedis,
@@ -70,7 +72,7 @@ pub struct World {
     /// Confirmations and the like, still to be sent.
     pub notes: Vec<Op>,
     /// Every hold there has been, for late renewals and releases.
-    pub holds: Vec<Hold>,
+    pub holds: Vec<Place>,
     /// Whether the last call left no work.
     pub settled: bool,
     pub generation: u64,
@@ -148,8 +150,9 @@ impl World {
 
     /// By the time that a call is sent again, some of its callers have given up.
     pub async fn send(&mut self, process: usize, number: usize, ops: &[Op], again: bool) -> Check<Reply> {
-        let abandoned = Vec::from_iter(ops.iter().map(|_| again && self.random.u8(..4) == 0));
-        told(self.store.call(&self.processes[process].caller, number as u64, &Vec::from_iter(ops), &abandoned).await)
+        let given_up = Vec::from_iter(ops.iter().map(|_| again && self.random.u8(..4) == 0));
+        let call = Call { number: number as u64, ops: &Vec::from_iter(ops), given_up: &given_up, congested: false };
+        told(self.store.call(&self.processes[process].caller, call).await)
     }
 
     /// Makes a call, whose first reply is sometimes lost, and compares what follows with the model.
@@ -168,8 +171,7 @@ impl World {
             );
         }
         self.processes[process].calls.push((ops.clone(), reply.outcomes.clone()));
-        let session = self.processes[process].caller.session.clone();
-        self.compare(&ops, &reply, Seats::new(&session, number as u64)).await?;
+        self.compare(&ops, &reply).await?;
         self.unpushed.extend(reply.pushes.into_iter().map(|push| (push.copy, self.plain.now)));
         self.notes.extend(reply.depth_wanted.into_iter().map(|(worker, _)| Op::Depth(worker, self.queue.len() as u64)));
         // No two copies of one job are stamped in the same millisecond but by the gate's own count.

@@ -1,0 +1,41 @@
+-- Gives a lane its turn: it is first in the ring of `sem`, and the group has room. Its first job
+-- becomes ready, and it goes to the back of the line. If its key or its worker turns out to stop
+-- it, it waits there instead, and keeps its turn.
+local backlog = require("state.backlog")
+local budget = require("flow.budget")
+local entries = require("state.entry")
+local limits = require("state.limit")
+local now = require("store.clock").now
+local rings = require("state.ring")
+local room = require("flow.room")
+
+local function make_ready(lane, entry)
+  local worker, header = lane.worker, entries.header(entry)
+  local max_wait = limits.rule(worker).max_wait
+  if not header then
+    require("flow.aside").add_entry(lane, entry, "undecodable")
+  elseif max_wait and header.parked_at + max_wait <= now then
+    require("flow.aside").add_entry(lane, entry, "waited_too_long")
+  else
+    worker.credit = worker.credit and worker.credit - 1
+    require("flow.issue")(lane, entry, header, { resumed = true, at_front = require("flow.front").take(lane) })
+  end
+end
+
+return function(sem, id, turn)
+  local lane = rings.take(sem, id)
+  if not lane then return budget.spend(1) end
+  local worker = lane.worker
+  local blocker = room.at_key(lane, turn) and lane.key or room.at_worker(worker, "drain") and worker
+  if blocker then
+    budget.spend(1)
+    return rings.join(lane, blocker, turn)
+  end
+
+  if worker.reserves and worker.reserves.key == lane.key.id then require("flow.reservation").cancel(worker) end
+  worker.served = math.max(worker.served or 0, turn)
+  local entry = backlog.pop(lane)
+  budget.spend(1, entry)
+  if entry then make_ready(lane, entry) end
+  if lane.record.parked > 0 then require("flow.schedule").enter(lane) end
+end

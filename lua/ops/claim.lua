@@ -1,0 +1,97 @@
+-- A consumer has taken jobs of one lane from the queue, and asks whether they may start.
+--   lane, ruled, answers  as for `submit`
+--   copies       one for each job: its own if `stamped`, and otherwise the name under which the
+--                consumer would put it back
+--   entry        the position in ARGV of the one job's entry. Most claims come without
+--   holder       given if the claim has been granted before, but so long ago that the lease may be gone
+--   key_failure  why the job's key could not be computed
+-- Returns for each job: its place among the call's holders, or {kept = place} if its entry is kept;
+-- "held" if `holder` still stands; "parked", "dropped", "void", "set_aside" or "out_of_memory";
+-- "undeclared" or "needs_entry"; or "again" for a ticket over a limit, which the next call will have
+-- voided or made room for.
+local admit = require("flow.admit")
+local group = require("state.group")
+local holders = require("state.holder")
+local lanes = require("state.lane")
+local limits = require("state.limit")
+local request = require("store.request")
+local store = require("store.buffer")
+
+local function spend_token(sem, resumed)
+  local rate = sem.rate or limits.rule(sem).rate
+  if rate then require("state.rate").spend(sem, rate, resumed) end
+end
+
+-- `entry` is given if the rule has it kept.
+local function start(lane, copy, entry, resumed)
+  spend_token(group, resumed)
+  spend_token(lane.worker, resumed)
+  spend_token(lane.key, resumed)
+  local place = holders.add(lane, copy, entry)
+  return entry and { kept = place } or place
+end
+
+local function claim_ticket(lane, copy, name, ticket)
+  local lack = require("state.semaphore").lack
+  if lack(lane.key, 0) or lack(lane.worker, 0) or lack(group, 0) then
+    group.shrink = group.shrink or "+inf"
+    return "again"
+  end
+  local entry = limits.rule(lane.worker).recover and store.get("entries", name)
+  require("flow.ticket").close(name, ticket, copy)
+  local result = start(lane, copy, entry, true)
+  if group.parked > 0 and not ticket.front then require("flow.front").earn() end
+  return result
+end
+
+-- `ticket` is given if the job had one, but has to be admitted anew.
+local function claim_as_newcomer(lane, copy, entry, ticket, failure)
+  if failure then return require("flow.turn_away").set_aside(lane, copy, entry, ticket, failure) end
+  if not admit.let_in(lane, "start") then return require("flow.turn_away").park(lane, copy, entry, ticket) end
+  local keeps = limits.rule(lane.worker).recover
+  if keeps and not entry then return require("flow.turn_away").ask_for_entry(lane) end
+  return start(lane, copy, keeps and entry, false)
+end
+
+local function claim(op, lane, copy)
+  local entry, failure = op.entry and ARGV[op.entry], op.key_failure
+  local ticket, name
+  if op.stamped or op.holder then ticket, name = require("flow.ticket").find(copy) end
+
+  if not ticket then
+    if lane.wants_entries then return "needs_entry" end
+    -- A copy that comes again was put back, so its last holder's death must not bring it back as well.
+    local keeper = op.stamped and store.get("keepers", copy)
+    if keeper and not entry then return require("flow.turn_away").ask_for_entry(lane) end
+    if keeper then store.put("entries", keeper, false) end
+    if lane.worker.flags and require("state.flag").dropping(lane.worker) then
+      return require("flow.turn_away").drop(lane)
+    end
+    return claim_as_newcomer(lane, copy, entry, nil, failure)
+  elseif ticket.void then
+    require("flow.void").left_queue(copy)
+    return "void"
+  end
+
+  -- The consumer's rule knows the key best. Where it has none to give, the ticket's stands.
+  if not op.ruled or failure and ticket.lane:find("\t", 1, true) then lane, failure = lanes.open(ticket.lane), nil end
+  if ticket.lane == lane.id and not ticket.aside and not failure then return claim_ticket(lane, copy, name, ticket) end
+  entry = store.get("entries", name) or entry
+  require("flow.ticket").close(name, ticket, copy)
+  return claim_as_newcomer(lane, copy, entry, ticket, failure)
+end
+
+return function(op, position)
+  if op.holder and store.get("running", op.holder) then
+    holders.extend(op.holder)
+    return { "held" }
+  end
+  local lane, results = lanes.open(op.lane), {}
+  local undeclared = admit.undeclared(lane, op)
+  if not undeclared then
+    group.runner, group.lease = request.runner or group.runner, request.lease
+    if op.answers then admit.take_answers(lane, op.answers, position) end
+  end
+  for i, copy in ipairs(op.copies) do results[i] = undeclared and "undeclared" or claim(op, lane, copy) end
+  return results
+end

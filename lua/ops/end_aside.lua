@@ -1,0 +1,19 @@
+-- Takes the job of a `copy` out of those set aside, and voids its copies. With `replay` it parks at
+-- the back of its lane, as new. Returns {jobs = 1, or 0 if it was not there, next = "done"}.
+local entries = require("state.entry")
+local now = require("store.clock").now
+local store = require("store.buffer")
+local tickets = require("flow.ticket")
+
+return function(op)
+  local ticket = tickets.read(op.copy)
+  local entry = op.replay and store.get("entries", op.copy)
+  if not (ticket and ticket.aside) or op.replay and not entries.header(entry or "") then
+    return { jobs = 0, next = "done" }
+  end
+  tickets.close(op.copy, ticket)
+  if entry then
+    require("state.backlog").append(require("state.lane").open(ticket.lane), { entries.with(entry, now, 0) }, 1, 1)
+  end
+  return { jobs = 1, next = "done" }
+end

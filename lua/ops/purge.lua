@@ -1,0 +1,21 @@
+-- Discards from the front of a `lane` the jobs parked up to the `cutoff`.
+-- Returns {jobs = how many, next = "again" if more remain, or else "done"}.
+local backlog = require("state.backlog")
+local budget = require("flow.budget")
+local entries = require("state.entry")
+
+-- Discarding a job costs this share of the budget that making one ready does.
+local DISCARD_COST = 0.2
+
+return function(op)
+  local lane, jobs = require("state.lane").open(op.lane), 0
+  while lane.record.parked > 0 do
+    if budget.left <= 0 then return { jobs = jobs, next = "again" } end
+    local entry = backlog.peek(lane)
+    local header = entry and entries.header(entry)
+    if header and header.parked_at > op.cutoff then break end
+    if backlog.pop(lane) then jobs = jobs + 1 end
+    budget.spend(DISCARD_COST, entry)
+  end
+  return { jobs = jobs, next = "done" }
+end

@@ -1,0 +1,4 @@
+-- Stands where an operation stood whose caller has given up.
+return function()
+  return "skipped"
+end

@@ -1,2 +1,0 @@
--- Returns the MessagePack array [Redis's time, the answer].
-return pack({ now, questions[request.question]() })

@@ -1,0 +1,178 @@
+//! The server layer's question: may this job start?
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::{
+    permit::{Permit, Slots},
+    route::{Answers, Route},
+};
+use crate::{
+    Claimed, Gate, Job, OnOutage,
+    gate::{
+        session::{Fate, Session},
+        telemetry,
+    },
+    store::{
+        ids::{CopyId, LaneId},
+        op::{Claim, Op},
+        registry::Flagged,
+    },
+};
+
+/// A job that a full Redis cannot park goes round the queue. A consumer that meets it again within
+/// `ROUND` waits up to `ROUND_PAUSE` before it puts it back. That keeps a short queue from spinning,
+/// and holds nothing up in a long one.
+const ROUND: u64 = 1000;
+const ROUND_PAUSE: u64 = 100;
+
+/// How long a consumer holds a job that its queue has refused, before it tries again.
+const REFUSED_PAUSE: Duration = Duration::from_secs(1);
+
+/// For this many milliseconds after a worker is unflagged, a process may not know, and stamp its jobs.
+const STALE_VIEW: u64 = 5000;
+
+impl Gate {
+    /// Asks whether a job that a consumer has fetched may start, and parks it if not. This is for a
+    /// runner that cannot wrap the job's work in [`perform`](Self::perform).
+    ///
+    /// It never fails: while the state Redis is away it holds the job and retries, and after
+    /// [`quiet`](Self::quiet) it puts the job back on its queue.
+    ///
+    /// If the future is dropped, a job that the gate had pushed returns to the front of its lane,
+    /// and the copy that was fetched is void. A job without a [stamp](Job::stamp) is still the
+    /// runner's to deliver again, though the gate may have parked it as well.
+    ///
+    /// ```
+    /// use jobgate::{Claimed, Gate, Job};
+    /// # async fn run(job: &Job) {}
+    ///
+    /// async fn consume(gate: &Gate, job: Job, stopping: bool) {
+    ///     let Claimed::Granted(permit) = gate.claim(job.clone()).await else { return };
+    ///     if stopping {
+    ///         return permit.abandon().await;
+    ///     }
+    ///     run(&job).await;
+    ///     permit.finish().await;
+    /// }
+    /// ```
+    pub async fn claim(&self, job: Job) -> Claimed {
+        match self.route_to_claim(&job).await {
+            Some((route, on_outage)) => self.claim_on(&route, job, on_outage).await,
+            None => Claimed::Granted(Permit(Slots::None(self.clone(), job))),
+        }
+    }
+
+    /// The job's group, and what becomes of it in an outage.
+    async fn route_to_claim(&self, job: &Job) -> Option<(Route<'_>, OnOutage)> {
+        if let Some(route) = self.core.route(job.worker()) {
+            let on_outage = route.rule.map(|rule| rule.on_outage).unwrap_or_default();
+            return Some((route, on_outage));
+        }
+        // A stamp may be a ticket that this process's view is too old to explain, or a chance
+        // likeness in the payload of a worker that must keep running through an outage.
+        let stamp = job.stamp()?;
+        let mut view = self.core.view.load_full();
+        if !view.workers.contains_key(job.worker()) {
+            view = Box::pin(self.core.read_view()).await.ok()?;
+        }
+        let route = Route { session: self.core.session(view.workers.get(job.worker())?), rule: None };
+        let holds = match view.flagged.get(job.worker()) {
+            Some(Flagged::Until(unflagged)) => stamp <= unflagged + STALE_VIEW,
+            flagged => flagged.is_some(),
+        };
+        Some((route, if holds { OnOutage::Hold } else { OnOutage::RunUnlimited }))
+    }
+
+    async fn claim_on(&self, route: &Route<'_>, mut job: Job, on_outage: OnOutage) -> Claimed {
+        let session = &route.session;
+        let (lane, key_failure) = match route.lane(&job) {
+            Ok(lane) => (lane, None),
+            Err(error) => (LaneId::new(job.worker(), None), Some(error.to_string().chars().take(500).collect())),
+        };
+        loop {
+            let fetched_at = session.store.clock.now();
+            let copy = CopyId::new(job.stamp().unwrap_or(fetched_at), job.id());
+            // A job with a ticket has its slots, so it does not wait for a limit function.
+            let answers = match key_failure {
+                None => route.ask(&lane, &job, job.stamp().is_none()).await,
+                Some(_) => Answers::default(),
+            };
+            let (admission, key_failure) = (route.admission(lane.clone(), &answers), key_failure.clone());
+            let claim = Claim { admission, job: job.clone(), fetched_at, copy: copy.clone(), key_failure };
+            let stamp = match session.claim(claim, on_outage).await {
+                Ok(verdict) => {
+                    route.answered(&lane, &job, answers, verdict.stale, false).await;
+                    match conclude(session, verdict.fate, &lane, &copy) {
+                        Some(claimed) => return claimed,
+                        None => pace_round(session, &job).await,
+                    }
+                }
+                Err(_) if on_outage == OnOutage::RunUnlimited => {
+                    telemetry::outside_the_gate(&session.group, &job, "ran_unlimited");
+                    if job.stamp().is_some() {
+                        session.tell(Op::Ran(copy));
+                    }
+                    return Claimed::Granted(Permit(Slots::None(self.clone(), job)));
+                }
+                // If the claim did park the job, this copy is void. It must not get there first.
+                Err(refused) => {
+                    sleep_until(refused.in_doubt_until.unwrap_or_else(Instant::now)).await;
+                    copy.stamp()
+                }
+            };
+            job = job.with_stamp(Some(stamp));
+            if self.put_back(job.clone()).await {
+                telemetry::outside_the_gate(&session.group, &job, "requeued");
+                return Claimed::Requeued;
+            }
+        }
+    }
+
+    /// Returns whether the job is back on its queue. If not, it certainly is not.
+    pub(super) async fn put_back(&self, job: Job) -> bool {
+        let pushed = match &self.core.outlet {
+            Some(outlet) => outlet.put_back(job).await.map_err(|error| error.to_string()),
+            None => Err("this gate has no queue".into()),
+        };
+        if let Err(error) = &pushed {
+            tracing::error!(error, "the job queue does not take a job back; holding it");
+            sleep(REFUSED_PAUSE).await;
+        }
+        pushed.is_ok()
+    }
+}
+
+/// What to tell the runner; `None` if the job has to go back on its queue.
+fn conclude(session: &Session, fate: Fate, lane: &LaneId, copy: &CopyId) -> Option<Claimed> {
+    let claimed = match fate {
+        Fate::Granted(mut holding) => {
+            holding.start();
+            Claimed::Granted(Permit(Slots::Held(holding)))
+        }
+        Fate::Dropped => {
+            tracing::warn!(worker = lane.worker(), key = lane.key(), job = copy.job_id(), "dropped");
+            Claimed::Dropped
+        }
+        Fate::Parked => Claimed::Parked,
+        Fate::Void => Claimed::Void,
+        Fate::SetAside => Claimed::SetAside,
+        Fate::OutOfMemory => return None,
+    };
+    if matches!(claimed, Claimed::Parked | Claimed::Void | Claimed::SetAside) {
+        session.tell(Op::Seen(copy.clone()));
+    }
+    tracing::debug!(key = lane.key(), outcome = ?claimed, "claimed");
+    Some(claimed)
+}
+
+/// Waits before a job that a full Redis cannot park goes round again. Returns its stamp for that round.
+async fn pace_round(session: &Session, job: &Job) -> u64 {
+    let early = job.stamp().map_or(0, |stamp| (stamp + ROUND).saturating_sub(session.store.clock.now()));
+    if early > 0 {
+        // A job that this process pushes meanwhile needs a worker to fetch it.
+        let _ = timeout(Duration::from_millis(early.min(ROUND_PAUSE)), session.pushes.next()).await;
+    }
+    session.store.clock.now()
+}

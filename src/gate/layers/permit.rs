@@ -1,0 +1,90 @@
+//! Leave to run a job, as a value.
+
+use std::fmt;
+
+use crate::{
+    Gate, Job,
+    gate::session::{Holding, lease::Lease},
+};
+
+/// What [`Gate::claim`] did with a job. For every outcome but `Granted`, tell the runner that the
+/// job is finished: it must not be retried.
+#[derive(Debug)]
+#[non_exhaustive]
+#[must_use = "dropping a permit cancels its job"]
+pub enum Claimed {
+    /// It may run now.
+    Granted(Permit),
+    /// It waits in its lane, and will come through the queue again.
+    Parked,
+    /// It was discarded, by a drop flag or by its rule's overflow policy.
+    Dropped,
+    /// This copy is void: another copy of the job has run, or will.
+    Void,
+    /// Its key function failed, and it is kept for an operator.
+    SetAside,
+    /// The state Redis could not take it, so it is back on its queue.
+    Requeued,
+}
+
+/// Leave to run one job. It holds the job's slots, and the gate renews its lease, until it is
+/// [finished](Self::finish), [abandoned](Self::abandon) or dropped.
+///
+/// Dropping it frees the slots too, and counts as cancelling the job: if the rule
+/// [recovers](crate::Rule::recover), the job runs again. A panic that drops it counts as finishing.
+#[must_use = "dropping a permit cancels its job"]
+pub struct Permit(pub(super) Slots);
+
+pub(super) enum Slots {
+    Held(Holding),
+    /// The job is not gated, or runs unlimited through an outage.
+    None(Gate, Job),
+}
+
+impl Permit {
+    /// The job's lease, which says if its slots are lost.
+    pub fn lease(&self) -> Lease {
+        match &self.0 {
+            Slots::Held(holding) => holding.lease(),
+            Slots::None(..) => Lease(None),
+        }
+    }
+
+    /// Says that the job has ended, whether it succeeded or failed, and frees its slots.
+    ///
+    /// It waits until the state Redis has heard, or has failed once. The gate keeps telling it
+    /// after that, and also if this future is dropped once it has been polled.
+    pub async fn finish(self) {
+        if let Slots::Held(holding) = self.0 {
+            holding.finish().await;
+        }
+    }
+
+    #[cfg(feature = "sidekiq")]
+    pub(super) async fn finish_before_fetching(self) {
+        if let Slots::Held(holding) = self.0 {
+            holding.finish_before_fetching().await;
+        }
+    }
+
+    /// Says that the job was not started, and gives it to the gate: it returns to the front of its
+    /// lane, or to its queue if it needed no slots. Tell the runner that the job is finished.
+    ///
+    /// It waits, and goes on if its future is dropped, as [`finish`](Self::finish) does. A job that
+    /// returns to its queue is held until the queue takes it.
+    pub async fn abandon(self) {
+        match self.0 {
+            Slots::Held(holding) => holding.abandon().await,
+            Slots::None(gate, job) => {
+                let runtime = gate.core.runtime.clone();
+                let _ = runtime.spawn(async move { while !gate.put_back(job.clone().with_stamp(None)).await {} }).await;
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permit").field("lease", &self.lease()).finish_non_exhaustive()
+    }
+}

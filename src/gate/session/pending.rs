@@ -1,0 +1,90 @@
+//! An operation on its way to Redis, and what its caller gets back.
+
+use std::borrow::Cow;
+
+use tokio::{sync::oneshot, time::Instant};
+
+use super::claim::Claiming;
+use crate::{
+    Error,
+    link::Failure,
+    store::{op::Op, outcome::Outcome},
+};
+
+pub(super) enum Pending {
+    Claim(Claiming),
+    Request(Request),
+}
+
+/// Any operation but a claim.
+pub(super) struct Request {
+    pub op: Op,
+    pub waiter: Option<Waiter>,
+}
+
+pub(super) type Waiter = oneshot::Sender<Result<Answered, Refused>>;
+
+/// An operation's result.
+pub(in crate::gate) struct Answered {
+    pub outcome: Outcome,
+    /// Whether one of its answers came from before a refresh.
+    pub stale: bool,
+    /// Whether its call left work, or copies to confirm, for another.
+    pub unsettled: bool,
+    /// Whether its call sent a job to the front of the queue.
+    pub handed_on: bool,
+}
+
+/// An operation that got no answer.
+#[derive(Clone, Debug)]
+pub(in crate::gate) struct Refused {
+    pub failure: Failure,
+    /// If it was sent and may have run: the time after which it no longer can.
+    pub in_doubt_until: Option<Instant>,
+}
+
+impl Refused {
+    /// The gate's thread has stopped, or its task panicked.
+    pub(super) fn unanswered() -> Self {
+        let failure = Failure { message: "the gate has stopped".into(), code: None, in_doubt: true };
+        Self { failure, in_doubt_until: Some(Instant::now()) }
+    }
+}
+
+impl From<Refused> for Error {
+    fn from(refused: Refused) -> Self {
+        match refused.in_doubt_until {
+            Some(_) => Self::OutcomeUnknown(refused.failure.message),
+            None => refused.failure.into(),
+        }
+    }
+}
+
+/// What only tells Redis about a copy. It rides along with the next call.
+pub(super) fn is_note(op: &Op) -> bool {
+    matches!(op, Op::Confirm(_) | Op::Seen(_) | Op::Ran(_) | Op::ReleaseAgain(..))
+}
+
+/// What is sent however long an outage lasts, though its caller stops waiting at the first failure.
+pub(super) fn outlasts_outage(op: &Op) -> bool {
+    is_note(op) || op.vacates().is_some() || matches!(op, Op::Reject(..) | Op::Declare { .. })
+}
+
+impl Pending {
+    pub fn op(&self) -> Cow<'_, Op> {
+        match self {
+            Self::Claim(claiming) => Cow::Owned(claiming.op()),
+            Self::Request(request) => Cow::Borrowed(&request.op),
+        }
+    }
+
+    /// Whether its future was dropped, and it need not be sent.
+    pub fn is_called_off(&self) -> bool {
+        match self {
+            Self::Claim(claiming) => claiming.is_called_off(),
+            Self::Request(Request { op, waiter }) => {
+                matches!(op, Op::Submit(..)) && waiter.as_ref().is_none_or(Waiter::is_closed)
+            }
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! What a call answers: one typed result for each operation, and what it did besides.
+
+use serde::Deserialize;
+
+use super::ids::{CopyId, LaneId, Place};
+use crate::{Enqueued, Error};
+
+/// An operation's result. Its kind follows from the operation, and any other reply is an error.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Outcome {
+    /// The operation has nothing to report.
+    Done(Done),
+    /// It was not run, because its caller or that of another in its step had given up.
+    Skipped,
+    Submitted(Submitted),
+    Claimed(Claimed),
+    Vacated(Vacated),
+    Beat(Beat),
+    Resent(Resent),
+    Forgotten(Forgotten),
+    Cleared(Cleared),
+}
+
+macro_rules! results {
+    ($($kind:ident),*) => {$(
+        impl TryFrom<Outcome> for $kind {
+            type Error = Error;
+
+            fn try_from(outcome: Outcome) -> Result<Self, Error> {
+                match outcome {
+                    Outcome::$kind(result) => Ok(result),
+                    other => Err(Error::Unavailable(format!("the state Redis answered {other:?}"))),
+                }
+            }
+        }
+    )*};
+}
+results!(Done, Submitted, Beat, Resent, Forgotten, Cleared);
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Done {
+    Done,
+}
+
+/// The first jobs of a submit are ready, and the next parked.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub(crate) struct Submitted {
+    pub ready: usize,
+    pub parked: usize,
+    /// What became of any others.
+    pub rest: Option<Rest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Rest {
+    Dropped,
+    BacklogFull,
+    OutOfMemory,
+    /// They are to come again, once the rule is declared.
+    Undeclared,
+    /// They are to come again, behind a claim of their lane that is.
+    Again,
+}
+
+impl Submitted {
+    /// What became of each job, in order, without end.
+    pub fn each(self) -> impl Iterator<Item = Result<Enqueued, Error>> {
+        (0..).map(move |position| match self.rest {
+            _ if position < self.ready => Ok(Enqueued::Ready),
+            _ if position < self.ready + self.parked => Ok(Enqueued::Parked),
+            Some(Rest::Dropped) => Ok(Enqueued::Dropped),
+            Some(Rest::BacklogFull) => Err(Error::BacklogFull),
+            Some(Rest::OutOfMemory) => Err(Error::OutOfMemory),
+            Some(Rest::Undeclared | Rest::Again) | None => Err(Error::Unavailable("the job was not submitted".into())),
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Claimed {
+    /// The job may run.
+    #[serde(skip)]
+    Granted(Place),
+    /// The place that it was granted before still stands.
+    Held,
+    Parked,
+    Dropped,
+    Void,
+    SetAside,
+    /// It cannot start, and Redis is too full to park it.
+    OutOfMemory,
+    /// It is to come again: as it is, with its entry, or once the rule is declared.
+    Again,
+    NeedsEntry,
+    Undeclared,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Vacated {
+    Done,
+    /// The lease had been reaped.
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub(crate) struct Beat {
+    /// The lease that the group's consumers use, in milliseconds.
+    pub lease: u64,
+    /// Whether the caller's queue is the group's.
+    pub ours: bool,
+    /// Whether dead leases remain.
+    pub dead_leases: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Resent {
+    Done,
+    /// The call had no budget left for it.
+    Again,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub(crate) struct Forgotten {
+    /// The worker's jobs, with the void copies that may still be in the queue.
+    pub remaining: u64,
+}
+
+/// One step of a purge or a replay.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub(crate) struct Cleared {
+    pub jobs: u64,
+    pub next: Next,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Next {
+    Done,
+    Again,
+    /// Another filtered purge has the lane now.
+    TakenOver,
+}
+
+/// Something that a call did beside its operations.
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Event {
+    pub kind: EventKind,
+    pub lane: LaneId,
+    pub copy: CopyId,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum EventKind {
+    SetAside,
+    Recovered,
+    /// A ready job was parked again, as its limit fell.
+    Returned,
+    /// A job that was granted its slots never started, and was parked again.
+    Abandoned,
+    Reaped,
+    Resent,
+}
