@@ -69,6 +69,7 @@ pub use crate::adapters::tower::{ClientLayer, ClientService, ServerLayer, Server
 pub use crate::dashboard::Dashboard;
 pub use crate::{
     adapters::flipper::Flipper,
+    gate::repair::Repair,
     gate::{
         Gate,
         builder::GateBuilder,

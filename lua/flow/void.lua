@@ -22,10 +22,14 @@ local function check_at(index, copy, time)
   group.next_void = math.min(group.next_void or time, time)
 end
 
+local function first_check()
+  return now + VOID_LEASES * lease()
+end
+
 -- A `brief` mark only waits for a consumer to hear that the gate has taken its job.
 local function mark(copy, queue, brief)
   tickets.write(copy, { void = now, queue = queue, brief = brief })
-  check_at("voids", copy, now + VOID_LEASES * lease())
+  check_at("voids", copy, first_check())
 end
 
 -- The gate has the job again, so the copy under which a consumer had it must not run if it comes back.
@@ -54,4 +58,7 @@ local function left_queue(copy)
   end
 end
 
-return { lease = lease, check_at = check_at, mark_spent = mark_spent, withdraw = withdraw, left_queue = left_queue }
+return {
+  lease = lease, check_at = check_at, first_check = first_check, mark_spent = mark_spent, withdraw = withdraw,
+  left_queue = left_queue,
+}

@@ -33,13 +33,21 @@ local function holds_its_ring(sem)
   return not id or room.at_key(lanes.open(id), turn)
 end
 
+-- Until pending work is done, slots may be free or overdrawn.
+local function is_busy(sem)
+  return group.sweep or sem.timer and (sem.timer <= now or require("state.rate").of(sem))
+    or group.waking and is_in("wake", sem.id)
+end
+
+-- Whether lanes wait here for a slot that is free, and that nothing is going to hand on.
+local function is_forgotten(sem)
+  return sem.waiting > 0 and not is_busy(sem) and not holds_its_ring(sem)
+end
+
 local function audit_semaphore(sem)
   expect("the count of waiting lanes", sem.id, sem.waiting, call("ZCARD", base .. "ring:" .. sem.id))
-  -- Until pending work is done, slots may be free or overdrawn.
-  local busy = group.sweep or sem.timer and (sem.timer <= now or require("state.rate").of(sem))
-    or group.waking and is_in("wake", sem.id)
-  if sem.waiting > 0 and not busy and not holds_its_ring(sem) then fault(sem.id, "a slot is free beside a backlog") end
-  if semaphores.overdrawn(sem) and not group.shrink and not busy then
+  if is_forgotten(sem) then fault(sem.id, "a slot is free beside a backlog") end
+  if semaphores.overdrawn(sem) and not group.shrink and not is_busy(sem) then
     fault(sem.id, "more jobs are ready than may start")
   end
   expect("the timer", sem.id, tonumber(call("ZSCORE", base .. "timers", sem.id)), sem.timer)
@@ -117,4 +125,4 @@ local function sums()
   return list
 end
 
-return { keys = keys, totals = totals, sums = sums }
+return { keys = keys, totals = totals, sums = sums, is_forgotten = is_forgotten }

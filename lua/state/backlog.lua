@@ -105,6 +105,13 @@ local function lengths(lane)
   return kept + redis.call("LLEN", main(lane).key), kept
 end
 
+-- For a repair: takes the lane's counts from its lists. The caller sees to its place in a ring.
+local function recount(lane)
+  local record, parked, kept = lane.record, lengths(lane)
+  lanes.count(lane, "parked", parked - record.parked)
+  record.sifted, record.since = kept > 0 and kept or nil, nil
+end
+
 -- Once a filtered purge has emptied the main list, the sifted one takes its name.
 local function save_as_one(lane)
   local kept, rest = sifted(lane), main(lane)
@@ -130,4 +137,7 @@ require("flow.report").before_saving(function()
   end
 end)
 
-return { append = append, prepend = prepend, peek = peek, pop = pop, sift = sift, page = page, lengths = lengths }
+return {
+  append = append, prepend = prepend, peek = peek, pop = pop, sift = sift, page = page, lengths = lengths,
+  recount = recount,
+}

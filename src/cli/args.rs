@@ -271,6 +271,12 @@ pub(super) enum Command {
     },
     /// Audit the stored state and Redis's settings
     Doctor {
+        /// First rebuild counts, rings, indexes and the registry from the jobs
+        #[arg(long)]
+        repair: bool,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
         /// Print JSON
         #[arg(long)]
         json: bool,

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{Gate, JobState, Jobs, types::name::Word};
 
-fn confirm(question: &str, yes: bool) -> Result<(), Stop> {
+pub(super) fn confirm(question: &str, yes: bool) -> Result<(), Stop> {
     if yes {
         return Ok(());
     }

@@ -3,6 +3,7 @@
 mod args;
 mod control;
 mod destroy;
+mod doctor;
 mod rules;
 mod serve;
 mod show;
@@ -65,8 +66,12 @@ pub fn main() -> ExitCode {
     }
 }
 
+fn state_url(global: &Global) -> Result<&str, Error> {
+    global.url.as_deref().ok_or_else(|| Error::setting("state URL", "set JOBGATE_URL, or pass --url"))
+}
+
 fn builder(global: &Global) -> Result<GateBuilder, Error> {
-    let url = global.url.as_ref().ok_or_else(|| Error::setting("state URL", "set JOBGATE_URL, or pass --url"))?;
+    let url = state_url(global)?;
     let builder = Gate::builder(url).prefix(&global.prefix).patience(Duration::from_secs(2));
     Ok(match global.queue_url.as_deref().filter(|url| !url.is_empty()) {
         Some(url) => builder.queue(Sidekiq::new(url)?.namespace(global.namespace.as_deref().unwrap_or_default())),
@@ -127,6 +132,7 @@ async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
         Command::ResumeLoop { flipper, rules } => {
             return resume_loop(&global, flipper.as_deref(), rules.as_deref()).await;
         }
+        Command::Doctor { repair, yes, json } => return doctor::run(&global, *repair, *yes, *json).await,
         Command::Serve(options) => return serve::run(&global, options).await,
         _ => {}
     }
@@ -140,7 +146,6 @@ async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
             show::jobs(&scope(&gate, &place), state, &filter, &page, args, json).await
         }
         Command::Changes { count, json } => show::changes(&gate, count, json).await,
-        Command::Doctor { json } => show::doctor(&gate, json).await,
         Command::Purge { place, set_aside, filter, consent } => {
             destroy::purge(&gate, &place, set_aside, &filter, &consent).await
         }

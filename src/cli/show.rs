@@ -15,7 +15,7 @@ use crate::{
     types::{name::Word, report::Rough},
 };
 
-const NO_RESUME_LOOP: &str =
+pub(super) const NO_RESUME_LOOP: &str =
     "No resume loop is alive, so dead leases are not reaped and timed controls end late: start one.";
 
 /// Free text, with its control characters spelled out.
@@ -27,7 +27,7 @@ fn time(time: Option<Duration>) -> String {
     time.map_or("-".into(), |time| Rough(time).to_string())
 }
 
-fn json(value: &impl Serialize) -> String {
+pub(super) fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("reports are plain values")
 }
 
@@ -255,23 +255,4 @@ pub(super) async fn changes(gate: &Gate, count: usize, as_json: bool) -> Result<
         ]
     });
     say(table(&["WHEN", "WHO", "WHERE", "WHAT", "WHY"], rows))
-}
-
-pub(super) async fn doctor(gate: &Gate, as_json: bool) -> Result<(), Stop> {
-    let (mut audit, status) = (gate.audit().await?, gate.status().await?);
-    audit.warnings.extend((!status.resume_loop_is_alive()).then(|| NO_RESUME_LOOP.into()));
-    if as_json {
-        say(json(&audit))?;
-    } else {
-        audit.faults.iter().try_for_each(|fault| say(format_args!("fault: {fault}")))?;
-        audit.warnings.iter().try_for_each(|warning| say(format_args!("warning: {warning}")))?;
-        for group in &audit.busy_groups {
-            say(format_args!(
-                "note: {} is busy, so its keys and totals were checked, but not against each other",
-                Word(group)
-            ))?;
-        }
-        say(format_args!("Groups audited: {}. Faults: {}.", status.groups.len(), audit.faults.len()))?;
-    }
-    if audit.faults.is_empty() { Ok(()) } else { Err(Stop::Failed("the stored state has faults".into())) }
 }

@@ -6,6 +6,7 @@ mod core;
 mod guard;
 pub(crate) mod inspect;
 pub(crate) mod layers;
+pub(crate) mod repair;
 pub(crate) mod resume;
 pub(crate) mod rules;
 pub(crate) mod session;
@@ -27,6 +28,7 @@ use crate::{Error, GateBuilder};
 /// | flag a worker | [`defer`](Self::defer), [`ramp`](Self::ramp), [`drop_new_jobs`](Self::drop_new_jobs) |
 /// | control or inspect a group, worker or key | [`scope`](Self::scope) |
 /// | see the whole | [`status`](Self::status), [`changes`](Self::changes), [`audit`](Self::audit) |
+/// | mend damaged state | [`repair`](Self::repair) |
 #[derive(Clone)]
 pub struct Gate {
     core: Arc<Core>,

@@ -11,7 +11,8 @@ use super::{
 use crate::{Level, link::Failure, types::name::Word};
 
 type Faults = Vec<(SemaphoreId, String)>;
-type KeysPage = (Faults, u64, String, Vec<(LaneId, u64, u64, u64)>, Vec<(SemaphoreId, u64)>);
+/// A damaged count may be negative.
+type KeysPage = (Faults, u64, String, Vec<(LaneId, i64, i64, i64)>, Vec<(SemaphoreId, i64)>);
 
 pub(crate) struct Findings {
     pub faults: Vec<String>,
@@ -46,7 +47,7 @@ impl GroupStore {
             }
         }
 
-        let mut holders: BTreeMap<LaneId, u64> = lanes.keys().map(|lane| (lane.clone(), 0)).collect();
+        let mut holders: BTreeMap<LaneId, i64> = lanes.keys().map(|lane| (lane.clone(), 0)).collect();
         for (_, lane, ..) in self.holders().await? {
             *holders.entry(lane).or_default() += 1;
         }
@@ -59,12 +60,12 @@ impl GroupStore {
                 *holders.entry(lane).or_default() += 1;
             }
         }
-        let stored: Vec<(SemaphoreId, u64, u64, u64)> =
+        let stored: Vec<(SemaphoreId, i64, i64, i64)> =
             self.ask(Question { topic: "audit", question: "sums", semaphores: &ids, ..Question::default() }).await?.1;
 
         let whole = totals().await?.1.1 == calls_before;
         if whole {
-            let mut expect = |id: &SemaphoreId, what: &str, stored: u64, found: u64| {
+            let mut expect = |id: &SemaphoreId, what: &str, stored: i64, found: i64| {
                 if stored != found {
                     faults.push((id.clone(), format!("{what} is {stored}, but should be {found}")));
                 }

@@ -13,11 +13,13 @@ mod model;
 pub(crate) mod op;
 pub(crate) mod outcome;
 pub(crate) mod registry;
+pub(crate) mod repair;
 pub(crate) mod reply;
 mod script;
 mod server;
 pub(crate) mod setting;
 mod step;
+mod survey;
 
 use std::sync::Arc;
 

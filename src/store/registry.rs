@@ -34,7 +34,7 @@ impl Registry {
 }
 
 impl Store {
-    fn registry_key(&self) -> String {
+    pub(super) fn registry_key(&self) -> String {
         format!("{}:{{registry}}", self.prefix)
     }
 

@@ -32,6 +32,7 @@ pub(super) struct Scripts {
     /// The same, for a Redis at `maxmemory`: releases and drains must go on.
     pub call_when_full: Script,
     pub read: Script,
+    pub repair: Script,
     pub renew: Script,
     pub registry: Script,
 }
@@ -68,6 +69,7 @@ impl Scripts {
             call: script("", &all, lua!("call")),
             call_when_full: script(" flags=allow-oom", &all, lua!("call")),
             read: script(" flags=no-writes", &all, lua!("read")),
+            repair: script(" flags=allow-oom", &all, lua!("repair")),
             renew: script(" flags=allow-oom", &clock, lua!("renew")),
             registry: script(" flags=allow-oom", &clock, lua!("registry")),
         }

@@ -13,4 +13,5 @@ mod limits;
 mod overflow;
 mod purge;
 mod rates;
+mod repair;
 mod rules_file;

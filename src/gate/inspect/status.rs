@@ -6,13 +6,9 @@ use futures_util::future::join_all;
 
 use crate::gate::{Gate, controls::scope::Scope, core::Core};
 use crate::{
-    Audit, Change, Error, GroupStatus, ScopeStatus, Status,
+    Change, Error, GroupStatus, ScopeStatus, Status,
     store::{inspect::PAGE, registry::Registry},
-    types::name::Word,
 };
-
-/// How often an audit starts over on a group that keeps changing.
-const AUDIT_TRIES: usize = 3;
 
 impl Core {
     pub async fn group_status(&self, view: &Registry, group: &str) -> Result<GroupStatus, Error> {
@@ -69,26 +65,6 @@ impl Gate {
     #[cfg(feature = "dashboard")]
     pub(crate) async fn changes_of(&self, group: &str, count: usize) -> Result<Vec<Change>, Error> {
         Ok(self.core.session(group).store.changes(group, count).await?)
-    }
-
-    /// Checks the stored state: that counts equal holders, that each lane with jobs is in one
-    /// ring, and that no slot is free beside a backlog. It reads a page at a time, so it is safe
-    /// on a running fleet. Dropping the future has no effect.
-    pub async fn audit(&self) -> Result<Audit, Error> {
-        let view = self.core.read_view().await?;
-        let mut audit = Audit { warnings: self.core.store.check_server().await?, ..Audit::default() };
-        for group in &view.groups {
-            let (store, workers) = (&self.core.session(group).store, Vec::from_iter(view.workers_of(group)));
-            let mut findings = store.audit(&workers).await?;
-            for _ in 1..AUDIT_TRIES {
-                if !findings.whole && findings.faults.is_empty() {
-                    findings = store.audit(&workers).await?;
-                }
-            }
-            audit.faults.extend(findings.faults.iter().map(|fault| format!("{}: {fault}", Word(group))));
-            audit.busy_groups.extend((!findings.whole).then(|| group.clone()));
-        }
-        Ok(audit)
     }
 }
 
