@@ -16,7 +16,7 @@
 --
 -- Returns {head, answers, then for each copy to push: name, lane, entry, how}. `answers` is
 -- {results, stale, events}, as in `flow.report`.
--- `head` has `now` and `generation`, and:
+-- `head` has `now`, `generation` and `calls`, and:
 --   late              it was refused
 --   more, timer       call again at once, or at that time
 --   pressed           jobs wait for slots
@@ -33,7 +33,7 @@ local report = require("flow.report")
 local pack, last_call = cmsgpack.pack, store.base .. "call:" .. request.session
 
 local function reply(head, answers)
-  head.now, head.generation = now, group.generation
+  head.now, head.generation, head.calls = now, group.generation, group.calls
   local parts = { pack(head), answers }
   if report.copies then require("flow.outbox").add_to(parts) end
   return parts

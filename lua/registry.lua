@@ -2,6 +2,7 @@
 -- that processes without a rule must bring to the gate.
 --
 --   format, version  the storage format, and a number that changes with every field below
+--   born             the first version, by which a registry that was wiped and written again is known
 --   pass             when a resume loop last made a pass
 --   g:GROUP          a group
 --   w:WORKER         that worker's group
@@ -22,6 +23,7 @@ local version = math.max((tonumber(stored[2]) or 0) + 1, now)
 
 local function set(field, value)
   call("HSET", registry, field, value, "format", FORMAT, "version", version)
+  if not stored[2] then call("HSET", registry, "born", version) end
 end
 
 if action == "enter" then

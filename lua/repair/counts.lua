@@ -202,8 +202,8 @@ local function totals()
       correct(sem, "width", sum.width, "jobs that could run")
     end
     if sem ~= group then
-      local controlled = sem.flags or sem.override or sem.rate or group.override or group.rate
-      local needs_flag = controlled or not sem.rule and not group.rule and sem.parked + sem.ready > 0
+      -- A process that has the worker's rule needs no flag, and a refresh of that rule sets none.
+      local needs_flag = sem.flags or sem.rate or sem.override and not sem.rule
       table.insert(findings.reply.workers, { id:sub(3), needs_flag and true or false })
     end
   end

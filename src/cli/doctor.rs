@@ -5,9 +5,8 @@ use serde::Serialize;
 use super::{
     Stop,
     args::Global,
-    builder,
     destroy::confirm,
-    say,
+    queue, say,
     show::{NO_RESUME_LOOP, json},
     state_url,
 };
@@ -31,7 +30,7 @@ pub(super) async fn run(global: &Global, repair: bool, yes: bool, as_json: bool)
         let store = Store::new(Link::new("state URL", state_url(global)?)?, &global.prefix);
         repaired = Some(Repair::clear_registry(&store).await?);
     }
-    let gate = match builder(global)?.connect().await {
+    let (gate, doubt) = match queue::connect(global).await {
         Err(Error::Unavailable(cause)) if cause.contains("WRONGTYPE") => {
             let audit = Audit { faults: vec!["the registry is a key of the wrong type".into()], ..Audit::default() };
             return report(Report { audit, repair: repaired }, 0, as_json);
@@ -46,6 +45,7 @@ pub(super) async fn run(global: &Global, repair: bool, yes: bool, as_json: bool)
     }
     let (mut audit, status) = (gate.audit().await?, gate.status().await?);
     audit.warnings.extend((!status.resume_loop_is_alive()).then(|| NO_RESUME_LOOP.into()));
+    audit.warnings.extend(doubt);
     report(Report { audit, repair: repaired }, status.groups.len() + status.unreachable.len(), as_json)
 }
 

@@ -4,6 +4,7 @@ mod args;
 mod control;
 mod destroy;
 mod doctor;
+mod queue;
 mod rules;
 mod serve;
 mod show;
@@ -19,7 +20,7 @@ use clap::{CommandFactory, Parser};
 use tracing_subscriber::EnvFilter;
 
 use self::args::{Cli, Command, Global, Place};
-use crate::{Error, Flipper, Gate, GateBuilder, Scope, Sidekiq};
+use crate::{Error, Flipper, Gate, GateBuilder, Scope};
 
 /// Why a command did not do what it was asked.
 #[derive(Debug, thiserror::Error)]
@@ -72,11 +73,7 @@ fn state_url(global: &Global) -> Result<&str, Error> {
 
 fn builder(global: &Global) -> Result<GateBuilder, Error> {
     let url = state_url(global)?;
-    let builder = Gate::builder(url).prefix(&global.prefix).patience(Duration::from_secs(2));
-    Ok(match global.queue_url.as_deref().filter(|url| !url.is_empty()) {
-        Some(url) => builder.queue(Sidekiq::new(url)?.namespace(global.namespace.as_deref().unwrap_or_default())),
-        None => builder,
-    })
+    Ok(Gate::builder(url).prefix(&global.prefix).patience(Duration::from_secs(2)))
 }
 
 /// For the commands that keep running. `RUST_LOG` chooses the level.
@@ -104,11 +101,11 @@ fn interrupted() -> std::io::Result<impl Future<Output = ()>> {
 }
 
 async fn resume_loop(global: &Global, flipper: Option<&str>, rules_file: Option<&OsStr>) -> Result<(), Stop> {
-    if global.queue_url.as_deref().is_none_or(str::is_empty) {
+    let Some(queue) = queue::named(global)? else {
         return Err(Error::setting("queue URL", "a resume loop pushes jobs: set REDIS_URL, or pass --queue-url").into());
-    }
+    };
     log_to_stderr();
-    let (stop, mut builder) = (interrupted()?, builder(global)?);
+    let (stop, mut builder) = (interrupted()?, builder(global)?.queue(queue));
     if let Some(url) = flipper {
         builder = builder.flag_source(Flipper::new(url)?);
     }
@@ -138,7 +135,13 @@ async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
     }
     let user = std::env::var("USER").or_else(|_| std::env::var("LOGNAME")).unwrap_or_else(|_| "cli".into());
     let who = global.by.clone().unwrap_or_else(|| format!("{user}@{}", gethostname::gethostname().to_string_lossy()));
-    let gate = builder(&global)?.connect().await?.acting_as(who, &global.reason);
+    let gate = match command {
+        Command::Status { .. } | Command::Why { .. } | Command::Jobs { .. } | Command::Changes { .. } => {
+            builder(&global)?.connect().await?
+        }
+        _ => queue::connect_and_warn(&global).await?,
+    };
+    let gate = gate.acting_as(who, &global.reason);
     match command {
         Command::Status { group, watch, json, page } => show::status(&gate, group.as_deref(), watch, json, &page).await,
         Command::Why { place, json } => show::why(&scope(&gate, &place), json).await,

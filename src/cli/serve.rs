@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use clap::Args;
 use tokio::net::TcpListener;
 
-use super::{Stop, args::Global, builder, interrupted, log_to_stderr, say};
+use super::{Stop, args::Global, interrupted, log_to_stderr, queue, say};
 use crate::{Dashboard, Error};
 
 #[derive(Args)]
@@ -44,7 +44,7 @@ impl Options {
 pub(super) async fn run(global: &Global, options: &Options) -> Result<(), Stop> {
     let local = options.is_local()?;
     log_to_stderr();
-    let gate = builder(global)?.connect().await?;
+    let gate = queue::connect_and_warn(global).await?;
     let mut dashboard = Dashboard::new(gate.clone()).show_args(options.show_args);
     if let Some(token) = &options.token {
         dashboard = dashboard.token(token);

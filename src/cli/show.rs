@@ -109,6 +109,7 @@ fn whole(status: &Status) -> String {
     lines.extend(
         status.unreachable.iter().map(|group| format!("The Redis of {} does not answer: it is left out.", Word(group))),
     );
+    lines.extend(status.redis_is_full.then(|| "The state Redis is full, so no new job can park.".into()));
     lines.extend((!status.resume_loop_is_alive()).then(|| NO_RESUME_LOOP.into()));
     lines.join("\n")
 }

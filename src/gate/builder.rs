@@ -125,6 +125,10 @@ impl GateBuilder {
             names.push(name);
         }
         let (core, alive) = Core::start(link, self.settings, plan, self.queue, self.flag_sources).await?;
+        // A gate without rules may be an operator's, whose queue is no evidence of the fleet's.
+        if !core.plan.workers.is_empty() {
+            core.mark_queue().await;
+        }
         Ok(Gate { core, _alive: Arc::new(alive), operator: None })
     }
 }

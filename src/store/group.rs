@@ -1,6 +1,9 @@
 //! One group's state: numbered calls, and renewals.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
 use redis::{Cmd, Value};
 use serde::Serialize;
@@ -70,12 +73,14 @@ pub(crate) struct GroupStore {
     pub clock: Clock,
     /// `WAIT` blocks its connection, so calls that wait for replicas have their own.
     waiting_link: Arc<Link>,
+    /// The group's count of calls, as last heard.
+    pub(super) calls: AtomicU64,
 }
 
 impl GroupStore {
     pub(super) fn new(store: Store, base: String) -> Self {
         let waiting_link = Arc::new(store.link.another(None, store.link.timeout()));
-        Self { clock: Clock::at(store.clock.now()), store, base, waiting_link }
+        Self { clock: Clock::at(store.clock.now()), store, base, waiting_link, calls: AtomicU64::new(0) }
     }
 
     pub(super) fn key(&self, name: &str) -> String {
@@ -121,6 +126,7 @@ impl GroupStore {
             };
             let head = Head::read(&mut parts)?;
             self.clock.saw(head.now);
+            self.follow_calls(head.calls);
             if !head.late {
                 return Reply::read(head, parts, &batch, Places::new(&caller.session, call.number));
             }

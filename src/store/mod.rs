@@ -3,8 +3,10 @@
 pub(crate) mod audit;
 mod batch;
 pub(crate) mod clock;
+mod continuity;
 pub(crate) mod declaration;
 pub(crate) mod entry;
+mod fleet;
 pub(crate) mod group;
 pub(crate) mod ids;
 pub(crate) mod inspect;
@@ -25,7 +27,7 @@ use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use self::{clock::Clock, group::GroupStore, script::Scripts};
+use self::{clock::Clock, continuity::Continuity, group::GroupStore, script::Scripts};
 use crate::{
     Error,
     link::{Failure, Link},
@@ -39,12 +41,19 @@ pub(crate) struct Store {
     link: Arc<Link>,
     prefix: String,
     clock: Arc<Clock>,
+    continuity: Arc<Continuity>,
     scripts: Arc<Scripts>,
 }
 
 impl Store {
     pub fn new(link: Link, prefix: &str) -> Self {
-        Self { link: Arc::new(link), prefix: prefix.into(), clock: Arc::default(), scripts: Scripts::compiled_in() }
+        Self {
+            link: Arc::new(link),
+            prefix: prefix.into(),
+            clock: Arc::default(),
+            continuity: Arc::default(),
+            scripts: Scripts::compiled_in(),
+        }
     }
 
     pub fn group(&self, name: &str) -> GroupStore {

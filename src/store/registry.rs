@@ -80,10 +80,6 @@ impl Store {
         Ok(self.registry_field("pass").await?.map(|pass| between(pass, self.now())))
     }
 
-    pub async fn registry_version(&self) -> Result<Option<u64>, Failure> {
-        self.registry_field("version").await
-    }
-
     async fn registry_field(&self, field: &str) -> Result<Option<u64>, Failure> {
         self.link.command(redis::cmd("HGET").arg(self.registry_key()).arg(field)).await
     }

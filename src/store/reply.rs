@@ -25,6 +25,7 @@ pub(super) struct Head {
     pub now: u64,
     /// Redis refused the call.
     pub late: bool,
+    pub calls: u64,
     generation: u64,
     more: bool,
     pressed: bool,

@@ -15,6 +15,12 @@ const UNREPLICATED_WRITES: &str = "a failover of the state Redis would lose its 
     Set wait_for_replicas on every gate, or min-replicas-to-write on the servers";
 
 impl Store {
+    /// Whether a server that has one of these groups is full. One that does not answer is not.
+    pub async fn is_full_for(&self, groups: impl Iterator<Item = &GroupStore>) -> bool {
+        let servers = groups.take(if self.link.is_cluster() { usize::MAX } else { 1 });
+        futures_util::future::join_all(servers.map(GroupStore::is_full)).await.into_iter().flatten().any(|full| full)
+    }
+
     /// Connects, so that a Redis that is away is reported as that.
     pub async fn reach(&self) -> Result<(), Failure> {
         self.link.connect().await
@@ -47,7 +53,6 @@ impl Store {
 impl GroupStore {
     /// Whether the server that has this group is at `maxmemory`. It costs one empty script, which
     /// Redis refuses just as it would refuse a job.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub async fn is_full(&self) -> Result<bool, Failure> {
         match self
             .store

@@ -51,6 +51,13 @@ pub trait Queue: Send + Sync + 'static {
         let _ = queue;
         Ok(None)
     }
+
+    /// Stores the name of the fleet beside its jobs, and returns whether it did. By that mark the
+    /// `jobgate` program knows that it has the right Redis. The default stores nothing.
+    async fn mark(&self, fleet: &str) -> Result<bool, BoxError> {
+        let _ = fleet;
+        Ok(false)
+    }
 }
 
 /// Why [`Queue::push`], [`Queue::push_front`] or [`Queue::put_back`] failed.

@@ -54,6 +54,11 @@ pub struct Status {
     pub groups: Vec<GroupStatus>,
     /// The groups that did not, which the totals leave out.
     pub unreachable: Vec<String>,
+    /// Whether the state Redis is at `maxmemory`, and so parks no new job.
+    pub redis_is_full: bool,
+    /// How long ago this process found that the state Redis had been wiped or rolled back, if it has.
+    #[serde(serialize_with = "optional_seconds")]
+    pub since_state_loss: Option<Duration>,
 }
 
 impl Status {

@@ -146,3 +146,34 @@ async fn a_fleet_works_on_through_repairs_and_runs_every_job_once() {
     counts_become(&gate, (0, 0, 0)).await;
     assert_sound(&gate).await;
 }
+
+#[tokio::test]
+async fn every_process_notices_a_wipe_even_if_another_has_written_the_registry_again() {
+    let bench = Bench::new();
+    let (consumer, bystander) = (bench.gate([rule()]).await, bench.gate([]).await);
+    assert_eq!(bystander.status().await.unwrap().since_state_loss, None);
+    // What a process that is quicker to notice leaves.
+    let wipe = "redis.call('FLUSHALL') redis.call('HSET', ARGV[1], 'version', ARGV[2], 'born', ARGV[2])";
+    let later = (redis::<u64>(&bench.redis, &["HGET", REGISTRY, "version"]) + 1).to_string();
+    assert!(redis::<bool>(&bench.redis, &["HEXISTS", REGISTRY, "born"]));
+    redis::<()>(&bench.redis, &["EVAL", wipe, "0", REGISTRY, &later]);
+    for gate in [consumer, bystander] {
+        assert!(gate.status().await.unwrap().since_state_loss.is_some());
+    }
+    assert_eq!(bench.gate([rule()]).await.status().await.unwrap().since_state_loss, None);
+}
+
+#[tokio::test]
+async fn a_group_that_is_rolled_back_is_noticed() {
+    let mut bench = Bench::new();
+    let gate = bench.gate([Rule::worker("W").limit(0)]).await;
+    redis::<()>(&bench.redis, &["SAVE"]);
+    for id in 0..5 {
+        enqueue(&gate, [keyed(id, "")]).await;
+    }
+    assert_eq!(gate.status().await.unwrap().since_state_loss, None);
+    bench.redis.restart();
+    enqueue(&gate, [keyed(5, "")]).await;
+    let status = gate.status().await.unwrap();
+    assert_eq!((status.parked, status.since_state_loss.is_some()), (1, true));
+}

@@ -108,6 +108,20 @@ impl Sidekiq {
         [&self.prefix, "jobgate-front:", queue].concat()
     }
 
+    fn mark_key(&self, fleet: &str) -> String {
+        [&self.prefix, "jobgate-fleet:", fleet].concat()
+    }
+
+    /// Whether this Redis has the fleet's mark. For a fleet that has left none, whether Sidekiq uses it.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn belongs_to(&self, fleet: Option<&str>) -> Result<bool, crate::link::Failure> {
+        let signs = match fleet {
+            Some(fleet) => vec![self.mark_key(fleet)],
+            None => vec![self.key("queues"), self.key("processes")],
+        };
+        self.link.command(redis::cmd("EXISTS").arg(signs)).await
+    }
+
     fn returned_key(&self, id: &str, stamp: u64) -> String {
         format!("{}jobgate-returned:{stamp}:{id}", self.prefix)
     }
@@ -199,6 +213,11 @@ impl Queue for Sidekiq {
             }
         }
         Ok(presences)
+    }
+
+    async fn mark(&self, fleet: &str) -> Result<bool, BoxError> {
+        self.link.command::<()>(redis::cmd("SETNX").arg((self.mark_key(fleet), ""))).await?;
+        Ok(true)
     }
 
     async fn depth(&self, queue: &str) -> Result<Option<u64>, BoxError> {

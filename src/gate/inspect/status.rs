@@ -45,7 +45,11 @@ impl Gate {
     /// Every group, and the totals. It costs one call per group, however many keys and jobs there
     /// are. Dropping the future has no effect.
     pub async fn status(&self) -> Result<Status, Error> {
-        self.core.status().await
+        let (core, status) = (&self.core, self.core.status().await?);
+        let sessions = Vec::from_iter(status.groups.iter().map(|group| core.session(&group.total.name)));
+        let stores = Vec::from_iter(sessions.iter().map(|session| &session.store));
+        let redis_is_full = core.store.is_full_for(stores.into_iter()).await;
+        Ok(Status { redis_is_full, since_state_loss: core.store.since_loss(), ..status })
     }
 
     /// The newest entries in the record of who changed which control, newest first. Each group

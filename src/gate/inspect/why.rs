@@ -162,6 +162,8 @@ impl Scope {
                 (format!("{parked} in small lanes: ask about one of their keys"), Some(command_line("jobs", &args, "")))
             }
         };
-        Ok(Explanation { sentence: sentence + ".", command })
+        let is_full = target.session.store.is_full().await.unwrap_or_default();
+        let end = if is_full { "; and the state Redis is full, so no new job can park." } else { "." };
+        Ok(Explanation { sentence: sentence + end, command })
     }
 }

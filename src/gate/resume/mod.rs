@@ -68,6 +68,7 @@ async fn tend_all(core: Arc<Core>) {
 }
 
 async fn note_pass(core: &Core) -> Result<(), Error> {
+    core.mark_queue().await;
     // A loop without a queue resumes nothing, and must not hide that none does.
     if core.outlet.is_some() { Ok(core.store.note_pass().await?) } else { Ok(()) }
 }

@@ -69,6 +69,10 @@ impl Outlet {
         guarded(self.timeout, async { self.queue.locate(copies).await }).await
     }
 
+    pub async fn mark(&self, fleet: &str) -> Result<bool, BoxError> {
+        guarded(self.timeout, async { self.queue.mark(fleet).await }).await
+    }
+
     pub async fn depth(&self, queue: &str) -> Result<Option<u64>, BoxError> {
         guarded(self.timeout, async { self.queue.depth(queue).await }).await
     }
