@@ -218,3 +218,57 @@ async fn a_refresh_of_a_constant_is_an_override() {
     gate.scope("W").key("a").clear_override().await.unwrap();
     assert_eq!(limit_of(&gate, "a").await, (1.into(), LimitSource::Constant));
 }
+
+/// A rule whose function counts its questions, and answers 2 once it may.
+fn hanging(asked: &Arc<AtomicI64>, may_answer: &tokio::sync::watch::Receiver<bool>) -> Rule {
+    let (asked, may_answer) = (asked.clone(), may_answer.clone());
+    by_key().key_limit_with(move |_| {
+        asked.fetch_add(1, SeqCst);
+        let mut may_answer = may_answer.clone();
+        async move { Ok(may_answer.wait_for(|may| *may).await.map(|_| 2)?) }
+    })
+}
+
+#[tokio::test]
+async fn a_function_that_hangs_is_asked_once_and_holds_up_no_enqueue_or_ticket() {
+    let (bench, asked, (answer, may_answer)) = (Bench::new(), Arc::default(), tokio::sync::watch::channel(false));
+    enqueue(&bench.gate(Source::new(1).rule()).await, [keyed("ticketed", "b")]).await;
+    let gate = bench.gate([hanging(&asked, &may_answer)]).await;
+    // Had anything waited for the function's time-out, the key would have been asked about again.
+    assert_eq!(bench.run(&gate, 1).await, ["ticketed"]);
+    for n in 0..30 {
+        assert_eq!(gate.enqueue(keyed(n, "a")).await.unwrap(), Enqueued::Parked);
+        assert!(asked.load(SeqCst) <= 2);
+    }
+    answer.send(true).unwrap();
+    eventually("the late answer frees two jobs", async || bench.queued() == ["0", "1"]).await;
+}
+
+#[tokio::test]
+async fn a_rule_may_give_the_limit_until_its_function_answers() {
+    let (bench, (answer, may_answer)) = (Bench::new(), tokio::sync::watch::channel(false));
+    let waits = may_answer.clone();
+    let wide = Rule::worker("V").limit_until_answered(1).limit_with(move |_| {
+        let mut waits = waits.clone();
+        async move { Ok(waits.wait_for(|may| *may).await.map(|_| 3)?) }
+    });
+    let gate = bench.gate([hanging(&Arc::default(), &may_answer).key_limit_until_answered(1), wide]).await;
+    enqueue(&gate, (0..5).flat_map(|n| [keyed(n, "a"), job(n, "V", serde_json::json!([]))])).await;
+    assert_eq!(counts(&gate).await, (0, 2, 8));
+    answer.send(true).unwrap();
+    counts_become(&gate, (0, 5, 5)).await;
+}
+
+#[tokio::test]
+async fn a_replayed_job_has_its_function_asked_in_the_next_pass() {
+    let bench = Bench::new();
+    let gate = bench.builder().lease(Duration::from_millis(200)).rules(Source::new(1).rule()).connect().await.unwrap();
+    enqueue(&gate, [keyed(1, "a")]).await;
+    bench.pop().await;
+    let tending = resume_loop(&gate);
+    eventually("it is set aside", async || gate.status().await.unwrap().set_aside == 1).await;
+    drop(tending);
+    assert_eq!(gate.scope("W").jobs(jobgate::JobState::SetAside).replay().await, Ok(1));
+    gate.resume_loop().pass().await.unwrap();
+    assert_eq!(bench.queued(), ["1"]);
+}
