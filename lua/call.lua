@@ -7,6 +7,7 @@
 -- The request, with times in milliseconds:
 --   session, number   who calls, and a number that grows with each call
 --   deadline, keep    Redis's time after which it is late, and how long its reply is kept
+--   format            the fleet's storage format, as far as the caller knows
 --   runner, lease     the runner that the caller can push to, if any, and its lease
 --   congested         the caller has so much to push that it takes no job from the backlog
 --   budget            how many jobs it may move beyond those of its operations
@@ -55,6 +56,7 @@ if now > request.deadline then return reply({ late = true }, "") end
 local lease = group.lease or request.lease
 if now - group.seen > lease * 0.6 then group.grace_until = now + lease end
 group.seen = now
+if request.format == 2 and store.get("semaphores", "format") ~= "2" then require("flow.upgrade")() end
 
 if request.holders then store.prefetch("running", request.holders) end
 if request.copies then store.prefetch("tickets", request.copies) end

@@ -8,43 +8,60 @@
 --   w:WORKER         that worker's group
 --   f:WORKER         "+TIME" while it is flagged, "-TIME" since it last was
 --
--- ARGV[1] is the action. Returns {Redis's time, ...}.
+-- ARGV[1] is the action, and ARGV[2] the highest format that the caller has seen the fleet at, or 0.
+-- Returns {Redis's time, the stored format or 0, ...}.
 local now = require("store.clock").now
 
-local FORMAT = 1
-local call, registry, action = redis.call, KEYS[1], ARGV[1]
+local NEWEST_FORMAT = 2
+local call, registry, action, seen = redis.call, KEYS[1], ARGV[1], tonumber(ARGV[2])
 
-if action == "pass" then call("HSET", registry, "pass", now) end
-if action == "pass" or action == "time" then return { tostring(now) } end
+if action == "time" then return { tostring(now), "0" } end
 
-local stored = call("HMGET", registry, "format", "version")
-if (tonumber(stored[1]) or FORMAT) > FORMAT then return redis.error_reply("JOBGATE_FORMAT " .. stored[1]) end
+local stored = call("HMGET", registry, "format", "version", "pass")
+local stored_format = tonumber(stored[1]) or 0
+if stored_format > NEWEST_FORMAT then return redis.error_reply("JOBGATE_FORMAT " .. stored[1]) end
 local version = math.max((tonumber(stored[2]) or 0) + 1, now)
 
+-- A registry that was lost gets its format back from the caller. Only the first release notes a pass
+-- and no format. Any other fleet without a format is new.
+local format = math.max(stored_format, seen)
+if format == 0 then format = stored[3] and 1 or NEWEST_FORMAT end
+
+local function reply(...)
+  return { tostring(now), tostring(stored_format), ... }
+end
+
 local function set(field, value)
-  call("HSET", registry, field, value, "format", FORMAT, "version", version)
+  call("HSET", registry, field, value, "format", format, "version", version)
+  stored_format = format
   if not stored[2] then call("HSET", registry, "born", version) end
 end
 
 if action == "enter" then
   -- Pairs of worker and group. Returns the first worker that is in another group, and that group.
-  for i = 2, #ARGV, 2 do
+  for i = 3, #ARGV, 2 do
     local group = call("HGET", registry, "w:" .. ARGV[i])
-    if group and group ~= ARGV[i + 1] then return { tostring(now), ARGV[i], group } end
+    if group and group ~= ARGV[i + 1] then return reply(ARGV[i], group) end
   end
-  for i = 2, #ARGV, 2 do
+  for i = 3, #ARGV, 2 do
     if call("HEXISTS", registry, "w:" .. ARGV[i]) == 0 then
       set("w:" .. ARGV[i], ARGV[i + 1])
       set("g:" .. ARGV[i + 1], "")
     end
   end
 elseif action == "flag" then
-  for i = 2, #ARGV do set("f:" .. ARGV[i], "+" .. version) end
+  for i = 3, #ARGV do set("f:" .. ARGV[i], "+" .. version) end
 elseif action == "unflag" then
   -- Only if the worker has not been flagged again since the caller looked.
-  if call("HGET", registry, "f:" .. ARGV[2]) == "+" .. ARGV[3] then set("f:" .. ARGV[2], "-" .. now) end
+  if call("HGET", registry, "f:" .. ARGV[3]) == "+" .. ARGV[4] then set("f:" .. ARGV[3], "-" .. now) end
 elseif action == "forget" then
-  call("HDEL", registry, "w:" .. ARGV[2], "f:" .. ARGV[2])
-  set("format", FORMAT)
+  call("HDEL", registry, "w:" .. ARGV[3], "f:" .. ARGV[3])
+  set("format", format)
+elseif action == "pass" then
+  if format ~= stored_format then set("format", format) end
+  call("HSET", registry, "pass", now)
+elseif action == "upgrade" and stored_format ~= NEWEST_FORMAT then
+  format = NEWEST_FORMAT
+  set("format", format)
 end
-return { tostring(now) }
+return reply()

@@ -14,4 +14,6 @@ for position, deadline in ipairs(redis.call("ZMSCORE", KEYS[1], unpack(ARGV, 2))
     lost[#lost + 1] = position - 1
   end
 end
+-- See `flow.upgrade`.
+redis.call("ZREM", KEYS[1]:sub(1, -#"leases" - 1) .. "unproven", unpack(ARGV, 2))
 return lost

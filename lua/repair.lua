@@ -4,6 +4,7 @@
 --   topic, step   a file in `repair/`, and the function there
 --   name, cursor  the hash or sorted set to scan, and how far the scan has come
 --   names         for the steps that do not scan, the group's keys to look at
+--   format        the fleet's storage format, in case the group has lost its own
 --   look_only     report, and change nothing
 --
 -- Returns the MessagePack map in `repair.findings`.
@@ -19,6 +20,7 @@ if refusal then return refusal end
 require("repair." .. request.topic)[request.step]()
 
 if opens and next(findings.reply.faults) and not request.look_only then
+  if request.format == 2 and store.get("semaphores", "format") ~= "2" then require("flow.upgrade")() end
   -- This script pushes nothing, so the scheduler leaves what may now start to the next call that can.
   require("flow.schedule").finish()
   require("flow.report").timers_moved = true

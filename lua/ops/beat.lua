@@ -22,6 +22,7 @@ local function reap(dead)
       if job.entry then kept[#kept + 1] = job end
     end
     store.score("leases", lease.member, false)
+    if group.unproven then store.score("unproven", lease.member, false) end
   end
   table.sort(kept, function(a, b) return a.turn > b.turn end)
   for _, job in ipairs(kept) do
@@ -31,12 +32,18 @@ local function reap(dead)
   end
 end
 
+-- Reaps the holders of a sorted set whose time is up. Returns the first time that remains, or nil.
+local function reap_from(name, grace_until)
+  local dead = grace_until <= now and sorted.range(name, now, math.max(1, math.ceil(budget.left / 2))) or {}
+  if dead[1] then reap(dead) end
+  return sorted.lowest(name)
+end
+
 return function()
   local grace_until, lease = group.grace_until or 0, voids.lease()
-  local dead = grace_until <= now and sorted.range("leases", now, math.max(1, math.ceil(budget.left / 2))) or {}
-  if dead[1] then reap(dead) end
-
-  local first = sorted.lowest("leases") or math.huge
+  local unproven = group.unproven and reap_from("unproven", grace_until)
+  group.unproven = unproven and true
+  local first = math.min(reap_from("leases", grace_until) or math.huge, unproven or math.huge)
   group.next_beat = math.min(now + math.min(math.ceil(lease / 4), 2000), math.max(first, grace_until))
   local stray = group.strays and sorted.lowest("strays")
   group.strays, group.next_void = stray and group.strays, sorted.lowest("voids")

@@ -9,7 +9,7 @@ local TYPES = {
   semaphores = "hash", tickets = "hash", running = "hash", entries = "hash", keepers = "hash",
   lane = "list", sifted = "list", changes = "list", call = "string",
   ring = "zset", ready = "zset", aside = "zset", voids = "zset", strays = "zset", leases = "zset",
-  keys = "zset", waits = "zset", timers = "zset", asking = "zset", wake = "zset",
+  keys = "zset", waits = "zset", timers = "zset", asking = "zset", wake = "zset", unproven = "zset",
 }
 
 -- A key of the wrong type may be somebody's data, so it is renamed and not deleted.
@@ -20,7 +20,8 @@ local function types()
     if TYPES[kind] and found ~= "none" and found ~= TYPES[kind] then
       findings.note("a `" .. kind .. "` key of the wrong type",
         "whatever a key of the wrong type replaced. That key is kept, with `damaged:` in its name")
-      if not request.look_only then redis.call("RENAME", key, string.format("%sdamaged:%d:", store.base, now) .. name) end
+      local kept_as = string.format("%sdamaged:%d:", store.base, now) .. name
+      if not request.look_only then redis.call("RENAME", key, kept_as) end
     end
   end
 end

@@ -19,6 +19,7 @@ end
 
 local function extend(name)
   store.score("leases", name, now + request.lease)
+  if require("state.group").unproven then store.score("unproven", name, false) end
 end
 
 local function save()

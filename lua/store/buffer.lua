@@ -5,7 +5,7 @@
 -- KEYS[1]  the group's `semaphores` hash. Every other key of the group is named after it.
 -- KEYS[2]  a key in the same slot that never exists. While the slot migrates, it makes Redis
 --          answer TRYAGAIN before the script starts, instead of failing it halfway.
-local FORMAT = "1"
+local NEWEST_FORMAT = 2
 
 -- `unpack` fails at 8,000 values.
 local LONGEST_COMMAND = 4000
@@ -61,7 +61,7 @@ local function begin(semaphores, may_write)
     known.semaphores = nil
     return require("store.unfinished").resume(stored.unfinished) or begin(semaphores, may_write)
   end
-  if stored.format ~= FORMAT and (tonumber(stored.format) or 0) > tonumber(FORMAT) then
+  if stored.format ~= "2" and (tonumber(stored.format) or 0) > NEWEST_FORMAT then
     return redis.error_reply("JOBGATE_FORMAT " .. stored.format)
   end
 end
@@ -90,8 +90,8 @@ end
 
 -- Makes the writes. Returns an error reply if one fails; `store.unfinished` says what happens then.
 local function commit()
-  local commands = {}
-  put("semaphores", "format", FORMAT)
+  local commands, format = {}, known.semaphores.format == "2" and "2" or "1"
+  put("semaphores", "format", format)
   add_commands(commands, "semaphores", changed.semaphores, "HSET", "HDEL")
   changed.semaphores = nil
   for name, changes in pairs(changed) do add_commands(commands, name, changes, "HSET", "HDEL") end
@@ -100,7 +100,7 @@ local function commit()
   for i = 1, #commands do
     local result = redis.pcall(unpack(commands[i]))
     if type(result) == "table" and result.err then
-      return require("store.unfinished").keep(commands, i, commands[i][1], result.err, FORMAT)
+      return require("store.unfinished").keep(commands, i, commands[i][1], result.err, format)
     end
   end
 end

@@ -281,6 +281,12 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Move the fleet to storage format 2, for good, which shuts the first release out
+    Upgrade {
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Check a rules file
     Rules(super::rules::Options),
     /// Run a resume loop for a Sidekiq fleet, until stopped

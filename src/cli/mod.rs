@@ -8,6 +8,7 @@ mod queue;
 mod rules;
 mod serve;
 mod show;
+mod upgrade;
 
 use std::{
     ffi::OsStr,
@@ -155,6 +156,7 @@ async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
         Command::Replay { place, filter, consent } => destroy::replay(&gate, &place, &filter, &consent).await,
         Command::Drop { worker, yes } => destroy::drop_new_jobs(&gate, worker.trim(), yes).await,
         Command::Forget { worker, yes } => destroy::forget(&gate, worker.trim(), yes).await,
+        Command::Upgrade { yes } => upgrade::run(&gate, yes).await,
         control => control::run(&gate, control).await,
     }
 }

@@ -95,8 +95,11 @@ impl Core {
             tracing::warn!("{warning}");
         }
         core.read_view().await?;
+        core.check_rules_against_format().await?;
         core.enter_own_workers().await?;
         core.read_view().await?;
+        // An empty fleet had no format until now, and the first release may have been quicker.
+        core.check_rules_against_format().await?;
         core.declare().await?;
         core.runtime.spawn(core.clone().follow_view());
         let _ = give_core.send(core.clone());

@@ -13,6 +13,7 @@ pub(crate) mod rules;
 pub(crate) mod session;
 mod settings;
 pub(crate) mod telemetry;
+mod upgrade;
 
 use std::{fmt, sync::Arc};
 

@@ -138,6 +138,10 @@ impl Gate {
         let mut repair = Repair::clear_registry(store).await?;
         let view = self.core.read_view().await?;
         for (group, keys) in &store.survey().await? {
+            if view.version.is_none() {
+                // A registry that is written again must not pass for a new fleet's.
+                store.saw_format(self.core.session(group).store.stored_format().await?);
+            }
             let mut damage = self.mend(&view, group, keys, false).await?;
             let [missing, unflagged] = unlisted(&store.registry().await?, &mut damage);
             for worker in missing {

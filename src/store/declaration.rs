@@ -50,3 +50,10 @@ pub(crate) struct Declaration {
     pub group: GroupRule,
     pub workers: Vec<(String, WorkerRule, Option<Vec<Limit>>)>,
 }
+
+impl Declaration {
+    /// Whether these rules use something that the first release would get wrong.
+    pub fn needs_format_2(&self) -> bool {
+        false
+    }
+}

@@ -52,6 +52,7 @@ struct Request<'a> {
     session: &'a str,
     number: u64,
     deadline: u64,
+    format: u32,
     /// As text, which is how Redis takes it.
     keep: String,
     runner: Option<&'a str>,
@@ -105,6 +106,7 @@ impl GroupStore {
             session: &caller.session,
             number: call.number,
             deadline: 0,
+            format: self.store.format(),
             keep: keep.as_millis().to_string(),
             runner: caller.runner.as_deref(),
             lease: caller.lease.as_millis() as u64,

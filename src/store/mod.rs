@@ -7,6 +7,7 @@ mod continuity;
 pub(crate) mod declaration;
 pub(crate) mod entry;
 mod fleet;
+mod format;
 pub(crate) mod group;
 pub(crate) mod ids;
 pub(crate) mod inspect;
@@ -23,7 +24,7 @@ pub(crate) mod setting;
 mod step;
 mod survey;
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicU32};
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
@@ -42,6 +43,7 @@ pub(crate) struct Store {
     prefix: String,
     clock: Arc<Clock>,
     continuity: Arc<Continuity>,
+    format: Arc<AtomicU32>,
     scripts: Arc<Scripts>,
 }
 
@@ -52,6 +54,7 @@ impl Store {
             prefix: prefix.into(),
             clock: Arc::default(),
             continuity: Arc::default(),
+            format: Arc::default(),
             scripts: Scripts::compiled_in(),
         }
     }

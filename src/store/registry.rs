@@ -43,12 +43,13 @@ impl Store {
         self.clock.now()
     }
 
-    async fn change_registry(&self, action: &str, args: &[&str]) -> Result<Vec<String>, Failure> {
+    pub(super) async fn change_registry(&self, action: &str, args: &[&str]) -> Result<Vec<String>, Failure> {
         let add = |command: &mut Cmd| {
-            command.arg(1).arg(self.registry_key()).arg(action).arg(args);
+            command.arg(1).arg(self.registry_key()).arg(action).arg(self.format()).arg(args);
         };
         let mut reply: Vec<String> = self.scripts.registry.run(&self.link, add).await?;
         self.clock.saw(reply.remove(0).parse().map_err(garbled)?);
+        self.saw_format(reply.remove(0).parse().map_err(garbled)?);
         Ok(reply)
     }
 
@@ -97,6 +98,7 @@ impl Store {
                     registry.flagged.insert(worker.into(), flagged(time.unsigned_abs()));
                 }
                 None if field == "version" => registry.version = value.parse().ok(),
+                None if field == "format" => self.saw_format(value.parse().unwrap_or_default()),
                 _ => {}
             }
         }

@@ -21,6 +21,7 @@ struct Request<'a> {
     names: &'a [&'a str],
     carry: Option<&'a Carry>,
     look_only: bool,
+    format: u32,
     /// One of the group's workers, and a lease in milliseconds, in case its record has lost its own.
     worker: &'a str,
     lease: u64,
@@ -63,7 +64,8 @@ pub(crate) struct Mending<'a> {
 
 impl<'a> Mending<'a> {
     pub fn new(store: &'a GroupStore, worker: &'a str, lease: u64, look_only: bool) -> Self {
-        Self { store, request: Request { worker, lease, look_only, ..Request::default() }, damage: Damage::default() }
+        let request = Request { worker, lease, look_only, format: store.store.format(), ..Request::default() };
+        Self { store, request, damage: Damage::default() }
     }
 
     /// `keys` is the group's keys, as the survey found them.

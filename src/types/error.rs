@@ -63,7 +63,7 @@ pub enum Error {
     #[error("the job queue did not confirm a push: {0}")]
     QueueFailed(String),
     /// A later release of jobgate has written to this Redis.
-    #[error("Redis holds jobgate storage format {0}, and this release reads format 1: upgrade jobgate")]
+    #[error("Redis holds jobgate storage format {0}, and this release reads formats 1 and 2: upgrade jobgate")]
     NewerFormat(u32),
     /// Another filtered purge took over the lane. What was discarded until then stays discarded.
     #[error("another purge has taken over this backlog")]

@@ -8,3 +8,4 @@ mod commands;
 mod fleet;
 mod rules_file;
 mod runbook;
+mod upgrade;

@@ -42,6 +42,15 @@ impl Deploy {
     pub const ALL_FORWARD: Self = Self { phases: &[AllReleased], finisher: Version::Current };
     pub const ALL_BACK: Self = Self { phases: &[AllCurrent], finisher: Version::Released };
 
+    /// A fleet that this release starts is at format 2, which shuts the first release out.
+    pub fn found(self, fleet: &Fleet) {
+        if self.finisher == Version::Released || self.phases.iter().any(|mix| !matches!(mix, AllCurrent)) {
+            let founder = fleet.start_on(Version::Released, Role::ResumeLoop);
+            founder.wait_until_up();
+            founder.stop();
+        }
+    }
+
     pub fn start(self, fleet: &Fleet) -> Vec<Process<'_>> {
         let start = |(role, count)| {
             let released = self.phases[0].released(count);

@@ -228,6 +228,7 @@ impl Storm {
         fleet.folder.disable_cleanup(true);
         println!("{self:?} writes to {}", fleet.folder.path().display());
 
+        self.deploy.found(&fleet);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let gate = runtime.block_on(insist(async || fleet.setup.builder().connect().await));
         let stage = Stage { storm: self, fleet: &fleet, runtime: &runtime, gate: &gate, faults: Mutex::default() };

@@ -1,0 +1,12 @@
+//! `jobgate upgrade`.
+
+use super::{Stop, destroy::confirm, say};
+use crate::Gate;
+
+pub(super) async fn run(gate: &Gate, yes: bool) -> Result<(), Stop> {
+    let question = "This will move the fleet to storage format 2, for good. Processes that run the first release of \
+        jobgate will be shut out. Go on?";
+    confirm(question, yes)?;
+    gate.upgrade().await?;
+    say("The fleet is at storage format 2.")
+}
