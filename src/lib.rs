@@ -84,6 +84,7 @@ pub use crate::{
         session::lease::Lease,
     },
     types::{
+        control::{Control, ControlKind},
         defer::Defer,
         error::{BoxError, EnqueueError, Error},
         job::{Job, MAX_PAYLOAD_BYTES},

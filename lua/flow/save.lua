@@ -13,7 +13,7 @@ local store = require("store.buffer")
 
 local function set_timer(sem)
   local may_need_one = sem.timer or sem.override_until or sem.refilled or sem.keep_until or sem.flags or sem.health
-    or sem.sample_at or sem.lanes and sem.parked > 0
+    or sem.rate or sem.sample_at or sem.lanes and sem.parked > 0
   local timer = may_need_one and require("flow.timer").next_for(sem) or nil
   if timer ~= sem.timer then
     sem.timer, report.timers_moved = timer, true

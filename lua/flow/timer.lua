@@ -35,8 +35,9 @@ end
 
 -- When this semaphore next needs a look, or nil.
 local function next_for(sem)
-  if sem.lanes then return earlier(sem.override_until, for_key(sem)) end
-  local time = earlier(sem.override_until, sem.refilled and for_rate(sem, false))
+  local control_ends = earlier(sem.override_until, sem.rate and sem.rate.ends)
+  if sem.lanes then return earlier(control_ends, for_key(sem)) end
+  local time = earlier(control_ends, sem.refilled and for_rate(sem, false))
   time = earlier(earlier(time, sem.health and sem.health.expires), sem.sample_at)
   for _, flag in pairs(sem.flags or {}) do time = earlier(time, select(2, require("state.flag").allowed(flag))) end
   return time

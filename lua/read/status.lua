@@ -34,6 +34,7 @@ local function describe(sem)
     limit = limit, source = source, override = sem.override, override_until = sem.override_until,
     rate = require("state.rate").of(sem), rate_set = sem.rate ~= nil, flags = described_flags,
     lanes = described_lanes, since = sem.since, dropped = sem.dropped,
+    controls = require("state.controls").list(sem),
   }
 end
 

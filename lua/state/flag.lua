@@ -16,9 +16,22 @@ end
 -- The percentage that a flag allows now, and when that next changes.
 local function allowed(flag)
   local ramp = flag.ramp
-  if not ramp then return flag.allow end
+  if not ramp then return flag.allow, flag.defer and flag.defer.ends end
   local step = math.max(0, math.floor((now - ramp.from) * #RAMP / ramp.over)) + 1
-  return RAMP[step], ramp.from + math.ceil(step * ramp.over / #RAMP)
+  return RAMP[step] and math.max(RAMP[step], ramp.floor or 0), ramp.from + math.ceil(step * ramp.over / #RAMP)
+end
+
+-- A ramp from the lowest share that a flag now allows, which ends after `over`. It is stored as if
+-- it had begun earlier, with the steps below that share behind it.
+local function new_ramp(worker, over)
+  local share, skipped = nil, 0
+  for _, flag in pairs(worker.flags or {}) do
+    local percent = allowed(flag)
+    if percent then share = math.min(percent, share or percent) end
+  end
+  while share and RAMP[skipped + 2] and RAMP[skipped + 2] <= share do skipped = skipped + 1 end
+  local behind = math.ceil(over * skipped / (#RAMP - skipped))
+  return { from = now - behind, over = over + behind, floor = share }
 end
 
 local function limit_for(worker, percent)
@@ -41,10 +54,14 @@ local function lower(worker, limit, source)
   return limit, source
 end
 
--- Forgets the ramps and the signal whose time is up.
+-- Forgets the defers, the ramps and the signal whose time is up.
 local function expire(worker)
   if worker.health and worker.health.expires <= now then worker.health = nil end
   for source, flag in pairs(worker.flags or {}) do
+    -- The first release changes `allow` and `drop`, and leaves what is noted of them.
+    if flag.defer and flag.defer.allow ~= flag.allow then flag.defer = nil end
+    if not flag.drop then flag.drop_by = nil end
+    if flag.defer and flag.defer.ends and flag.defer.ends <= now then flag.allow, flag.defer = nil, nil end
     if not allowed(flag) then
       flag.ramp = nil
       if not flag.drop then worker.flags[source] = nil end
@@ -61,4 +78,6 @@ local function dropping(worker)
   return false
 end
 
-return { ceiling = ceiling, allowed = allowed, lower = lower, expire = expire, dropping = dropping }
+return {
+  ceiling = ceiling, allowed = allowed, new_ramp = new_ramp, lower = lower, expire = expire, dropping = dropping,
+}

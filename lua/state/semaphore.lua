@@ -30,7 +30,8 @@ end
 
 -- Brings a semaphore up to date with its controls and the clock, and notes the work that follows.
 local function review(sem, changed)
-  if sem.override_until and sem.override_until <= now then sem.override, sem.override_until = nil, nil end
+  if sem.override or sem.layers then require("state.override").expire(sem) end
+  if sem.rate and sem.rate.ends and sem.rate.ends <= now then sem.rate, changed = nil, true end
   if sem.flags or sem.health then require("state.flag").expire(sem) end
   if sem.refilled then require("state.rate").settle(sem) end
   local before = sem.limit

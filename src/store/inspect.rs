@@ -10,6 +10,7 @@ use super::{
     garbled,
     group::GroupStore,
     ids::{CopyId, HolderId, LaneId, SemaphoreId},
+    setting::StoredControl,
 };
 use crate::{
     Blocker, Cause, Change, Defer, FlagStatus, GroupStatus, LaneStatus, Level, Limit, LimitSource, MAX_PAYLOAD_BYTES,
@@ -85,6 +86,7 @@ struct Described {
     override_until: Option<u64>,
     rate: Option<StoredRate>,
     rate_set: bool,
+    controls: Vec<StoredControl>,
     flags: Vec<DescribedFlag>,
     lanes: Vec<DescribedLane>,
     since: Option<u64>,
@@ -175,9 +177,11 @@ impl Described {
             width: capped(self.limit, self.width),
             oldest_wait: self.since.map(|since| between(since, now)),
             dropped: self.dropped.unwrap_or_default(),
+            controls: self.controls.iter().map(|control| control.report(now)).collect(),
             flags: self.flags.into_iter().map(flag).collect(),
             lanes: self.lanes.into_iter().map(lane).collect(),
         };
+        status.controls.sort_by(|a, b| a.source.cmp(&b.source));
         status.flags.sort_by(|a, b| a.source.cmp(&b.source));
         status.lanes.sort_by(|a, b| a.worker.cmp(&b.worker));
         status
@@ -208,7 +212,12 @@ impl GroupStore {
         let workers: Vec<_> = summary.semaphores.into_iter().map(|worker| worker.report(now)).collect();
         let whole = summary.group.report(now);
         let width = whole.width.min(workers.iter().map(|worker| worker.width).sum());
-        let base = workers.iter().find(|worker| worker.name == name).cloned().unwrap_or(whole);
+        let base = match workers.iter().find(|worker| worker.name == name) {
+            Some(worker) => {
+                ScopeStatus { controls: [&worker.controls[..], &whole.controls].concat(), ..worker.clone() }
+            }
+            None => whole,
+        };
         let total = ScopeStatus {
             name: name.into(),
             width,
@@ -318,7 +327,7 @@ impl GroupStore {
 
     /// The newest changes to the group named `name`.
     pub async fn changes(&self, name: &str, count: usize) -> Result<Vec<Change>, Failure> {
-        let last = count.clamp(1, 1000) - 1;
+        let last = count.clamp(1, 2000) - 1;
         let stored: Vec<Vec<u8>> =
             self.store.link.command(redis::cmd("LRANGE").arg(self.key("changes")).arg(0).arg(last)).await?;
         let change = |bytes: &Vec<u8>| {

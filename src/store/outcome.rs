@@ -2,7 +2,10 @@
 
 use serde::Deserialize;
 
-use super::ids::{CopyId, LaneId, Place};
+use super::{
+    ids::{CopyId, LaneId, Place},
+    setting::StoredControl,
+};
 use crate::{Enqueued, Error};
 
 /// An operation's result. Its kind follows from the operation, and any other reply is an error.
@@ -19,6 +22,7 @@ pub(crate) enum Outcome {
     Resent(Resent),
     Forgotten(Forgotten),
     Cleared(Cleared),
+    Set(Set),
 }
 
 macro_rules! results {
@@ -35,7 +39,7 @@ macro_rules! results {
         }
     )*};
 }
-results!(Done, Submitted, Beat, Resent, Forgotten, Cleared);
+results!(Done, Submitted, Beat, Resent, Forgotten, Cleared, Set);
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -128,6 +132,14 @@ pub(crate) enum Resent {
 pub(crate) struct Forgotten {
     /// The worker's jobs, with the void copies that may still be in the queue.
     pub remaining: u64,
+}
+
+/// A semaphore's controls, before and after one was set.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub(crate) struct Set {
+    pub changed: bool,
+    pub before: Vec<StoredControl>,
+    pub after: Vec<StoredControl>,
 }
 
 /// One step of a purge or a replay.

@@ -186,6 +186,7 @@ fn next_result<'de, A: SeqAccess<'de>>(
         Op::Release(..) | Op::ReleaseAgain(..) | Op::Abandon { .. } => next(results)?.map(Outcome::Vacated),
         Op::Beat => next(results)?.map(Outcome::Beat),
         Op::Resend(_) => next(results)?.map(Outcome::Resent),
+        Op::Set(..) => next(results)?.map(Outcome::Set),
         Op::Forget(_) => next(results)?.map(Outcome::Forgotten),
         Op::Purge { .. } | Op::Sift { .. } | Op::EndAside { .. } => next(results)?.map(Outcome::Cleared),
         _ => next(results)?.map(Outcome::Done),

@@ -1,5 +1,6 @@
 //! Plain values. Nothing here talks to Redis or knows a runner.
 
+pub(crate) mod control;
 pub(crate) mod defer;
 pub(crate) mod error;
 pub(crate) mod job;

@@ -48,6 +48,20 @@ pub(crate) fn similar<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) 
     close.into_iter().take(3).map(|(_, known)| known.to_owned()).collect()
 }
 
+/// Whether a character moves a terminal's cursor, breaks the line or turns the text around.
+fn hidden(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Shows a user's free text as it was typed, with only its control characters spelled out.
+pub(crate) struct Plain<'a>(pub &'a str);
+
+impl fmt::Display for Plain<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| if hidden(c) { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") })
+    }
+}
+
 /// Shows a user's text as one shell word, which can neither move a terminal's cursor nor run.
 pub(crate) struct Word<'a>(pub &'a str);
 
@@ -55,7 +69,6 @@ impl fmt::Display for Word<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = self.0;
         let plain = |c: char| c.is_alphanumeric() || "_-./:@+,".contains(c);
-        let hidden = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         if !text.is_empty() && text.chars().all(plain) {
             return f.write_str(text);
         }

@@ -72,7 +72,7 @@ impl Rate {
 }
 
 /// A rate as Redis has it, with its period in milliseconds.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StoredRate {
     count: u32,
     period: u64,

@@ -4,13 +4,13 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Defer, Job, Limit, Rate};
+use crate::{Control, Defer, Job, Limit, Rate};
 
 fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     duration.as_secs_f64().serialize(serializer)
 }
 
-fn optional_seconds<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn optional_seconds<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
     duration.map(|duration| duration.as_secs_f64()).serialize(serializer)
 }
 
@@ -21,6 +21,7 @@ impl fmt::Display for Rough {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ms = self.0.as_millis() as u64;
         let unit = match ms {
+            0 => return f.pad("0s"),
             0..1000 => 1,
             1000..3_600_000 => 1000,
             3_600_000..86_400_000 => 60_000,
@@ -124,6 +125,8 @@ pub struct ScopeStatus {
     pub oldest_wait: Option<Duration>,
     /// How many jobs have ever been dropped. Known for groups and workers.
     pub dropped: u64,
+    /// Every control that is set on it, with who set it and why.
+    pub controls: Vec<Control>,
     /// A worker's flags, by source.
     pub flags: Vec<FlagStatus>,
     /// A key's lanes.

@@ -43,7 +43,7 @@ async fn each_control_says_what_is_now_in_force_and_goes_on_the_record() {
     for (words, says) in [
         ("defer Report --allow 25", "Report: limit 2 (defer flag); deferred, 25% allowed (operator); 0 running"),
         ("defer ' Report ' --allow '50 %'", "limit 4 (defer flag)"),
-        ("ramp Report --over '1 Hour'", "limit 1 (defer flag); deferred, 1% allowed, ramp ends in "),
+        ("ramp Report --over '1 Hour'", "limit 4 (defer flag); deferred, 50% allowed, ramp ends in "),
         ("undefer Report", "limit 8 (constant); 0 running"),
         ("pause Report --for 10m", "limit 0 (override); override ends in "),
         ("unpause Report", "limit 8 (constant)"),

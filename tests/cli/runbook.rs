@@ -36,7 +36,7 @@ async fn the_runbook_works_as_written() {
             "jobgate purge Mail --matching newsletter --dry-run" => assert!(printed.contains("100 parked jobs")),
             "jobgate purge Mail --matching newsletter" => assert_eq!(mail().await.parked, 200),
             "jobgate defer Mail --allow 5%" => assert_eq!(mail().await.limit, 5.into()),
-            "jobgate ramp Mail --over 30m" => assert_eq!(mail().await.limit, 1.into()),
+            "jobgate ramp Mail --over 30m" => assert_eq!(mail().await.limit, 5.into()),
             "jobgate undefer Mail" => counts_become(&fleet.gate, (0, 0, 0)).await,
             "jobgate jobs SyncTenant --state set-aside" => assert!(printed.contains("key failed")),
             "jobgate replay SyncTenant" => assert_eq!(printed, "Replayed 1.\n"),

@@ -8,6 +8,7 @@ mod flags;
 mod functions;
 mod hand_over;
 mod inspection;
+mod layers;
 mod leases;
 mod limits;
 mod overflow;

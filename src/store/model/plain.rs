@@ -40,16 +40,41 @@ pub struct Job {
 pub struct Controls {
     pub answer: Option<Limit>,
     pub refreshed: Option<(u64, u64)>,
-    pub r#override: Option<(Limit, Option<u64>)>,
-    pub rate: Option<Rate>,
-    pub allow: Option<f64>,
-    pub ramp: Option<(u64, u64)>,
+    /// When the pause ends.
+    pub pause: u64,
+    /// Each of these three has its end with it.
+    pub limit: Option<(Limit, u64)>,
+    pub rate: Option<(Rate, u64)>,
+    pub allow: Option<(f64, u64)>,
+    /// A refresh of a limit that has no function.
+    pub replaced: Option<Limit>,
+    /// Its start, its length, and the share from which it started.
+    pub ramp: Option<(u64, u64, f64)>,
     pub drop: bool,
     /// The limit, the worst reading since it was set, when it is next set, and when it expires.
     pub health: Option<(Option<i64>, u8, u64, u64)>,
     /// The starts since its rate last changed, and the last of all.
     pub starts: Vec<u64>,
     pub last_start: u64,
+}
+
+impl Controls {
+    fn r#override(&self, now: u64) -> Option<Limit> {
+        (self.pause > now).then_some(Limit::Paused).or(unless_over(self.limit, now)).or(self.replaced)
+    }
+
+    fn allowed(&self, now: u64) -> Option<f64> {
+        const STEPS: [f64; 7] = [1.0, 2.0, 5.0, 10.0, 25.0, 50.0, 100.0];
+        let ramp = self.ramp.and_then(|(from, over, share)| {
+            let steps = &STEPS[STEPS.iter().rposition(|step| *step <= share).unwrap_or(0)..];
+            Some(steps.get(((now - from) * steps.len() as u64 / over) as usize)?.max(share))
+        });
+        ramp.or(unless_over(self.allow, now))
+    }
+}
+
+fn unless_over<T>(control: Option<(T, u64)>, now: u64) -> Option<T> {
+    control.filter(|(_, ends)| *ends > now).map(|(value, _)| value)
 }
 
 #[derive(Default)]
@@ -104,20 +129,16 @@ impl Plain {
         } else {
             rule.limit.unwrap_or(Limit::Unlimited)
         };
-        let r#override = controls.r#override.filter(|(_, until)| until.is_none_or(|until| until > self.now));
-        let ramp = controls.ramp.and_then(|(from, over)| {
-            [1.0, 2.0, 5.0, 10.0, 25.0, 50.0, 100.0].get(((self.now - from) * 7 / over) as usize).copied()
-        });
-        let flag = ramp.or(controls.allow).map(|percent| match percent {
+        let flag = controls.allowed(self.now).map(|percent| match percent {
             0.0 => 0,
             _ => ((percent * self.ceiling(id) as f64 / 100.0).ceil() as i64).max(1),
         });
         let health = controls.health.filter(|health| health.3 > self.now).and_then(|health| health.0);
-        flag.into_iter().chain(health).fold(number(r#override.map_or(own, |set| set.0)), i64::min)
+        flag.into_iter().chain(health).fold(number(controls.r#override(self.now).unwrap_or(own)), i64::min)
     }
 
     pub fn rate(&self, id: &SemaphoreId) -> Option<Rate> {
-        self.controls.get(id).and_then(|controls| controls.rate).or(self.rule(id).rate)
+        self.controls.get(id).and_then(|controls| unless_over(controls.rate, self.now)).or(self.rule(id).rate)
     }
 
     pub fn count(&self, id: &SemaphoreId, state: impl Fn(&State) -> bool) -> i64 {
@@ -177,18 +198,30 @@ impl Plain {
     pub fn set(&mut self, id: &SemaphoreId, setting: &Setting, generation: u64) {
         let (now, dynamic, answers_last) = (self.now, self.rule(id).dynamic, self.rules.group.answers_last);
         let controls = self.controls(id);
+        let end = |lasts: Option<u64>| lasts.map_or(u64::MAX, |lasts| now + lasts);
         match *setting {
-            Setting::Override(limit, lasts) => {
-                controls.r#override = limit.map(|limit| (limit, lasts.map(|lasts| now + lasts)))
-            }
-            Setting::Unpause => drop(controls.r#override.take_if(|set| set.0 == Limit::Paused)),
-            Setting::Refresh(limit) if !dynamic => controls.r#override = Some((limit, None)),
+            Setting::Override(Some(Limit::Paused), lasts) => controls.pause = controls.pause.max(end(lasts)),
+            Setting::Override(Some(limit), lasts) => (controls.pause, controls.limit) = (0, Some((limit, end(lasts)))),
+            Setting::Override(None, _) => (controls.pause, controls.limit, controls.replaced) = (0, None, None),
+            Setting::Unpause if controls.pause > now => controls.pause = 0,
+            Setting::Unpause if controls.r#override(now) == Some(Limit::Paused) => controls.replaced = None,
+            Setting::Unpause => {}
+            Setting::Refresh(limit) if !dynamic => controls.replaced = Some(limit),
             Setting::Refresh(limit) => {
+                controls.replaced = None;
                 (controls.answer, controls.refreshed) = (Some(limit), Some((generation, now + answers_last)))
             }
-            Setting::Rate(rate) => (controls.rate, controls.starts, controls.last_start) = (rate, Vec::new(), now),
-            Setting::Defer(_, allow) => (controls.allow, controls.ramp) = (allow, None),
-            Setting::Ramp(_, over) => (controls.allow, controls.ramp) = (None, Some((now, over))),
+            Setting::Rate(rate, lasts) => {
+                controls.rate = rate.map(|rate| (rate, end(lasts)));
+                (controls.starts, controls.last_start) = (Vec::new(), now);
+            }
+            Setting::Defer(_, allow, lasts) => {
+                let standing = controls.allow.filter(|set| Some(set.0) == allow).map_or(0, |set| set.1);
+                (controls.allow, controls.ramp) = (allow.map(|allow| (allow, end(lasts).max(standing))), None);
+            }
+            Setting::Ramp(_, over) => {
+                (controls.allow, controls.ramp) = (None, Some((now, over, controls.allowed(now).unwrap_or(0.0))))
+            }
             Setting::Drop(_, drop) => controls.drop = drop,
             Setting::MaxQueueDepth(depth) => self.rules.group.max_queue_depth = depth,
         }

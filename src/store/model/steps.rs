@@ -252,12 +252,16 @@ impl World {
             3..=5 => (any, Setting::Override(None, None)),
             6 => (any, Setting::Unpause),
             7 | 8 => (any, Setting::Refresh(self.limit())),
-            9 => (any, Setting::Rate(self.one_in(2).then(|| self.rate()))),
+            9 => (any, Setting::Rate(self.one_in(2).then(|| self.rate()), None)),
             10 | 11 => (
                 worker,
-                Setting::Defer(source, self.pick(&[None, None, None, Some(0.0), Some(1.0), Some(50.0)]).unwrap()),
+                Setting::Defer(
+                    source,
+                    self.pick(&[None, None, None, Some(0.0), Some(1.0), Some(50.0)]).unwrap(),
+                    self.pick(&[None, Some(200), Some(900)]).unwrap(),
+                ),
             ),
-            12 => (worker, Setting::Ramp(source, 700)),
+            12 => (worker, Setting::Ramp(source, 840)),
             13 => (worker, Setting::Drop(source, self.one_in(4))),
             14 => (SemaphoreId::group(), Setting::MaxQueueDepth(self.one_in(3).then_some(3))),
             _ => {
@@ -385,9 +389,11 @@ impl World {
         let workers = WORKERS.map(|name| (name.to_owned(), WorkerRule::default(), None)).into();
         let mut ops = vec![Op::Declare { rules: Arc::new(Declaration { group, workers }), only_missing: false }];
         for id in self.lanes.iter().flat_map(path).collect::<BTreeSet<_>>() {
-            let mut settings = vec![Setting::Override(None, None), Setting::Rate(None), Setting::MaxQueueDepth(None)];
+            let mut settings =
+                vec![Setting::Override(None, None), Setting::Rate(None, None), Setting::MaxQueueDepth(None)];
             if id.level() == Level::Worker {
-                settings.extend([Setting::Defer("operator".into(), None), Setting::Drop("operator".into(), false)]);
+                settings
+                    .extend([Setting::Defer("operator".into(), None, None), Setting::Drop("operator".into(), false)]);
             }
             ops.extend(settings.into_iter().map(|setting| Op::Set(id.clone(), setting, None)));
         }

@@ -1,0 +1,146 @@
+//! How a control gets to Redis, and what it did there.
+
+use std::time::Duration;
+
+use crate::gate::{
+    controls::scope::{Scope, Target},
+    settings::{OPERATOR, check_duration},
+};
+use crate::{
+    Control, Defer, Error, Limit, Rate,
+    store::{
+        op::Op,
+        outcome::Set,
+        setting::{Setting, StoredControl},
+    },
+    types::report::Rough,
+};
+
+/// A control to set. Each is described at its public method.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Order<'a> {
+    Limit { limit: Limit, lasts: Option<Duration> },
+    ClearLimit,
+    Unpause,
+    Refresh(Limit),
+    Rate { rate: Option<Rate>, lasts: Option<Duration> },
+    QueueDepth(Option<u64>),
+    Defer { source: &'a str, defer: Defer, lasts: Option<Duration> },
+    Ramp(Duration),
+    Drop { source: &'a str, drop: bool },
+}
+
+/// What an order did.
+#[derive(Debug, Default)]
+#[expect(dead_code)]
+pub(crate) struct Effect {
+    pub changed: bool,
+    /// The controls that it ended or replaced.
+    pub replaced: Vec<Control>,
+    /// The controls that are set now.
+    pub now: Vec<Control>,
+}
+
+impl Order<'_> {
+    fn lasts(self) -> Option<Duration> {
+        match self {
+            Self::Limit { lasts, .. } | Self::Rate { lasts, .. } | Self::Defer { lasts, .. } => lasts,
+            _ => None,
+        }
+    }
+
+    fn setting(self) -> Result<Setting, Error> {
+        let millis = |lasts| check_duration("duration", lasts, Duration::from_millis(1));
+        let lasts = self.lasts().map(millis).transpose()?;
+        Ok(match self {
+            Self::Limit { limit, .. } => Setting::Override(Some(limit), lasts),
+            Self::ClearLimit => Setting::Override(None, None),
+            Self::Unpause => Setting::Unpause,
+            Self::Refresh(limit) => Setting::Refresh(limit),
+            Self::Rate { rate, .. } => Setting::Rate(rate, lasts),
+            Self::QueueDepth(jobs) => Setting::MaxQueueDepth(jobs),
+            Self::Defer { source, defer, .. } => Setting::Defer(source.into(), defer.allowed_percent(), lasts),
+            Self::Ramp(over) => Setting::Ramp(OPERATOR.into(), check_duration("ramp", over, Duration::from_millis(7))?),
+            Self::Drop { source, drop } => Setting::Drop(source.into(), drop),
+        })
+    }
+
+    /// Its words in the record of changes.
+    fn what(self) -> String {
+        let what = match self {
+            Self::Limit { limit: Limit::Paused, .. } => "pause".into(),
+            Self::Limit { limit, .. } => format!("limit to {limit}"),
+            Self::ClearLimit => "clear the override".into(),
+            Self::Unpause => "unpause".into(),
+            Self::Refresh(limit) => format!("refresh to {limit}"),
+            Self::Rate { rate: Some(rate), .. } => format!("rate to {rate}, burst {}", rate.burst()),
+            Self::Rate { rate: None, .. } => "clear the rate".into(),
+            Self::QueueDepth(Some(jobs)) => format!("queue depth to {jobs}"),
+            Self::QueueDepth(None) => "clear the queue depth".into(),
+            Self::Defer { defer, .. } => match defer.allowed_percent() {
+                None => "undefer".into(),
+                Some(0.0) => "defer".into(),
+                Some(percent) => format!("defer, allowing {percent}%"),
+            },
+            Self::Ramp(over) => format!("ramp over {}", Rough(over)),
+            Self::Drop { drop, .. } => if drop { "drop" } else { "undrop" }.into(),
+        };
+        self.lasts().into_iter().fold(what, |what, lasts| format!("{what} for {}", Rough(lasts)))
+    }
+
+    /// Whether it holds jobs back, so that processes without a rule must hear of it.
+    pub fn restricts(self) -> bool {
+        match self {
+            Self::Defer { defer, .. } => defer != Defer::OFF,
+            Self::Drop { drop, .. } => drop,
+            _ => matches!(self, Self::Limit { .. } | Self::Rate { rate: Some(_), .. } | Self::Ramp(_)),
+        }
+    }
+}
+
+impl Scope {
+    pub(crate) async fn order(&self, order: Order<'_>) -> Result<Effect, Error> {
+        let setting = order.setting()?;
+        if matches!(order, Order::QueueDepth(jobs) if jobs == Some(0) || self.key.is_some()) {
+            return Err(Error::setting("queue depth", "it must be at least 1, and is set for a group, not a key"));
+        }
+        let target = if order.restricts() { self.target_or_enter().await } else { self.target().await }?;
+        if matches!(order, Order::Defer { .. } | Order::Ramp(_) | Order::Drop { .. }) {
+            self.need_worker(&target)?;
+        }
+        let Set { changed, before, after } = self.apply(&target, order, setting).await?;
+        let report = |control: &StoredControl| control.report(target.session.store.clock.now());
+        Ok(Effect {
+            changed,
+            replaced: before.iter().filter(|control| !after.contains(control)).map(report).collect(),
+            now: after.iter().map(report).collect(),
+        })
+    }
+
+    pub(super) fn need_worker(&self, target: &Target) -> Result<(), Error> {
+        let problem = || format!("{:?} is a group: name one of its workers ({})", self.name, target.members.join(", "));
+        target.worker.as_ref().map(drop).ok_or_else(|| Error::setting("worker", problem()))
+    }
+
+    /// The registry and the group are in different slots. The workers are flagged before, so that
+    /// no control is ever unheard, and after, in case a resume loop unflagged them in between.
+    async fn apply(&self, target: &Target, order: Order<'_>, setting: Setting) -> Result<Set, Error> {
+        let core = &self.gate.core;
+        let flagged = order.restricts() && target.key.is_none();
+        if flagged {
+            core.store.flag(&target.workers()).await?;
+        }
+        let mut note = self.gate.note(order.what());
+        note.what.take_if(|_| note.unnamed && matches!(order, Order::Refresh(_)));
+        if let Some(what) = &note.what {
+            tracing::info!(name = self.name, key = self.key, what, who = note.who, why = note.why, "setting a control");
+        }
+        let done = target.session.call_and_settle(Op::Set(target.semaphore(), setting, Some(note))).await?;
+        if flagged {
+            let set = |error: Error| Error::OutcomeUnknown(error.to_string());
+            core.store.flag(&target.workers()).await.map_err(|failure| set(failure.into()))?;
+            core.read_view().await.map_err(set)?;
+        }
+        Ok(done)
+    }
+}
