@@ -16,3 +16,4 @@ mod purge;
 mod rates;
 mod repair;
 mod rules_file;
+mod upgrade;
