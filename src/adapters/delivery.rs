@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use redis::Pipeline;
 
-use crate::{PushError, link::Link};
+use crate::{
+    PushError,
+    link::{Link, with_timeout},
+};
 
 /// The most jobs that wait at the front of one queue. A Sidekiq queue's `locate`, in every release,
 /// needs most of the 256 entries at the fetch end to be the queue's oldest.
@@ -23,10 +26,9 @@ const HEARD_REMEMBERED: u64 = 20 * 60;
 
 /// Sends a pipeline whose first `pushes` commands queue jobs. Each must fail whole or with `ERR`.
 pub(super) async fn send(link: &Link, pipeline: &Pipeline, pushes: usize) -> Result<(), PushError> {
-    link.freshen().await;
-    link.connect().await.map_err(|failure| PushError::NotPushed(failure.into()))?;
+    let sent = link.try_pipeline(pipeline).await.map_err(|failure| PushError::NotPushed(failure.into()))?;
     // Redis goes on with a pipeline after it has refused one command.
-    link.pipeline(pipeline).await.map_err(|failure| match failure.in_doubt || pushes > 1 {
+    sent.map_err(|failure| match failure.in_doubt || pushes > 1 {
         true => PushError::Failed(failure.into()),
         false => PushError::NotPushed(failure.into()),
     })
@@ -36,7 +38,8 @@ pub(super) async fn send(link: &Link, pipeline: &Pipeline, pushes: usize) -> Res
 pub(super) async fn send_once(link: &Arc<Link>, script: &Pipeline, record: String) -> Result<(), PushError> {
     send(link, script, 1).await?;
     // Not awaited: a time-out here would put in doubt a put-back whose record is about to expire.
-    let link = link.clone();
-    tokio::spawn(async move { link.command::<()>(redis::cmd("EXPIRE").arg(record).arg(HEARD_REMEMBERED)).await });
+    let (timeout, link) = (link.timeout(), link.clone());
+    let shorten = async move { link.command::<()>(redis::cmd("EXPIRE").arg(record).arg(HEARD_REMEMBERED)).await };
+    tokio::spawn(with_timeout(timeout, shorten));
     Ok(())
 }

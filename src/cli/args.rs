@@ -294,6 +294,9 @@ pub(super) enum Command {
         /// Follow the flags in this Flipper Redis
         #[arg(long, env = "JOBGATE_FLIPPER_URL", hide_env_values = true, value_name = "URL")]
         flipper: Option<String>,
+        /// The key_prefix of Flipper's Redis adapter
+        #[arg(long, env = "JOBGATE_FLIPPER_KEY_PREFIX", value_name = "PREFIX")]
+        flipper_key_prefix: Option<String>,
         /// Declare the rules in this TOML file
         #[arg(long, env = "JOBGATE_RULES", value_name = "FILE")]
         rules: Option<OsString>,

@@ -101,14 +101,14 @@ fn interrupted() -> std::io::Result<impl Future<Output = ()>> {
     })
 }
 
-async fn resume_loop(global: &Global, flipper: Option<&str>, rules_file: Option<&OsStr>) -> Result<(), Stop> {
+async fn resume_loop(global: &Global, flipper: Option<Flipper>, rules_file: Option<&OsStr>) -> Result<(), Stop> {
     let Some(queue) = queue::named(global)? else {
         return Err(Error::setting("queue URL", "a resume loop pushes jobs: set REDIS_URL, or pass --queue-url").into());
     };
     log_to_stderr();
     let (stop, mut builder) = (interrupted()?, builder(global)?.queue(queue));
-    if let Some(url) = flipper {
-        builder = builder.flag_source(Flipper::new(url)?);
+    if let Some(flipper) = flipper {
+        builder = builder.flag_source(flipper);
     }
     if let Some(path) = rules_file.filter(|path| !path.is_empty()) {
         builder = builder.rules(rules::without_functions(path.as_ref())?);
@@ -127,8 +127,10 @@ async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
             return Ok(std::io::stdout().write_all(&script)?);
         }
         Command::Rules(options) => return rules::run(options),
-        Command::ResumeLoop { flipper, rules } => {
-            return resume_loop(&global, flipper.as_deref(), rules.as_deref()).await;
+        Command::ResumeLoop { flipper, flipper_key_prefix, rules } => {
+            let flipper = flipper.as_deref().map(Flipper::new).transpose()?;
+            let flipper = flipper.map(|flipper| flipper.key_prefix(flipper_key_prefix.as_deref().unwrap_or_default()));
+            return resume_loop(&global, flipper, rules.as_deref()).await;
         }
         Command::Doctor { repair, yes, json } => return doctor::run(&global, *repair, *yes, *json).await,
         Command::Serve(options) => return serve::run(&global, options).await,

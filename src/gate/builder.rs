@@ -17,15 +17,32 @@ use crate::{
 /// Sets up a [`Gate`]. Give every process of a fleet the same settings and rules.
 #[must_use]
 pub struct GateBuilder {
-    url: String,
+    state: StateRedis,
     settings: Settings,
     rules: Vec<Rule>,
     queue: Option<Arc<dyn Queue>>,
     flag_sources: Vec<Arc<dyn FlagSource>>,
 }
 
+enum StateRedis {
+    Url(String),
+    Pool(deadpool_redis::Pool),
+}
+
 impl GateBuilder {
     pub(super) fn new(url: String) -> Self {
+        Self::on(StateRedis::Url(url))
+    }
+
+    /// As [`Gate::builder`], with the state Redis reached through the application's own pool.
+    ///
+    /// The gate takes a connection out of the pool, and keeps it until it fails. Before that it closes
+    /// the pool's idle connections, so as to get one that does not depend on the application's runtime.
+    pub fn from_pool(pool: deadpool_redis::Pool) -> Self {
+        Self::on(StateRedis::Pool(pool))
+    }
+
+    fn on(state: StateRedis) -> Self {
         let settings = Settings {
             prefix: "jobgate".into(),
             lease: Duration::from_secs(30),
@@ -34,7 +51,7 @@ impl GateBuilder {
             memo: Duration::from_secs(30),
             replicas: 0,
         };
-        Self { url, settings, rules: Vec::new(), queue: None, flag_sources: Vec::new() }
+        Self { state, settings, rules: Vec::new(), queue: None, flag_sources: Vec::new() }
     }
 
     /// The runner's queue. A gate without one, and so without rules, inspects and sets controls,
@@ -76,8 +93,8 @@ impl GateBuilder {
         self
     }
 
-    /// The time-out of each try at connecting to the state Redis or calling it. A call on the
-    /// [`Queue`] gets three times as long. Default: 2 s.
+    /// The time-out of each try at connecting to the state Redis or calling it. The built-in queues
+    /// apply it to their Redis too. A whole call on the [`Queue`] gets three times as long. Default: 2 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeout = timeout;
         self
@@ -111,7 +128,10 @@ impl GateBuilder {
     /// If the future is dropped, some of the rules may have been written.
     pub async fn connect(self) -> Result<Gate, Error> {
         self.settings.check()?;
-        let link = Link::new("state URL", &self.url)?;
+        let link = match self.state {
+            StateRedis::Url(url) => Link::new("state URL", &url)?,
+            StateRedis::Pool(pool) => Link::from_pool(pool),
+        };
         let plan = Plan::new(self.rules, &self.settings)?;
         if self.queue.is_none() && !plan.workers.is_empty() {
             return Err(Error::setting("queue", "a gate with rules needs a queue to resume jobs to"));

@@ -91,9 +91,8 @@ impl Core {
         });
         super::telemetry::describe();
         core.store.reach().await?;
-        for warning in core.store.check_server().await? {
-            tracing::warn!("{warning}");
-        }
+        let mut warnings = core.store.check_server().await?;
+        core.store.check_scripts().await?;
         core.read_view().await?;
         core.check_rules_against_format().await?;
         core.enter_own_workers().await?;
@@ -101,6 +100,13 @@ impl Core {
         // An empty fleet had no format until now, and the first release may have been quicker.
         core.check_rules_against_format().await?;
         core.declare().await?;
+        // One warning is that no client waits for replicas, and the declaration has just done so.
+        if core.settings.replicas > 0 && !warnings.is_empty() {
+            warnings = core.store.check_server().await.unwrap_or(warnings);
+        }
+        for warning in warnings {
+            tracing::warn!("{warning}");
+        }
         core.runtime.spawn(core.clone().follow_view());
         let _ = give_core.send(core.clone());
         Ok((core, alive))

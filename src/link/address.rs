@@ -1,12 +1,25 @@
 //! Redis URLs: one server, a Cluster, or a primary that Sentinels name.
 
+use std::time::Duration;
+
 use percent_encoding::percent_decode_str;
-use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo};
+use redis::{
+    ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo,
+    io::tcp::{TcpSettings, socket2::TcpKeepalive},
+};
 
 use crate::Error;
 
 const FORMS: &str = "redis://HOST:PORT, redis+cluster://HOST:PORT,HOST:PORT or \
-    redis+sentinel://HOST:PORT,HOST:PORT/NAME, each with rediss for TLS";
+    redis+sentinel://HOST:PORT,HOST:PORT/NAME, each with rediss for TLS, or unix:///PATH";
+
+/// An idle connection is probed after this long, which is before load balancers forget it.
+const KEEPALIVE: Duration = Duration::from_secs(30);
+
+/// Calls are small and share a connection, so none should wait for the last to be acknowledged.
+pub(super) fn tcp_settings() -> TcpSettings {
+    TcpSettings::default().set_nodelay(true).set_keepalive(TcpKeepalive::new().with_time(KEEPALIVE))
+}
 
 /// A host and a port.
 pub(super) type Endpoint = (String, u16);
@@ -28,31 +41,42 @@ pub(super) struct Address {
     /// The hosts alone, which is all that messages show.
     pub hosts: String,
     pub tls: bool,
+    /// Whether any certificate is accepted.
+    pub insecure: bool,
     /// The contents of `ca_file`, `cert_file` and `key_file`.
     #[cfg_attr(not(feature = "tls"), expect(dead_code))]
     pub pem: [Option<Vec<u8>>; 3],
 }
 
 impl Address {
+    /// One server that is not reached by a host and a port. `shown` stands for it in messages.
+    pub fn without_host(shown: String, nodes: Vec<ConnectionInfo>) -> Self {
+        Self { topology: Topology::Single, nodes, hosts: shown, tls: false, insecure: false, pem: Default::default() }
+    }
+
     /// `setting` names the URL in errors, which never quote it: it may hold a password.
     pub fn parse(setting: &str, url: &str) -> Result<Self, Error> {
         let wrong = |problem: &str| Error::setting(setting, problem);
         let unknown_form = || wrong(&format!("expected {FORMS}"));
         let (scheme, rest) = url.trim().split_once("://").ok_or_else(unknown_form)?;
         let scheme = scheme.to_lowercase();
-        let (protocol, kind) = scheme.split_once('+').unwrap_or((&scheme, ""));
+        let (protocol, kind) =
+            if scheme == "unix" { ("redis", "unix") } else { scheme.split_once('+').unwrap_or((&scheme, "")) };
         let tls = match protocol {
             "redis" => false,
             "rediss" if cfg!(feature = "tls") => true,
             "rediss" => return Err(wrong("TLS needs jobgate's `tls` feature")),
             _ => return Err(unknown_form()),
         };
-        if kind == "unix" {
+        if kind == "unix" && !tls {
             let node = format!("redis+unix://{rest}").into_connection_info().map_err(|_| unknown_form())?;
-            let hosts = node.addr().to_string();
-            return Ok(Self { topology: Topology::Single, nodes: vec![node], hosts, tls, pem: Default::default() });
+            return Ok(Self::without_host(node.addr().to_string(), vec![node]));
         }
 
+        let (rest, insecure) = match rest.rsplit_once('#') {
+            Some((rest, fragment)) if fragment.eq_ignore_ascii_case("insecure") => (rest, true),
+            _ => (rest, false),
+        };
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, mut path) = rest.split_once('/').unwrap_or((rest, ""));
         if path.contains('@') || query.contains('@') || authority.contains('#') {
@@ -80,6 +104,9 @@ impl Address {
         if pem[1].is_some() != pem[2].is_some() {
             return Err(wrong("cert_file and key_file go together"));
         }
+        if insecure && pem[0].is_some() {
+            return Err(wrong("give either ca_file or #insecure, which checks no certificate"));
+        }
 
         let topology = match kind {
             "" if hosts.contains(',') => return Err(wrong("several hosts need redis+cluster:// or redis+sentinel://")),
@@ -99,20 +126,22 @@ impl Address {
             }
             _ => return Err(unknown_form()),
         };
+        let fragment = if insecure { "#insecure" } else { "" };
         let nodes: Vec<_> = hosts
             .split(',')
-            .map(|host| format!("{protocol}://{login}{}/{path}", host.trim()).into_connection_info())
+            .map(|host| format!("{protocol}://{login}{}/{path}{fragment}", host.trim()).into_connection_info())
+            .map(|node| node.map(|node| node.set_tcp_settings(tcp_settings())))
             .collect::<Result<_, _>>()
             .map_err(|_| wrong(&format!("its host, port or database number is not valid; expected {FORMS}")))?;
         let hosts: Vec<_> = nodes.iter().map(|node| node.addr().to_string()).collect();
-        Ok(Self { topology, hosts: hosts.join(","), nodes, tls, pem })
+        Ok(Self { topology, hosts: hosts.join(","), nodes, tls, insecure, pem })
     }
 
     /// A server that the URL does not list, with the URL's credentials, database and use of TLS.
     pub fn at(&self, endpoint: &Endpoint) -> ConnectionInfo {
         let (host, port) = endpoint.clone();
         self.nodes[0].clone().set_addr(match self.tls {
-            true => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
+            true => ConnectionAddr::TcpTls { host, port, insecure: self.insecure, tls_params: None },
             false => ConnectionAddr::Tcp(host, port),
         })
     }
@@ -127,6 +156,14 @@ mod tests {
         let address = Address::parse("url", " Redis+Cluster://app:p%2Fw@127.0.0.1:1, 127.0.0.1:2 ").unwrap();
         assert_eq!(address.hosts, "127.0.0.1:1,127.0.0.1:2");
         assert!(address.nodes.iter().all(|node| node.redis_settings().password() == Some("p/w")));
+    }
+
+    #[test]
+    fn no_server_is_written_to_with_a_delay() {
+        let address = Address::parse("url", "redis+sentinel://127.0.0.1:1/state").unwrap();
+        for node in [address.nodes[0].clone(), address.at(&("127.0.0.1".into(), 2))] {
+            assert!(node.tcp_settings().nodelay());
+        }
     }
 
     #[test]

@@ -16,7 +16,10 @@ use redis::{
     cluster_async::{ClusterConnection, Connect},
 };
 
-use super::address::{Address, Endpoint};
+use super::{
+    address::{Address, Endpoint, tcp_settings},
+    names,
+};
 
 /// The connection to one node, which counts as dropped after a time-out.
 ///
@@ -43,8 +46,8 @@ impl Connect for Node {
     where
         T: IntoConnectionInfo + Send + 'a,
     {
-        let connecting = MultiplexedConnection::connect_with_config(info, config);
-        async { Ok(Self { connection: connecting.await?, silent: Arc::default() }) }.boxed()
+        let node = info.into_connection_info();
+        async { Ok(Self { connection: names::connect(node?, config).await?, silent: Arc::default() }) }.boxed()
     }
 }
 
@@ -84,6 +87,8 @@ impl Members {
         let unlisted = known.into_iter().filter(|known| address.nodes.iter().all(|node| node.addr() != known.addr()));
         // Retries follow redirections. Their waits are kept short, as the caller does the waiting.
         let mut builder = ClusterClientBuilder::new(address.nodes.iter().cloned().chain(unlisted))
+            .username(names::with_user(address))
+            .tcp_settings(tcp_settings())
             .connection_timeout(timeout / 4)
             .overall_response_timeout(None)
             .retries(4)
@@ -94,7 +99,8 @@ impl Members {
         }
         #[cfg(feature = "tls")]
         if let Some(certificates) = super::dial::certificates(address) {
-            builder = builder.certs(certificates);
+            let mode = if address.insecure { redis::TlsMode::Insecure } else { redis::TlsMode::Secure };
+            builder = builder.certs(certificates).tls(mode);
         }
         let mut connection = builder.build()?.get_async_generic_connection().await?;
         let ranges: Vec<Vec<Value>> = redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut connection).await?;

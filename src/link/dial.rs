@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use deadpool_redis::Pool;
 use redis::{
     AsyncConnectionConfig, Client, ConnectionInfo, ErrorKind, FromRedisValue, Pipeline, RedisResult, Role,
     aio::MultiplexedConnection, cluster_async::ClusterConnection,
@@ -10,6 +11,7 @@ use redis::{
 use super::{
     address::{Address, Endpoint, Topology},
     cluster::{Members, Node},
+    pool::{self, Loan, OwnPool},
     sentinel::Sentinels,
 };
 
@@ -17,20 +19,21 @@ use super::{
 pub(super) enum Connection {
     /// With where it is, if Sentinels named it.
     Server(MultiplexedConnection, Option<Endpoint>),
+    Lent(MultiplexedConnection, Arc<Loan>),
     Cluster(ClusterConnection<Node>),
 }
 
 impl Connection {
     pub async fn command<T: FromRedisValue>(&mut self, command: &redis::Cmd) -> RedisResult<T> {
         match self {
-            Self::Server(connection, _) => command.query_async(connection).await,
+            Self::Server(connection, _) | Self::Lent(connection, _) => command.query_async(connection).await,
             Self::Cluster(connection) => command.query_async(connection).await,
         }
     }
 
     pub async fn pipeline<T: FromRedisValue>(&mut self, pipeline: &Pipeline) -> RedisResult<T> {
         match self {
-            Self::Server(connection, _) => pipeline.query_async(connection).await,
+            Self::Server(connection, _) | Self::Lent(connection, _) => pipeline.query_async(connection).await,
             Self::Cluster(connection) => pipeline.query_async(connection).await,
         }
     }
@@ -39,7 +42,7 @@ impl Connection {
     pub fn primary(&self) -> Option<&Endpoint> {
         match self {
             Self::Server(_, primary) => primary.as_ref(),
-            Self::Cluster(_) => None,
+            Self::Lent(..) | Self::Cluster(_) => None,
         }
     }
 }
@@ -57,7 +60,7 @@ pub(super) fn certificates(address: &Address) -> Option<redis::TlsCertificates> 
     })
 }
 
-fn client(address: &Address, node: ConnectionInfo) -> RedisResult<Client> {
+pub(super) fn client(address: &Address, node: ConnectionInfo) -> RedisResult<Client> {
     #[cfg(feature = "tls")]
     if let Some(certificates) = certificates(address) {
         return Client::build_with_tls(node, certificates);
@@ -67,10 +70,20 @@ fn client(address: &Address, node: ConnectionInfo) -> RedisResult<Client> {
     Client::open(node)
 }
 
-/// A connection to one server, with no time-outs: the caller puts its own around every call.
+/// The caller puts its own time-out around every call.
+pub(super) fn without_time_outs() -> AsyncConnectionConfig {
+    AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None)
+}
+
 pub(super) async fn open(address: &Address, node: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
-    let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-    client(address, node)?.get_multiplexed_async_connection_with_config(&config).await
+    client(address, node)?.get_multiplexed_async_connection_with_config(&without_time_outs()).await
+}
+
+pub(super) async fn expect_primary(connection: &mut MultiplexedConnection) -> RedisResult<()> {
+    match redis::cmd("ROLE").query_async(connection).await? {
+        Role::Primary { .. } => Ok(()),
+        _ => Err((ErrorKind::Io, "the server that the Sentinels name is not a primary").into()),
+    }
 }
 
 /// An address, and what all its links have learnt about the servers behind it.
@@ -78,6 +91,9 @@ pub(super) struct Servers {
     pub address: Arc<Address>,
     pub sentinels: Option<Sentinels>,
     members: Option<Members>,
+    /// The application's pool, which then stands in for the address.
+    given_pool: Option<Pool>,
+    own_pool: OwnPool,
 }
 
 impl Servers {
@@ -88,24 +104,43 @@ impl Servers {
             Topology::Cluster => (None, Some(Members::default())),
             Topology::Sentinel { primary, login } => (Some(Sentinels::new(&address, primary, login)), None),
         };
-        Self { address, sentinels, members }
+        Self { address, sentinels, members, given_pool: None, own_pool: OwnPool::default() }
+    }
+
+    pub fn behind(pool: Pool) -> Self {
+        Self { given_pool: Some(pool), ..Self::new(Address::without_host("the pool's address".into(), Vec::new())) }
+    }
+
+    pub fn has_given_pool(&self) -> bool {
+        self.given_pool.is_some()
+    }
+
+    /// A connection that has just been tested, for one use. A Cluster has no pool.
+    pub async fn borrow(&self, timeout: Duration) -> RedisResult<Connection> {
+        let pool = match (&self.given_pool, &self.sentinels) {
+            (Some(pool), _) => pool.clone(),
+            (None, Some(sentinels)) => self.own_pool.to(&self.address, Some(sentinels.find(timeout).await?))?,
+            (None, None) => self.own_pool.to(&self.address, None)?,
+        };
+        pool::borrow(&pool, timeout).await.map(|(connection, loan)| Connection::Lent(connection, loan))
     }
 
     /// A Cluster's node may take any time to answer on a connection that is for `large` calls.
     pub async fn dial(&self, timeout: Duration, large: bool) -> RedisResult<Connection> {
         let address = &self.address;
+        if let Some(pool) = &self.given_pool {
+            return Ok(Connection::Server(pool::take(pool).await?, None));
+        }
         if let Some(members) = &self.members {
-            return members.connect(address, timeout, (!large).then_some(timeout / 2)).await.map(Connection::Cluster);
+            return members.connect(address, timeout, (!large).then_some(timeout)).await.map(Connection::Cluster);
         }
         let Some(sentinels) = &self.sentinels else {
             return Ok(Connection::Server(open(address, address.nodes[0].clone()).await?, None));
         };
         let primary = sentinels.find(timeout).await?;
         let mut connection = open(address, address.at(&primary)).await?;
-        match redis::cmd("ROLE").query_async(&mut connection).await? {
-            Role::Primary { .. } => Ok(Connection::Server(connection, Some(primary))),
-            _ => Err((ErrorKind::Io, "the server that the Sentinels name is not a primary").into()),
-        }
+        expect_primary(&mut connection).await?;
+        Ok(Connection::Server(connection, Some(primary)))
     }
 
     /// Whether the Sentinels now name another primary than this connection's.

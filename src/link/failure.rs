@@ -6,6 +6,22 @@ use redis::RedisError;
 
 use super::address::Address;
 
+/// What the text of an `ERR` has if its cause lasts: a command that is missing or denied, a script that
+/// cannot run, or damaged state. Hosted services also answer `ERR` for troubles that pass.
+const LASTING_CAUSES: [&str; 10] = [
+    "unknown command",
+    "command called from script",
+    "the user executing the script",
+    "acl failure",
+    "noperm",
+    "wrongtype",
+    "error compiling script",
+    "undeclared key",
+    "db index is out of range",
+    // An error of Lua's own starts with its place. Any error in a script ends with `@user_script:`.
+    " user_script:",
+];
+
 /// A call that failed.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -24,7 +40,11 @@ impl Failure {
 
     /// Whether waiting will not help.
     pub fn is_lasting(&self) -> bool {
-        ["JOBGATE_FORMAT", "NOPERM", "NOAUTH", "WRONGPASS", "WRONGTYPE", "ERR"].iter().any(|code| self.is(code))
+        if self.is("ERR") {
+            let message = self.message.to_lowercase();
+            return LASTING_CAUSES.iter().any(|cause| message.contains(cause));
+        }
+        ["JOBGATE_FORMAT", "NOPERM", "NOAUTH", "WRONGPASS", "WRONGTYPE"].iter().any(|code| self.is(code))
     }
 
     /// After a failover the old primary still answers: as a replica, or as a primary that has none.

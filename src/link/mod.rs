@@ -1,13 +1,16 @@
-//! One shared, multiplexed connection to a Redis, with a time-out on every call.
+//! The way to a Redis, with a time-out on every call.
 //!
-//! There is no general pool: a checkout costs a PING, which on a Cluster goes to every primary, so that
-//! one dead shard would fail them all. Only a large call gets a connection to itself.
+//! A link to the state Redis keeps one multiplexed connection until it fails, because a checkout from a
+//! pool costs a round trip. A link to a queue borrows from a pool. Either way, a large call gets a
+//! connection to itself.
 
 mod address;
 mod cluster;
 mod dial;
 mod failure;
 mod large;
+mod names;
+mod pool;
 mod sentinel;
 #[cfg(test)]
 mod tests;
@@ -21,6 +24,7 @@ use std::{
     time::Duration,
 };
 
+use deadpool_redis::Pool;
 use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared},
@@ -41,6 +45,16 @@ use crate::Error;
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 
+tokio::task_local! {
+    static GATES_TIMEOUT: Duration;
+}
+
+/// Runs a gate's call on a queue or a flag source. A link that has no time-out of its own takes this
+/// one, however the application has wrapped the adapter.
+pub(crate) async fn with_timeout<T>(timeout: Duration, call: impl Future<Output = T>) -> T {
+    GATES_TIMEOUT.scope(timeout, call).await
+}
+
 type Dialing = Shared<BoxFuture<'static, Result<Connection, Failure>>>;
 
 /// A connection, or the one try at it that all callers share, and how many came before it.
@@ -48,7 +62,9 @@ type Current = Mutex<(u64, Option<Dialing>)>;
 
 pub(crate) struct Link {
     servers: Arc<Servers>,
-    timeout: Duration,
+    timeout: Option<Duration>,
+    /// Whether each call borrows its connection from a pool.
+    borrows: bool,
     /// Where the connection is driven; without one, on the runtime that first uses it.
     runtime: Option<Handle>,
     /// The usual connection and, on a Cluster, one for the links whose last call failed. The client
@@ -58,28 +74,46 @@ pub(crate) struct Link {
     spares: Arc<Spares>,
     /// How large a reply its calls allow for.
     reply_bytes: usize,
-    #[cfg_attr(not(any(feature = "sidekiq", feature = "apalis")), expect(dead_code))]
-    freshened: Mutex<Option<std::time::Instant>>,
 }
 
 impl Link {
     pub fn new(setting: &str, url: &str) -> Result<Self, Error> {
-        Ok(Self {
-            servers: Arc::new(Servers::new(Address::parse(setting, url)?)),
-            timeout: DEFAULT_TIMEOUT,
+        Ok(Self::to(Servers::new(Address::parse(setting, url)?)))
+    }
+
+    pub fn from_pool(pool: Pool) -> Self {
+        Self::to(Servers::behind(pool))
+    }
+
+    fn to(servers: Servers) -> Self {
+        Self {
+            servers: Arc::new(servers),
+            timeout: None,
+            borrows: false,
             runtime: None,
             connections: Arc::default(),
             failing: Arc::default(),
             spares: Arc::default(),
             reply_bytes: 0,
-            freshened: Mutex::default(),
-        })
+        }
+    }
+
+    /// This link, with each call on a connection that a pool has just tested. On a Cluster that test
+    /// would go to every primary, and one dead shard would fail it, so there the link stays as it is.
+    pub fn borrowing(self) -> Self {
+        Self { borrows: !self.is_cluster(), ..self }
     }
 
     /// A link to the same Redis, with a connection of its own.
     pub fn another(&self, runtime: Option<Handle>, timeout: Duration) -> Self {
         let runtime = runtime.or_else(|| self.runtime.clone());
-        Self { timeout, runtime, connections: Arc::default(), spares: Arc::default(), ..self.for_one_slot() }
+        Self {
+            timeout: Some(timeout),
+            runtime,
+            connections: Arc::default(),
+            spares: Arc::default(),
+            ..self.for_one_slot()
+        }
     }
 
     /// A link on the same connection, whose shard's troubles are kept from the others.
@@ -87,22 +121,22 @@ impl Link {
         Self {
             servers: self.servers.clone(),
             timeout: self.timeout,
+            borrows: self.borrows,
             runtime: self.runtime.clone(),
             connections: self.connections.clone(),
             failing: Arc::default(),
             spares: self.spares.clone(),
             reply_bytes: 0,
-            freshened: Mutex::default(),
         }
     }
 
     pub fn timeout(&self) -> Duration {
-        self.timeout
+        self.timeout.unwrap_or_else(|| GATES_TIMEOUT.try_with(|timeout| *timeout).unwrap_or(DEFAULT_TIMEOUT))
     }
 
     /// The time allowed for a call that sends and receives this many bytes.
     pub fn time_for(&self, bytes: usize) -> Duration {
-        self.timeout + transfer_time(bytes)
+        self.timeout() + transfer_time(bytes)
     }
 
     /// This link, for a call whose reply may be this large. What a call sends is counted anyway.
@@ -122,31 +156,29 @@ impl Link {
         self.call(0, |_| async { Ok(()) }).await
     }
 
-    /// For a link that is seldom used, before a call that cannot be repeated: a connection that
-    /// the server has closed meanwhile fails here, where it costs nothing, and is made anew.
-    #[cfg(any(feature = "sidekiq", feature = "apalis"))]
-    pub async fn freshen(&self) {
-        let last = self.freshened.lock().expect("no panic holds this lock").replace(std::time::Instant::now());
-        if !self.is_cluster() && last.is_none_or(|last| last.elapsed() > Duration::from_millis(500)) {
-            let _ = self.command::<()>(&redis::cmd("PING")).await;
-        }
-    }
-
     pub async fn command<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
         self.call(size_of_command(command), |mut connection| async move { connection.command(command).await }).await
     }
 
     #[allow(dead_code, reason = "only adapters use it, and each is a feature")]
     pub async fn pipeline<T: FromRedisValue>(&self, pipeline: &redis::Pipeline) -> Result<T, Failure> {
+        self.try_pipeline(pipeline).await?
+    }
+
+    /// As `pipeline`. The outer error means that there was no connection, and so nothing was sent.
+    pub async fn try_pipeline<T: FromRedisValue>(
+        &self,
+        pipeline: &redis::Pipeline,
+    ) -> Result<Result<T, Failure>, Failure> {
         let bytes = pipeline.cmd_iter().map(size_of_command).sum();
-        self.call(bytes, |mut connection| async move { connection.pipeline(pipeline).await }).await
+        self.try_call(bytes, |mut connection| async move { connection.pipeline(pipeline).await }).await
     }
 
     /// Sends a command, and counts it as done only once this many replicas have it. `WAIT` blocks
     /// its connection, so this is for a link that has one of its own.
     pub async fn replicated<T: FromRedisValue>(&self, command: Cmd, replicas: u32) -> Result<T, Failure> {
         let (bytes, sentinels, mut pipeline) = (size_of_command(&command), &self.servers.sentinels, redis::pipe());
-        let wait = self.timeout / 4 + transfer_time(bytes);
+        let wait = self.timeout() / 4 + transfer_time(bytes);
         pipeline.add_command(command).cmd("WAIT").arg(replicas).arg(wait.as_millis() as u64);
         let in_doubt = |message| Err(Failure { message, code: None, in_doubt: true });
         let (reply, reached): (T, u32) = match sentinels {
@@ -158,7 +190,7 @@ impl Link {
                 };
                 match self.call(bytes, send).await? {
                     ((reply, reached, Role::Primary { replicas, .. }), Some(primary))
-                        if !sentinels.may_be_replacing(&primary, replicas.len(), self.timeout / 4).await =>
+                        if !sentinels.may_be_replacing(&primary, replicas.len(), self.timeout() / 4).await =>
                     {
                         (reply, reached)
                     }
@@ -176,18 +208,38 @@ impl Link {
     where
         F: Future<Output = RedisResult<T>>,
     {
+        self.try_call(bytes, send).await?
+    }
+
+    async fn try_call<T, F>(
+        &self,
+        bytes: usize,
+        send: impl FnOnce(Connection) -> F,
+    ) -> Result<Result<T, Failure>, Failure>
+    where
+        F: Future<Output = RedisResult<T>>,
+    {
         if let Some(sentinels) = &self.servers.sentinels {
-            sentinels.watch(&self.runtime(), self.timeout);
+            sentinels.watch(&self.runtime(), self.timeout());
         }
         let bytes = bytes + self.reply_bytes;
+        if self.borrows || (bytes > LARGE && self.servers.has_given_pool()) {
+            let connection = if bytes > LARGE { self.borrow(|| ()).await? } else { self.shared_loan().await? };
+            let result = self.within(self.time_for(bytes), send(connection.clone())).await;
+            if let (Connection::Lent(_, loan), Err(failure)) = (&connection, &result)
+                && failure.needs_new_connection()
+            {
+                loan.condemn();
+            }
+            return Ok(result);
+        }
         if bytes > LARGE {
             let connection = match self.spares.take().filter(|spare| !self.servers.has_moved_from(spare)) {
                 Some(spare) => spare,
                 None => self.dial(true).await?,
             };
-            let value = self.within(self.time_for(bytes), send(connection.clone())).await?;
-            self.spares.put_back(connection);
-            return Ok(value);
+            let result = self.within(self.time_for(bytes), send(connection.clone())).await;
+            return Ok(result.inspect(|_| self.spares.put_back(connection)));
         }
 
         let current = &self.connections[usize::from(self.failing.load(Ordering::Relaxed))];
@@ -205,10 +257,12 @@ impl Link {
         } else if failure.is_some_and(Failure::needs_new_connection) {
             discard(current, number);
         }
-        result
+        Ok(result)
     }
 
     async fn within<T>(&self, allowed: Duration, sent: impl Future<Output = RedisResult<T>>) -> Result<T, Failure> {
+        // A Cluster's node has the whole time-out. The client gives it up only if the call outlives that.
+        let allowed = if self.is_cluster() { allowed + self.timeout() / 4 } else { allowed };
         let failure = match tokio::time::timeout(allowed, sent).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => Failure::of(&self.servers.address, error),
@@ -235,14 +289,43 @@ impl Link {
         Ok((number, dialing.await.inspect_err(|_| discard(current, number))?))
     }
 
+    /// The calls that come during one checkout share its connection. So any number of calls can be
+    /// under way, whatever the pool's size, and the busier the link, the fewer tests a call pays for.
+    async fn shared_loan(&self) -> Result<Connection, Failure> {
+        let (number, borrowing) = {
+            let mut current = self.connections[0].lock().expect("no panic holds this lock");
+            let (number, connections) = (current.0, Arc::downgrade(&self.connections));
+            let close = move || drop(connections.upgrade().inspect(|connections| discard(&connections[0], number)));
+            (number, current.1.get_or_insert_with(|| self.borrow(close).shared()).clone())
+        };
+        borrowing.await.inspect_err(|_| discard(&self.connections[0], number))
+    }
+
+    /// `then` runs when the checkout ends, even if no call is waiting for it any more.
+    fn borrow(&self, then: impl FnOnce() + Send + 'static) -> BoxFuture<'static, Result<Connection, Failure>> {
+        let (servers, timeout) = (self.servers.clone(), self.timeout());
+        self.in_a_task(async move {
+            let borrowed = servers.borrow(timeout).await;
+            then();
+            borrowed.map_err(|error| Failure::of(&servers.address, error))
+        })
+    }
+
     fn dial(&self, large: bool) -> BoxFuture<'static, Result<Connection, Failure>> {
-        let (servers, timeout) = (self.servers.clone(), self.timeout);
-        let task = self.runtime().spawn(async move {
+        let (servers, timeout) = (self.servers.clone(), self.timeout());
+        self.in_a_task(async move {
             match tokio::time::timeout(timeout, servers.dial(timeout, large)).await {
                 Ok(dialed) => dialed.map_err(|error| Failure::of(&servers.address, error)),
                 Err(_) => Err(Failure::silence(&servers.address, timeout)),
             }
-        });
+        })
+    }
+
+    fn in_a_task(
+        &self,
+        connecting: impl Future<Output = Result<Connection, Failure>> + Send + 'static,
+    ) -> BoxFuture<'static, Result<Connection, Failure>> {
+        let task = self.runtime().spawn(connecting);
         let stopped = |_| Err(Failure { message: "the runtime has stopped".into(), code: None, in_doubt: false });
         task.map(move |dialed| dialed.unwrap_or_else(stopped).map_err(|failure| Failure { in_doubt: false, ..failure }))
             .boxed()

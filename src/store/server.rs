@@ -14,6 +14,9 @@ const UNREPLICATED_WRITES: &str = "a failover of the state Redis would lose its 
     has waited for its replicas since it started, and min-replicas-to-write is not set. \
     Set wait_for_replicas on every gate, or min-replicas-to-write on the servers";
 
+/// Needs what the gate's scripts need: a `#!lua` line, and a key that the call has not declared.
+const TRIAL_SCRIPT: &str = "#!lua flags=no-writes\nredis.call('HGET', ARGV[1], 'field')";
+
 impl Store {
     /// Whether a server that has one of these groups is full. One that does not answer is not.
     pub async fn is_full_for(&self, groups: impl Iterator<Item = &GroupStore>) -> bool {
@@ -26,6 +29,24 @@ impl Store {
         self.link.connect().await
     }
 
+    /// Refuses a server that cannot run the gate's scripts, whatever version it gives. Any other
+    /// failure is left for the next call to report.
+    pub async fn check_scripts(&self) -> Result<(), Error> {
+        let declared = self.registry_key();
+        let in_its_slot = format!("{declared}:never-exists");
+        match self.link.command::<()>(redis::cmd("EVAL").arg((TRIAL_SCRIPT, 1, &declared, in_its_slot))).await {
+            Err(failure) if failure.is_lasting() && (failure.is("ERR") || failure.is("NOPERM")) => {
+                let problem = format!(
+                    "it cannot run jobgate's scripts, which need Redis 7.0 or Valkey, and a user who may run them \
+                    on the keys {}:* ({failure})",
+                    self.prefix
+                );
+                Err(Error::setting("state Redis", problem))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Refuses a Redis that is too old, and returns warnings about its settings. `INFO` serves
     /// for both, as hosted Redis may refuse `CONFIG`.
     pub async fn check_server(&self) -> Result<Vec<String>, Error> {
@@ -33,7 +54,7 @@ impl Store {
             Ok(Value::Map(nodes)) => nodes.into_iter().map(|(_, info)| info).collect(),
             Ok(info) => vec![info],
             // On a Cluster, INFO needs every shard to answer, and the gate does not.
-            Err(failure) if failure.is("NOPERM") || self.link.is_cluster() => {
+            Err(failure) if failure.is("NOPERM") || failure.is("ERR") || self.link.is_cluster() => {
                 return Ok(vec![format!("Redis's version and maxmemory-policy could not be checked: {failure}")]);
             }
             Err(failure) => return Err(failure.into()),
@@ -87,6 +108,12 @@ fn risks_last_writes(primaries: &[InfoDict], under_sentinel: bool) -> bool {
 
 fn check_info(info: &InfoDict, as_cluster: bool) -> Result<Option<String>, Error> {
     let field = |name| info.get::<String>(name).unwrap_or_default();
+    if info.contains_key(&"dragonfly_version") {
+        return Err(Error::setting(
+            "state Redis",
+            "it is Dragonfly, which cannot run jobgate's scripts: use Redis or Valkey",
+        ));
+    }
     let version = field("redis_version");
     if version.split('.').next().and_then(|major| major.parse().ok()).is_some_and(|major: u32| major < 7) {
         return Err(Error::setting("state Redis", format!("it is version {version}, and jobgate needs 7.0 or later")));
@@ -114,6 +141,12 @@ mod tests {
             assert_eq!(store.group("W").is_full().await.unwrap(), full);
             assert_eq!(store.check_server().await.unwrap(), Vec::from_iter(full.then_some(FULL)));
         }
+    }
+
+    #[test]
+    fn dragonfly_is_refused_although_it_gives_a_redis_version() {
+        let info = InfoDict::new("redis_version:7.4.0\r\ndragonfly_version:df-v1.30.0\r\n");
+        assert!(check_info(&info, false).unwrap_err().to_string().contains("it is Dragonfly"));
     }
 
     #[test]

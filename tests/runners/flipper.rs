@@ -14,8 +14,9 @@ use jobgate::{
 };
 
 use crate::{
+    pools::pool,
     ruby::ruby,
-    support::{Bench, counts, counts_become, keyed, resume_loop},
+    support::{Bench, counts, counts_become, keyed, redis, resume_loop},
 };
 
 const RUN: &str = "run_sidekiq_jobs_W";
@@ -89,4 +90,56 @@ async fn a_resume_loop_follows_flipper() {
     // It comes back without its data, so with no flags.
     flags.restart();
     limit_becomes(10).await;
+}
+
+/// How the source defers `W`, and whether it drops its jobs.
+async fn flags_of(source: &Flipper) -> (Defer, bool) {
+    let flags = source.flags().await.unwrap().get("W").copied().unwrap_or_default();
+    (flags.defer, flags.drop)
+}
+
+#[tokio::test]
+async fn features_are_read_under_the_key_prefix() {
+    let server = TestRedis::start();
+    redis::<()>(&server, &["SADD", "shop:flipper_features", RUN, DROP]);
+    redis::<()>(&server, &["HSET", &format!("shop:{DROP}"), "boolean", "true"]);
+    for source in [Flipper::new(&server.url()).unwrap(), Flipper::from_pool(pool(&server.url(), 1))] {
+        assert_eq!(flags_of(&source.key_prefix("shop:")).await, (Defer::FULLY, true));
+    }
+}
+
+#[tokio::test]
+async fn an_expression_neither_defers_nor_drops() {
+    let server = TestRedis::start();
+    let source = Flipper::new(&server.url()).unwrap();
+    for feature in [RUN, DROP] {
+        redis::<()>(&server, &["SADD", "flipper_features", feature]);
+        redis::<()>(&server, &["HSET", feature, "expression", r#"{"Equal":[{"Property":["plan"]},"basic"]}"#]);
+    }
+    assert_eq!(flags_of(&source).await, (Defer::OFF, false));
+    for (percent, defer) in [("30", Defer::allow_percent(30.0).unwrap()), ("0", Defer::OFF)] {
+        redis::<()>(&server, &["HSET", RUN, "percentage_of_time", percent]);
+        assert_eq!(flags_of(&source).await, (defer, false));
+    }
+}
+
+#[tokio::test]
+async fn a_read_in_the_middle_of_enable_changes_nothing() {
+    for (feature, wanted) in [(RUN, (Defer::OFF, false)), (DROP, (Defer::OFF, true))] {
+        let server = TestRedis::start();
+        let source = Flipper::new(&server.url()).unwrap();
+        redis::<()>(&server, &["SADD", "flipper_features", feature]);
+        // First as the feature is created, and then as it is enabled again.
+        for _ in 0..2 {
+            redis::<()>(&server, &["DEL", feature]);
+            redis::<()>(&server, &["CONFIG", "RESETSTAT"]);
+            let finish_enabling = async {
+                while !redis::<String>(&server, &["INFO", "commandstats"]).contains("cmdstat_hmget") {
+                    tokio::task::yield_now().await;
+                }
+                redis::<()>(&server, &["HSET", feature, "boolean", "true"]);
+            };
+            assert_eq!(tokio::join!(finish_enabling, flags_of(&source)).1, wanted);
+        }
+    }
 }

@@ -1,8 +1,12 @@
 //! The adapters, against the runners and libraries that they are for.
 
+#[path = "../support/acl.rs"]
+mod acl;
 mod apalis;
+mod autoscaling;
 mod flipper;
 mod locate;
+mod pools;
 mod queues;
 mod ruby;
 mod sidekiq;

@@ -1,20 +1,32 @@
 //! What the built-in queues promise beyond the conformance suite: a real front, put-backs that are
 //! safe to repeat, and failures that say whether a job may have been queued.
 
-use std::{ops::Range, time::UNIX_EPOCH};
+use std::{
+    ops::Range,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use jobgate::{
-    Apalis, Job, PushError, Queue, Sidekiq,
+    Apalis, Gate, Job, PushError, PushedCopy, Queue, Sidekiq,
     testing::{MemoryQueue, TestRedis, eventually},
 };
 use serde_json::Value;
 
-use crate::support::redis;
+use crate::{acl, support::redis};
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
     Sidekiq,
     Apalis,
+}
+
+impl Kind {
+    fn at(self, url: &str) -> Box<dyn Queue> {
+        match self {
+            Self::Sidekiq => Box::new(Sidekiq::new(url).unwrap()),
+            Self::Apalis => Box::new(Apalis::new(url).unwrap()),
+        }
+    }
 }
 
 /// One adapter on a Redis of its own. Its jobs are on the queue `q`, and have a number for an argument.
@@ -32,11 +44,7 @@ pub fn now() -> u64 {
 impl Rig {
     async fn start(kind: Kind) -> Self {
         let redis = TestRedis::start();
-        let queue: Box<dyn Queue> = match kind {
-            Kind::Sidekiq => Box::new(Sidekiq::new(&redis.url()).unwrap()),
-            Kind::Apalis => Box::new(Apalis::new(&redis.url()).unwrap()),
-        };
-        Self { kind, queue, storage: crate::apalis::storage(&redis, "q").await, redis }
+        Self { kind, queue: kind.at(&redis.url()), storage: crate::apalis::storage(&redis, "q").await, redis }
     }
 
     async fn each() -> [Self; 2] {
@@ -204,4 +212,49 @@ async fn the_memory_queue_has_a_front_and_puts_back_once() {
     queue.push_front(&[job("2")]).await.unwrap();
     queue.put_back(&job("back"), "a").await.unwrap();
     assert_eq!(Vec::from_iter(queue.jobs().iter().map(Job::id)), ["1", "2", "back"]);
+}
+
+#[tokio::test]
+async fn the_manuals_acl_user_for_a_queue_is_denied_nothing() {
+    let pages = [include_str!("../../docs/sidekiq.md"), include_str!("../../docs/apalis.md")];
+    for (rig, page) in Rig::each().await.into_iter().zip(pages) {
+        acl::add_user(&rig.redis, &page.replace("QUEUE", "q"), "");
+        let queue = rig.kind.at(&format!("{}/1", acl::as_user(&rig.redis.url())));
+        let later = match rig.kind {
+            Kind::Sidekiq => Sidekiq::delay(rig.jobs(0..1).remove(0), Duration::from_secs(600)),
+            Kind::Apalis => {
+                Apalis::job_from_task("W", &rig.storage, &apalis::prelude::TaskBuilder::new(0).run_in_hours(1).build())
+            }
+        };
+        queue.push(&[later.unwrap()]).await.unwrap();
+        queue.push(&rig.jobs(0..300)).await.unwrap();
+        for _ in 0..2 {
+            queue.push_front(&rig.jobs(0..2)).await.unwrap();
+        }
+        queue.put_back(&rig.jobs(0..1)[0], "a").await.unwrap();
+        queue.locate(&[PushedCopy::of(&rig.jobs(0..1).remove(0).with_stamp(Some(1))).unwrap()]).await.unwrap();
+        let checked_out_again = async || {
+            assert_eq!(queue.depth("q").await.unwrap(), Some(305));
+            redis::<String>(&rig.redis, &["INFO", "commandstats"]).contains("cmdstat_unwatch")
+        };
+        eventually("a connection has been checked out again", checked_out_again).await;
+        acl::assert_nothing_denied(&rig.redis);
+    }
+}
+
+#[tokio::test]
+async fn the_gates_time_out_applies_to_the_queue() {
+    let state = TestRedis::start();
+    let outlasts_the_default = async |rig: Rig| {
+        let (builder, url) = (Gate::builder(state.url()).timeout(Duration::from_secs(30)), rig.redis.url());
+        let builder = match rig.kind {
+            Kind::Sidekiq => builder.queue(Sidekiq::new(&url).unwrap()),
+            Kind::Apalis => builder.queue(Apalis::new(&url).unwrap()),
+        };
+        let gate = builder.connect().await.unwrap();
+        redis::<()>(&rig.redis, &["CLIENT", "PAUSE", "2500", "WRITE"]);
+        gate.enqueue(rig.jobs(7..8).remove(0)).await.unwrap();
+        assert_eq!(rig.fetch(9), [7]);
+    };
+    futures_util::future::join_all(Rig::each().await.map(outlasts_the_default)).await;
 }

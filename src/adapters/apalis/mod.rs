@@ -43,7 +43,12 @@ impl Apalis {
         if link.is_cluster() {
             return Err(Error::setting("queue URL", "apalis's Redis cannot be a Cluster; only the state Redis can"));
         }
-        Ok(Self(link.into()))
+        Ok(Self(link.borrowing().into()))
+    }
+
+    /// apalis's Redis, by the application's own pool, from which each call borrows a connection.
+    pub fn from_pool(pool: deadpool_redis::Pool) -> Self {
+        Self(Link::from_pool(pool).borrowing().into())
     }
 
     /// A new job of `worker`, for `storage`'s queue.

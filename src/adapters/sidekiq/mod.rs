@@ -63,11 +63,17 @@ impl Sidekiq {
                 "Sidekiq does not run on a Cluster; only the state Redis can be one",
             ));
         }
-        Ok(Self {
-            link: link.into(),
-            prefix: String::new(),
-            watches: Cache::builder().time_to_idle(WATCH_IDLE).build(),
-        })
+        Ok(Self::on(link))
+    }
+
+    /// Sidekiq's Redis, by the application's own pool, from which each call borrows a connection.
+    pub fn from_pool(pool: deadpool_redis::Pool) -> Self {
+        Self::on(Link::from_pool(pool))
+    }
+
+    fn on(link: Link) -> Self {
+        let watches = Cache::builder().time_to_idle(WATCH_IDLE).build();
+        Self { link: link.borrowing().into(), prefix: String::new(), watches }
     }
 
     /// The namespace that Sidekiq's keys are under, without its colon.

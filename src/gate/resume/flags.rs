@@ -8,6 +8,7 @@ use super::{PASS, every};
 use crate::{
     Error, FlagSource, Flags, Gate, GroupStatus, ScopeStatus,
     gate::{core::Core, guard::guarded},
+    link::with_timeout,
     store::registry::{Flagged, Registry},
 };
 
@@ -66,7 +67,8 @@ pub(super) async fn follow(gate: &Gate, source: &dyn FlagSource) {
 /// Reads a source and, unless it says what is `known` to be stored, writes what differs.
 pub(super) async fn apply(gate: &Gate, source: &dyn FlagSource, known: Option<&ByWorker>) -> Result<ByWorker, Error> {
     let (core, name) = (&gate.core, source.name());
-    let read = guarded(core.settings.timeout * 3, async { source.flags().await }).await;
+    let read =
+        guarded(core.settings.timeout * 3, with_timeout(core.settings.timeout, async { source.flags().await })).await;
     let wanted = read.map_err(|error| Error::Unavailable(format!("the flag source {name} failed: {error}")))?;
     if known == Some(&wanted) {
         return Ok(wanted);

@@ -5,7 +5,11 @@ use std::{sync::Arc, time::Duration};
 use tokio::{runtime::Handle, time::sleep};
 
 use crate::gate::guard::guarded;
-use crate::{BoxError, Job, Presence, PushError, PushedCopy, Queue, link::transfer_time, store::ids::new_session};
+use crate::{
+    BoxError, Job, Presence, PushError, PushedCopy, Queue,
+    link::{transfer_time, with_timeout},
+    store::ids::new_session,
+};
 
 const PUT_BACK_PAUSE: Duration = Duration::from_millis(250);
 
@@ -25,13 +29,22 @@ impl Outlet {
         self.queue.runner()
     }
 
+    /// A built-in queue may test a connection, make another, and send. Each gets the gate's time-out.
+    async fn call<T, E: From<BoxError>>(
+        &self,
+        allowed: Duration,
+        call: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        guarded(allowed, with_timeout(self.timeout / 3, call)).await
+    }
+
     fn time_for(&self, jobs: &[Job]) -> Duration {
         self.timeout + transfer_time(jobs.iter().map(|job| job.payload().len()).sum())
     }
 
     pub async fn push(&self, jobs: &[Job], at_front: bool) -> Result<(), PushError> {
         let push = async { if at_front { self.queue.push_front(jobs).await } else { self.queue.push(jobs).await } };
-        guarded(self.time_for(jobs), push).await
+        self.call(self.time_for(jobs), push).await
     }
 
     /// As `push`, from the application's runtime. It goes on if the future is dropped.
@@ -49,7 +62,7 @@ impl Outlet {
         let tries = async move {
             loop {
                 let put_back = async { outlet.queue.put_back(&job, &attempt).await };
-                match guarded(outlet.time_for(std::slice::from_ref(&job)), put_back).await {
+                match outlet.call(outlet.time_for(std::slice::from_ref(&job)), put_back).await {
                     Ok(()) => return Ok(()),
                     Err(error @ (PushError::NotPushed(_) | PushError::Undeliverable(..))) if !in_doubt => {
                         return Err(error);
@@ -66,14 +79,14 @@ impl Outlet {
     }
 
     pub async fn locate(&self, copies: &[PushedCopy]) -> Result<Vec<Presence>, BoxError> {
-        guarded(self.timeout, async { self.queue.locate(copies).await }).await
+        self.call(self.timeout, async { self.queue.locate(copies).await }).await
     }
 
     pub async fn mark(&self, fleet: &str) -> Result<bool, BoxError> {
-        guarded(self.timeout, async { self.queue.mark(fleet).await }).await
+        self.call(self.timeout, async { self.queue.mark(fleet).await }).await
     }
 
     pub async fn depth(&self, queue: &str) -> Result<Option<u64>, BoxError> {
-        guarded(self.timeout, async { self.queue.depth(queue).await }).await
+        self.call(self.timeout, async { self.queue.depth(queue).await }).await
     }
 }

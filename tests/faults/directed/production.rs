@@ -1,10 +1,10 @@
-//! TLS, ACL users and passwords.
+//! TLS, ACL users, passwords, and what hosted services do.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use jobgate::{
-    Defer, Gate, JobState, Sidekiq,
-    testing::{MemoryQueue, TestRedis},
+    Defer, Gate, JobState, Queue, Sidekiq,
+    testing::{MemoryQueue, TestRedis, eventually},
 };
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
@@ -18,11 +18,10 @@ use crate::{
     support::{assert_sound, by_key, counts_become, keyed, resume_loop},
 };
 
-/// What a user of one server needs, with the prefix `app`.
-const ACL: &str = "~app:* +eval +evalsha +time +info +get +set +pexpire +rename \
-    +hget +hmget +hgetall +hset +hdel +hexists +hlen +hscan \
-    +lpush +rpush +lpop +lindex +lrange +ltrim +llen \
-    +zadd +zrem +zrange +zpopmin +zscore +zmscore +zcard +zscan";
+#[path = "../../support/acl.rs"]
+mod acl;
+
+const MANUAL: &str = include_str!("../../../docs/redis.md");
 
 /// Parks, resumes, renews, sets controls, inspects and purges.
 async fn exercise(url: &str, prefix: &str, replicas: u32) {
@@ -56,29 +55,50 @@ async fn exercise(url: &str, prefix: &str, replicas: u32) {
     counts_become(&gate, (0, 0, 0)).await;
     assert!(!gate.changes(9).await.unwrap().is_empty());
     assert_eq!(gate.audit().await.unwrap().warnings, [""; 0]);
+    gate.repair().await.unwrap();
     assert_eq!(gate.forget("W").await.unwrap(), 0);
 }
 
-/// Gives the servers a user with [`ACL`] and `more`, and returns its URL if it is denied nothing.
+/// Gives the servers the manual's user, with `more`, and returns its URL if it is denied nothing.
 async fn exercise_as_a_user(servers: &[TestRedis], url: String, more: &str, replicas: u32) -> String {
-    let rules = format!("ACL SETUSER gate on >p/w {ACL} {more}");
-    servers.iter().for_each(|server| order(server, &Vec::from_iter(rules.split_whitespace())));
-    let url = url.replace("://", "://gate:p%2Fw@");
-    exercise(&url, "app", replicas).await;
-    let log = |server| ask::<Vec<std::collections::HashMap<String, redis::Value>>>(server, &["ACL", "LOG"]).unwrap();
-    let denied =
-        servers.iter().flat_map(log).map(|entry| redis::from_redis_value::<String>(entry["object"].clone()).unwrap());
-    // The client library names itself where it may, and carries on where it may not.
-    assert_eq!(Vec::from_iter(denied.filter(|object| object != "client|setinfo")), [""; 0]);
+    servers.iter().for_each(|server| acl::add_user(server, MANUAL, more));
+    let url = acl::as_user(&url);
+    exercise(&url, "jobgate", replicas).await;
+    servers.iter().for_each(acl::assert_nothing_denied);
     url
 }
 
 #[tokio::test]
 async fn an_acl_user_limited_to_the_prefix_is_denied_nothing() {
     let redis = [TestRedis::start()];
-    let url = exercise_as_a_user(&redis, redis[0].url(), "", 0).await;
+    let url = exercise_as_a_user(&redis, format!("{}/3", redis[0].url()), "", 0).await;
+    // A queue that can be marked has the fleet named.
+    let queue = Sidekiq::new(&redis[0].url()).unwrap();
+    let gate = Gate::builder(&url).queue(queue).rule(by_key().key_limit(1)).connect().await.unwrap();
+    let _resume = resume_loop(&gate);
+    let named = async || ask::<String>(&redis[0], &["INFO", "commandstats"]).unwrap().contains("cmdstat_hsetnx");
+    eventually("the fleet is named", named).await;
+    acl::assert_nothing_denied(&redis[0]);
     let error = Gate::builder(url).prefix("other").connect().await.unwrap_err().to_string();
     assert!(error.contains("permissions"), "{error}");
+}
+
+/// Some commands are used only on paths that `exercise` does not take.
+#[test]
+fn the_manuals_acl_has_every_command_that_the_lua_names() {
+    let redis = TestRedis::start();
+    let commands: Vec<String> = ask(&redis, &["COMMAND", "LIST"]).unwrap();
+    let (mut paths, mut lua) = (vec![PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("lua")], String::new());
+    while let Some(path) = paths.pop() {
+        match path.read_dir() {
+            Ok(folder) => paths.extend(folder.map(|entry| entry.unwrap().path())),
+            Err(_) => lua += &std::fs::read_to_string(path).unwrap(),
+        }
+    }
+    let named = Vec::from_iter(commands.iter().filter(|name| lua.contains(&format!("\"{}\"", name.to_uppercase()))));
+    assert!(named.len() > 10, "{named:?}");
+    let rules = acl::rules(MANUAL);
+    assert_eq!(Vec::from_iter(named.into_iter().filter(|name| !rules.contains(&&*format!("+{name}")))), [""; 0]);
 }
 
 #[tokio::test]
@@ -124,29 +144,156 @@ fn authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
     CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
 }
 
+/// A server that takes TLS under a certificate for one name, and the files for it.
+struct Secured {
+    redis: TestRedis,
+    port: String,
+    ca: String,
+    other_ca: String,
+    cert: String,
+    key: String,
+    _folder: tempfile::TempDir,
+}
+
+impl Secured {
+    fn start(name: &str, options: &[&str]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name: &str, pem: String| {
+            let path = folder.path().join(name);
+            std::fs::write(&path, pem).unwrap();
+            path.to_str().unwrap().to_owned()
+        };
+        let (ours, key) = (authority("ours"), KeyPair::generate().unwrap());
+        let signed = CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &ours).unwrap();
+        let (ca, other_ca) = (write("ca", ours.pem()), write("other", authority("other").pem()));
+        let (cert, key) = (write("cert", signed.pem()), write("key", key.serialize_pem()));
+        let files = ["--tls-cert-file", &cert, "--tls-key-file", &key, "--tls-ca-cert-file", &ca];
+        let redis = TestRedis::start_with(&[&["--tls-port", "FREE_PORT"][..], &files, options].concat());
+        let (_, port): (String, String) = ask(&redis, &["CONFIG", "GET", "tls-port"]).unwrap();
+        Self { redis, port, ca, other_ca, cert, key, _folder: folder }
+    }
+
+    /// A Cluster of one node, which announces its IP address.
+    async fn cluster(name: &str) -> Self {
+        let options = "--tls-auth-clients no --tls-cluster yes --cluster-enabled yes --cluster-port FREE_PORT \
+            --cluster-announce-ip 127.0.0.1";
+        let node = Self::start(name, &Vec::from_iter(options.split_whitespace()));
+        order(&node.redis, &["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]);
+        let is_up = async || ask::<String>(&node.redis, &["CLUSTER", "INFO"]).unwrap().contains("cluster_state:ok");
+        eventually("the Cluster is up", is_up).await;
+        node
+    }
+}
+
+async fn refusal(url: String) -> String {
+    Gate::builder(url).timeout(Duration::from_secs(10)).connect().await.unwrap_err().to_string()
+}
+
+async fn push_to(url: &str) {
+    Sidekiq::new(url).unwrap().push(&[Sidekiq::job("Mail", "default", [1]).unwrap()]).await.unwrap();
+}
+
 #[tokio::test]
 async fn tls_works_with_the_right_certificates_only() {
-    let folder = tempfile::tempdir().unwrap();
-    let write = |name: &str, pem: String| {
-        let path = folder.path().join(name);
-        std::fs::write(&path, pem).unwrap();
-        path.to_str().unwrap().to_owned()
-    };
-    let (ours, key) = (authority("ours"), KeyPair::generate().unwrap());
-    let signed = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &ours).unwrap();
-    let (ca, other_ca) = (write("ca", ours.pem()), write("other", authority("other").pem()));
-    let (cert, key) = (write("cert", signed.pem()), write("key", key.serialize_pem()));
-    let files = ["--tls-cert-file", &cert, "--tls-key-file", &key, "--tls-ca-cert-file", &ca];
-    let redis = TestRedis::start_with(&[&["--tls-port", "FREE_PORT"][..], &files].concat());
-    let (_, port): (String, String) = ask(&redis, &["CONFIG", "GET", "tls-port"]).unwrap();
+    let Secured { redis, port, ca, other_ca, cert, key, _folder } = Secured::start("127.0.0.1", &[]);
     let url = |options: String| format!("rediss://127.0.0.1:{port}?{options}");
-    let refusal =
-        async |url| Gate::builder(url).timeout(Duration::from_secs(10)).connect().await.unwrap_err().to_string();
 
     exercise(&url(format!("ca_file={ca}&cert_file={cert}&key_file={key}")), "mutual", 0).await;
+    push_to(&url(format!("ca_file={ca}&cert_file={cert}&key_file={key}"))).await;
     refusal(url(format!("ca_file={ca}"))).await;
     order(&redis, &["CONFIG", "SET", "tls-auth-clients", "no"]);
     exercise(&url(format!("ca_file={ca}")), "one-way", 0).await;
     let error = refusal(url(format!("ca_file={other_ca}"))).await;
     assert!(error.contains("certificate"), "{error}");
+}
+
+#[tokio::test]
+async fn a_certificate_that_cannot_be_checked_is_accepted_only_if_the_url_says_insecure() {
+    let server = Secured::start("elsewhere.invalid", &["--tls-auth-clients", "no"]);
+    let url = format!("rediss://127.0.0.1:{}", server.port);
+    assert!(refusal(url.clone()).await.contains("certificate"));
+    exercise(&format!("{url}#insecure"), "jobgate", 0).await;
+    push_to(&format!("{url}/2#insecure")).await;
+    assert!(refusal(format!("{url}?ca_file={}#insecure", server.ca)).await.contains("ca_file or #insecure"));
+}
+
+#[tokio::test]
+async fn a_tls_cluster_that_announces_ip_addresses_is_checked_against_the_name_in_the_url() {
+    let (named, misnamed) = tokio::join!(Secured::cluster("localhost"), Secured::cluster("elsewhere.invalid"));
+    let url = |node: &Secured| format!("rediss+cluster://localhost:{}", node.port);
+    exercise(&format!("{}?ca_file={}", url(&named), named.ca), "anonymous", 0).await;
+    acl::add_user(&named.redis, MANUAL, "+cluster|slots +ping");
+    exercise(&format!("{}?ca_file={}", acl::as_user(&url(&named)), named.ca), "jobgate", 0).await;
+
+    assert!(refusal(format!("{}?ca_file={}", url(&misnamed), misnamed.ca)).await.contains("certificate"));
+    exercise(&format!("{}#insecure", url(&misnamed)), "jobgate", 0).await;
+}
+
+#[tokio::test]
+async fn a_unix_socket_serves_the_state_and_the_queue() {
+    let folder = tempfile::tempdir().unwrap();
+    let socket = folder.path().join("socket").to_str().unwrap().to_owned();
+    let redis = TestRedis::start_with(&["--unixsocket", &socket]);
+    for scheme in ["redis+unix", "unix"] {
+        exercise(&format!("{scheme}://{socket}"), scheme, 0).await;
+        push_to(&format!("{scheme}://{socket}")).await;
+    }
+    assert_eq!(ask(&redis, &["LLEN", "queue:default"]), Ok(2));
+}
+
+#[tokio::test]
+async fn a_redis_that_hides_info_is_a_warning() {
+    let redis = TestRedis::start_with(&["--rename-command", "INFO", ""]);
+    let gate = Gate::builder(redis.url()).timeout(Duration::from_secs(10)).connect().await.unwrap();
+    let warnings = gate.audit().await.unwrap().warnings;
+    assert!(matches!(&warnings[..], [warning] if warning.contains("could not be checked")), "{warnings:?}");
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_run_the_scripts_is_refused_at_the_start() {
+    let (renamed, denied) = (TestRedis::start_with(&["--rename-command", "EVAL", ""]), TestRedis::start());
+    order(&denied, &["ACL", "SETUSER", "default", "-@scripting"]);
+    for redis in [renamed, denied] {
+        let error = refusal(redis.url()).await;
+        assert!(error.contains("it cannot run jobgate's scripts"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_queue_under_sentinel_follows_its_primary() {
+    let mut sentinel = Sentinel::start();
+    let (queue, old) = (Sidekiq::new(&sentinel.url()).unwrap(), sentinel.primary());
+    let push = async |name| queue.push(&[Sidekiq::job("Mail", name, [1]).unwrap()]).await.is_ok();
+    eventually("a job is pushed", async || push("before").await).await;
+    sentinel.fail_over(old);
+    eventually("a job is pushed again", async || push("after").await).await;
+    assert_eq!(ask(&sentinel.nodes[1 - old], &["EXISTS", "queue:after"]), Ok(1));
+}
+
+/// What a gate logs as it starts, and whether it does start.
+async fn start_up_log(builder: jobgate::GateBuilder) -> (String, bool) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    // With only one subscriber, tracing lets another test's thread decide that an event is never wanted.
+    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
+    let _logging =
+        tracing::subscriber::set_default(tracing_subscriber::fmt().with_writer(file.reopen().unwrap()).finish());
+    let builder = builder.queue(MemoryQueue::default()).rule(by_key().key_limit(1));
+    let started = builder.timeout(Duration::from_secs(10)).connect().await.is_ok();
+    (std::fs::read_to_string(&file).unwrap(), started)
+}
+
+#[tokio::test]
+async fn warnings_are_logged_once_the_rules_are_declared() {
+    let primary = TestRedis::start_with(&["--repl-diskless-sync-delay", "0"]);
+    let _replica = TestRedis::start_with(&["--replicaof", "127.0.0.1", &primary.port().to_string()]);
+    let has_replica = async || ask::<String>(&primary, &["INFO", "replication"]).unwrap().contains("state=online");
+    eventually("the replica is online", has_replica).await;
+    for (replicas, warns) in [(0, true), (1, false)] {
+        let (log, started) = start_up_log(Gate::builder(primary.url()).wait_for_replicas(replicas)).await;
+        assert_eq!((started, log.contains("wait_for_replicas")), (true, warns), "{log}");
+    }
+    order(&primary, &["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
+    order(&primary, &["ACL", "SETUSER", "default", "-hset"]);
+    let (log, started) = start_up_log(Gate::builder(primary.url())).await;
+    assert_eq!((started, log.contains("maxmemory-policy")), (false, false), "{log}");
 }
