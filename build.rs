@@ -3,7 +3,7 @@
 use std::{env, fs, io, path::Path};
 
 /// `require` looks through the modules in order, so the folders that jobs use most come first.
-const FOLDERS: [&str; 6] = ["store", "state", "flow", "ops", "read", "repair"];
+const FOLDERS: [&str; 7] = ["quick", "store", "state", "flow", "ops", "read", "repair"];
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=lua");

@@ -15,6 +15,7 @@ use super::{
     entry::Entry,
     ids::{HolderId, Places, SemaphoreId},
     op::Op,
+    quick::{self, Offers},
     reply::{Delivery, Head, Reply},
     step::Step,
 };
@@ -48,23 +49,23 @@ pub(crate) struct Call<'a> {
 }
 
 #[derive(Serialize)]
-struct Request<'a> {
-    session: &'a str,
-    number: u64,
-    deadline: u64,
-    format: u32,
+pub(super) struct Request<'a> {
+    pub session: &'a str,
+    pub number: u64,
+    pub deadline: u64,
+    pub format: u32,
     /// As text, which is how Redis takes it.
-    keep: String,
-    runner: Option<&'a str>,
-    lease: u64,
-    budget: u32,
+    pub keep: String,
+    pub runner: Option<&'a str>,
+    pub lease: u64,
+    pub budget: u32,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    congested: bool,
+    pub congested: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    out_of_memory: bool,
+    pub out_of_memory: bool,
     #[serde(flatten)]
-    reads: &'a Reads<'a>,
-    ops: &'a [Step<'a>],
+    pub reads: &'a Reads<'a>,
+    pub ops: &'a [Step<'a>],
 }
 
 pub(crate) struct GroupStore {
@@ -76,12 +77,20 @@ pub(crate) struct GroupStore {
     waiting_link: Arc<Link>,
     /// The group's count of calls, as last heard.
     pub(super) calls: AtomicU64,
+    pub(super) offers: Offers,
 }
 
 impl GroupStore {
     pub(super) fn new(store: Store, base: String) -> Self {
         let waiting_link = Arc::new(store.link.another(None, store.link.timeout()));
-        Self { clock: Clock::at(store.clock.now()), store, base, waiting_link, calls: AtomicU64::new(0) }
+        Self {
+            clock: Clock::at(store.clock.now()),
+            store,
+            base,
+            waiting_link,
+            calls: AtomicU64::new(0),
+            offers: Offers::default(),
+        }
     }
 
     pub(super) fn key(&self, name: &str) -> String {
@@ -140,16 +149,21 @@ impl GroupStore {
     async fn send(&self, request: &Request<'_>, batch: &Batch<'_>, replicas: u32) -> Result<Vec<Value>, Failure> {
         let scripts = &self.store.scripts;
         let script = if request.out_of_memory { &scripts.call_when_full } else { &scripts.call };
+        let quick = scripts.quick_call.as_ref().zip(quick::row(request, &self.base));
+        let (script, row) =
+            quick.filter(|_| self.offers.take_turn()).map_or((script, None), |(script, row)| (script, Some(row)));
         let encoded = rmp_serde::to_vec_named(request).expect("plain values encode into a Vec");
         let add = |command: &mut Cmd| {
             self.add_keys(command, "semaphores");
             command.arg(&encoded);
             batch.add_entries(command);
+            command.arg(&row);
         };
-        if replicas == 0 {
-            return script.run(&self.store.link, add).await;
-        }
-        script.send(add, |command| self.waiting_link.replicated(command, replicas)).await
+        let parts = match replicas {
+            0 => script.run(&self.store.link, add).await?,
+            _ => script.send(add, |command| self.waiting_link.replicated(command, replicas)).await?,
+        };
+        Ok(if row.is_some() { self.offers.answered(parts) } else { parts })
     }
 
     /// The entry of a copy to push; `None` if its ticket has ended meanwhile.

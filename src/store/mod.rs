@@ -15,6 +15,7 @@ pub(crate) mod inspect;
 mod model;
 pub(crate) mod op;
 pub(crate) mod outcome;
+mod quick;
 pub(crate) mod registry;
 pub(crate) mod repair;
 pub(crate) mod reply;

@@ -31,6 +31,8 @@ pub(super) struct Scripts {
     pub call: Script,
     /// The same, for a Redis at `maxmemory`: releases and drains must go on.
     pub call_when_full: Script,
+    /// The same as `call`, but it first tries the short path. Only tests go without.
+    pub quick_call: Option<Script>,
     pub read: Script,
     pub repair: Script,
     pub renew: Script,
@@ -65,7 +67,13 @@ impl Scripts {
             let source = edit(format!("#!lua{flags}\n{modules}{main}"));
             Script { sha: redis::Script::new(&source).get_hash().into(), source }
         };
+        let quick = format!(
+            "local quick_reply = (function()\n{}end)()\nif quick_reply then return quick_reply end\n{}",
+            lua!("quick"),
+            lua!("call")
+        );
         Self {
+            quick_call: Some(script("", &all, &quick)),
             call: script("", &all, lua!("call")),
             call_when_full: script(" flags=allow-oom", &all, lua!("call")),
             read: script(" flags=no-writes", &all, lua!("read")),
@@ -73,6 +81,11 @@ impl Scripts {
             renew: script(" flags=allow-oom", &clock, lua!("renew")),
             registry: script(" flags=allow-oom", &clock, lua!("registry")),
         }
+    }
+
+    #[cfg(test)]
+    pub fn without_short_path(self) -> Self {
+        Self { quick_call: None, ..self }
     }
 }
 
@@ -106,7 +119,7 @@ mod tests {
 
     #[test]
     fn every_module_that_is_required_exists() {
-        for rest in Scripts::compiled_in().call.source.split("require(\"").skip(1) {
+        for rest in Scripts::compiled_in().quick_call.as_ref().unwrap().source.split("require(\"").skip(1) {
             let required = rest.split('"').next().unwrap();
             assert!(MODULES.iter().any(|(name, _)| *name == required), "{required}");
         }

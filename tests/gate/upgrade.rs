@@ -113,8 +113,10 @@ async fn the_slots_of_a_process_that_is_shut_out_come_back_although_it_renews_th
     assert_eq!(redis::<u32>(&bench.redis, &["ZADD", leases, "XX", "CH", "9999999999999", "old/1/a/1.0"]), 1);
     let _tending = resume_loop(&gate);
     assert_eq!(bench.run(&gate, 1).await, ["waiting"]);
-    eventually("no lease is in doubt", async || !redis::<bool>(&bench.redis, &["EXISTS", "jobgate:group:{W}:unproven"]))
-        .await;
+    eventually("no lease is in doubt", async || {
+        !redis::<bool>(&bench.redis, &["EXISTS", "jobgate:group:{W}:unproven"])
+    })
+    .await;
     assert!(!ours.lease.is_lost());
     assert_eq!(gate.status().await.unwrap().groups[0].lost_leases, 1);
     ours.finish().await;
