@@ -60,8 +60,12 @@ impl Permit {
         }
     }
 
-    #[cfg(feature = "sidekiq")]
-    pub(super) async fn finish_before_fetching(self) {
+    /// As [`finish`](Self::finish), for a runner whose worker goes straight on to fetch its next job.
+    ///
+    /// It usually returns with the release still on its way, which then shares a call with a claim. If
+    /// the slots go to a parked job, it waits a moment for that job to reach the queue. Call
+    /// [`Gate::shutdown`] before the process exits. Dropping the future is as for `finish`.
+    pub async fn finish_before_fetching(self) {
         if let Slots::Held(holding) = self.0 {
             holding.finish_before_fetching().await;
         }
