@@ -1,1 +1,66 @@
-//! The native part of the Ruby gem.
+//! The native part of the Ruby gem: jobgate's gate, as the private module `Jobgate::Native`.
+//!
+//! No method here blocks, and no thread of ours calls Ruby. Whatever has to wait is a [`Call`], which a
+//! Ruby thread polls, and whatever needs Ruby's code is an event that a Ruby thread asks the [`Host`] for.
+
+mod call;
+mod control;
+mod error;
+mod facts;
+mod gate;
+mod host;
+mod local;
+mod log;
+mod permit;
+mod setup;
+
+use magnus::{Error, Module, Object, Ruby, function, method};
+
+use crate::{
+    call::{Bell, Call},
+    gate::Gate,
+    host::{Host, Question},
+    permit::Permit,
+};
+
+#[magnus::init(name = "native")]
+fn init(ruby: &Ruby) -> Result<(), Error> {
+    let native = ruby.define_module("Jobgate")?.define_module("Native")?;
+    let class = |name| native.define_class(name, ruby.class_object());
+    native.define_singleton_method("check_rules", function!(setup::check_rules, 1))?;
+
+    let bell = class("Bell")?;
+    bell.define_singleton_method("open", function!(Bell::open, 0))?;
+    bell.define_method("fileno", method!(Bell::fileno, 0))?;
+    bell.define_method("clear", method!(Bell::clear, 0))?;
+
+    let call = class("Call")?;
+    call.define_method("poll", method!(Call::poll, 1))?;
+    call.define_method("result", method!(Call::result, 0))?;
+    call.define_method("cancel", method!(Call::cancel, 0))?;
+
+    let host = class("Host")?;
+    host.define_singleton_method("start", function!(Host::start, 0))?;
+    host.define_method("connect", method!(Host::connect, 1))?;
+    host.define_method("next_event", method!(Host::next_event, 0))?;
+
+    let question = class("Question")?;
+    question.define_method("subject", method!(Question::subject, 0))?;
+    question.define_method("answer", method!(Question::answer, 1))?;
+    question.define_method("refuse", method!(Question::refuse, 1))?;
+
+    let gate = class("Gate")?;
+    gate.define_method("gated?", method!(Gate::is_gated, 1))?;
+    gate.define_method("enqueue", method!(Gate::enqueue, 1))?;
+    gate.define_method("claim", method!(Gate::claim, 3))?;
+    gate.define_method("control", method!(Gate::control, 1))?;
+    gate.define_method("start_resuming", method!(Gate::start_resuming, 0))?;
+    gate.define_method("stop_resuming", method!(Gate::stop_resuming, 0))?;
+    gate.define_method("quiet", method!(Gate::quiet, 0))?;
+    gate.define_method("shutdown", method!(Gate::shutdown, 0))?;
+
+    let permit = class("Permit")?;
+    permit.define_method("lost?", method!(Permit::is_lost, 0))?;
+    permit.define_method("finish", method!(Permit::finish, 0))?;
+    Ok(())
+}

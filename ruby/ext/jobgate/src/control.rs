@@ -1,0 +1,59 @@
+//! Controls and reports. A request and its answer are JSON.
+
+use std::time::Duration;
+
+use jobgate::{Defer, Error, Gate, Limit};
+use serde::Deserialize;
+use serde_json::json;
+
+#[derive(Deserialize)]
+pub struct Request {
+    /// A worker or a group. Only `fleet_status` has none.
+    #[serde(default)]
+    name: String,
+    key: Option<String>,
+    #[serde(flatten)]
+    action: Action,
+}
+
+/// Times are in milliseconds. Limits and percentages are text, so that the library words their errors.
+#[derive(Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+enum Action {
+    FleetStatus,
+    Status,
+    Why,
+    Defer { allow: String },
+    Undefer,
+    Ramp { over: u64 },
+    DropNewJobs { drop: bool },
+    Refresh { limit: String },
+    OverrideLimit { limit: String, lasts: Option<u64> },
+    ClearOverride,
+    Pause { lasts: Option<u64> },
+    Unpause,
+}
+
+impl Request {
+    pub async fn run(self, gate: Gate) -> Result<String, Error> {
+        let (name, time) = (&*self.name, Duration::from_millis);
+        let scope = self.key.iter().fold(gate.scope(name), |scope, key| scope.key(key));
+        let answer = match self.action {
+            Action::FleetStatus => json!(gate.status().await?),
+            Action::Status => json!(scope.status().await?),
+            Action::Why => json!(scope.why().await?.sentence),
+            Action::Defer { allow } => json!(gate.defer(name, allow.parse()?).await?),
+            Action::Undefer => json!(gate.defer(name, Defer::OFF).await?),
+            Action::Ramp { over } => json!(gate.ramp(name, time(over)).await?),
+            Action::DropNewJobs { drop } => json!(gate.drop_new_jobs(name, drop).await?),
+            Action::Refresh { limit } => json!(scope.refresh(limit.parse::<Limit>()?).await?),
+            Action::OverrideLimit { limit, lasts } => {
+                json!(scope.override_limit(limit.parse::<Limit>()?, lasts.map(time)).await?)
+            }
+            Action::ClearOverride => json!(scope.clear_override().await?),
+            Action::Pause { lasts } => json!(scope.pause(lasts.map(time)).await?),
+            Action::Unpause => json!(scope.unpause().await?),
+        };
+        Ok(answer.to_string())
+    }
+}

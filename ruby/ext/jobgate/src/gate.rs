@@ -1,0 +1,91 @@
+//! The gate's two layers and its resume loop, for Sidekiq's jobs.
+
+use std::{cell::RefCell, future::pending, sync::Arc};
+
+use jobgate::{Claimed, Enqueued, Job, Sidekiq};
+use magnus::{Error, Ruby};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{call::Call, control::Request, error, facts::Facts, host::Shared, local::Local, permit::Permit};
+
+#[magnus::wrap(class = "Jobgate::Native::Gate", free_immediately)]
+pub struct Gate {
+    parts: Local<(jobgate::Gate, Arc<Shared>)>,
+    resume_loop: RefCell<Option<Local<AbortOnDropHandle<()>>>>,
+}
+
+/// What became of a job; or the name of an error's class, and its message.
+fn describe(result: Result<Enqueued, jobgate::Error>) -> (&'static str, Option<String>) {
+    match result {
+        Ok(Enqueued::Dropped) => ("dropped", None),
+        Ok(_) => ("taken", None),
+        Err(error) => (error::class_name(&error), Some(error.to_string())),
+    }
+}
+
+impl Gate {
+    pub fn new(gate: jobgate::Gate, host: Arc<Shared>) -> Self {
+        Self { parts: Local::new((gate, host)), resume_loop: None.into() }
+    }
+
+    fn parts(&self, ruby: &Ruby) -> Result<(jobgate::Gate, &Arc<Shared>), Error> {
+        self.parts.get().map(|(gate, host)| (gate.clone(), host)).ok_or_else(|| error::of_fork(ruby))
+    }
+
+    pub fn is_gated(&self, worker: String) -> bool {
+        self.parts.get().is_some_and(|(gate, _)| gate.is_gated(&worker, None))
+    }
+
+    /// A job that the gate cannot read stops the whole call, before any job is sent.
+    pub fn enqueue(ruby: &Ruby, this: &Self, given: Vec<(String, Facts)>) -> Result<Call, Error> {
+        let (gate, host) = this.parts(ruby)?;
+        let (mut jobs, mut entered) = (Vec::new(), Vec::new());
+        for (json, facts) in given {
+            let job = Sidekiq::parse(json).map_err(|cause| error::of_gate(ruby, &cause))?;
+            entered.extend(host.facts.enter(&job, facts));
+            jobs.push(job);
+        }
+        Ok(Call::new(&host.runtime, async move {
+            let (results, _entered) = (gate.enqueue_all(jobs).await, entered);
+            Ok(Vec::from_iter(results.into_iter().map(|result| describe(result.map_err(|e| e.reason().clone())))))
+        }))
+    }
+
+    /// Gives a permit, or nothing if the job is not to run now. A job that the adapter cannot read is
+    /// still limited, by its id, worker and queue in `names`.
+    pub fn claim(ruby: &Ruby, this: &Self, json: String, facts: Facts, names: [String; 3]) -> Result<Call, Error> {
+        let ((gate, host), [id, worker, queue]) = (this.parts(ruby)?, names);
+        let job = Sidekiq::parse(&*json).unwrap_or_else(|_| Job::new(id, worker, queue, json).with_args_at(0..0));
+        let (entered, runtime) = (host.facts.enter(&job, facts), host.runtime.clone());
+        Ok(Call::new(&host.runtime, async move {
+            let Claimed::Granted(permit) = gate.claim(job).await else { return Ok(None) };
+            Ok(Some(Permit::new(permit, gate, runtime, entered)))
+        }))
+    }
+
+    pub fn control(ruby: &Ruby, this: &Self, request: String) -> Result<Call, Error> {
+        let (gate, host) = this.parts(ruby)?;
+        let request: Request = serde_json::from_str(&request).map_err(|cause| error::of_json(ruby, &cause))?;
+        Ok(Call::new(&host.runtime, request.run(gate)))
+    }
+
+    pub fn start_resuming(ruby: &Ruby, this: &Self) -> Result<(), Error> {
+        let (gate, host) = this.parts(ruby)?;
+        let task = host.runtime.spawn(gate.resume_loop().run(pending::<()>()));
+        this.resume_loop.replace(Some(Local::new(AbortOnDropHandle::new(task))));
+        Ok(())
+    }
+
+    pub fn stop_resuming(&self) {
+        self.resume_loop.take();
+    }
+
+    pub fn quiet(ruby: &Ruby, this: &Self) -> Result<(), Error> {
+        this.parts(ruby).map(|(gate, _)| gate.quiet())
+    }
+
+    pub fn shutdown(ruby: &Ruby, this: &Self) -> Result<Call, Error> {
+        let (gate, host) = this.parts(ruby)?;
+        Ok(Call::new(&host.runtime, async move { gate.shutdown().await }))
+    }
+}

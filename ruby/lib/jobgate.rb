@@ -1,0 +1,64 @@
+# frozen_string_literal: true
+
+require 'json'
+require 'sidekiq'
+
+require_relative 'jobgate/errors'
+require 'jobgate/native'
+
+require_relative 'jobgate/client'
+require_relative 'jobgate/config'
+require_relative 'jobgate/gate'
+require_relative 'jobgate/host'
+require_relative 'jobgate/job'
+require_relative 'jobgate/lease'
+require_relative 'jobgate/listener'
+require_relative 'jobgate/payload'
+require_relative 'jobgate/redis_url'
+require_relative 'jobgate/rule'
+require_relative 'jobgate/rules'
+require_relative 'jobgate/scope'
+require_relative 'jobgate/server'
+require_relative 'jobgate/setup'
+require_relative 'jobgate/time_span'
+
+# Fleet-wide limits, rates, pauses and defer flags for Sidekiq's jobs. docs/ruby.md is the manual.
+module Jobgate
+  private_constant :Client, :Gate, :Host, :Listener, :Native, :Payload, :RedisUrl, :Rule, :Rules, :Setup, :TimeSpan
+
+  class << self
+    # Yields the Config, and installs both layers and the resume loop. It connects on first use.
+    def configure
+      config = Setup.config.dup
+      yield config
+      Setup.install(config.freeze)
+      nil
+    end
+
+    # A worker or a group, to control or inspect.
+    def scope(name) = Scope.new(name)
+
+    # Defers a worker's jobs, but for a percentage of its limit. The worker needs no rule.
+    def defer(worker, allow: 0) = Host.control(:defer, worker, allow: allow.to_s)
+
+    def undefer(worker) = Host.control(:undefer, worker)
+
+    # Lets a deferred worker back in, in steps, over this many seconds.
+    def ramp(worker, over:) = Host.control(:ramp, worker, over: TimeSpan.millis(:over, over))
+
+    # Discards a worker's new jobs, or stops doing so.
+    def drop_new_jobs(worker, drop: true) = Host.control(:drop_new_jobs, worker, drop:)
+
+    # The whole fleet, as `jobgate status --json` gives it.
+    def status = Host.control(:fleet_status, '')
+
+    # The Lease of the job that this thread is running.
+    def lease = Lease.current
+
+    # Waits until Redis has all that this process owes it. It is called at exit, which `exit!` skips.
+    def shutdown
+      Host.existing&.shutdown
+      nil
+    end
+  end
+end

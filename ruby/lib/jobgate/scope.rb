@@ -1,0 +1,38 @@
+# frozen_string_literal: true
+
+module Jobgate
+  # A worker, a group or one key, from Jobgate.scope. A limit is a count, where 0 pauses, or :unlimited.
+  class Scope
+    def initialize(name, key = nil)
+      @name = name
+      @key = key
+    end
+
+    # Narrows it to one key.
+    def key(key) = Scope.new(@name, key.to_s)
+
+    # Says that a limit function's answer has changed, and applies the new one now.
+    def refresh(limit) = control(:refresh, limit: limit.to_s)
+
+    # Replaces the rule's limit until it is cleared, or for `lasts` seconds.
+    def override_limit(limit, lasts: nil) = control(:override_limit, limit: limit.to_s, lasts: millis(lasts))
+
+    def clear_override = control(:clear_override)
+
+    def pause(lasts: nil) = control(:pause, lasts: millis(lasts))
+
+    def unpause = control(:unpause)
+
+    # Its limit, what set it, and its jobs in numbers.
+    def status = control(:status)
+
+    # Why its jobs wait, in a sentence.
+    def why = control(:why)
+
+    private
+
+    def control(action, **details) = Host.control(action, @name, key: @key, **details)
+
+    def millis(lasts) = lasts && TimeSpan.millis(:lasts, lasts)
+  end
+end

@@ -1,0 +1,40 @@
+# frozen_string_literal: true
+
+module Jobgate
+  # The settings in force, and the gem's hooks into Sidekiq.
+  module Setup
+    @config = Config.new.freeze
+
+    class << self
+      attr_reader :config
+
+      def install(config)
+        @config = config
+        return if Sidekiq::Client <= Client
+
+        Sidekiq::Client.prepend(Client)
+        sidekiq.server_middleware { |chain| chain.prepend(Server) }
+        sidekiq.on(:startup) { start }
+        sidekiq.on(:quiet) { Host.current.quiet }
+      end
+
+      # Whether Sidekiq::Testing has the jobs. The gem then does nothing, and needs no Redis.
+      def testing? = defined?(Sidekiq::Testing) && (Sidekiq::Testing.fake? || Sidekiq::Testing.inline?)
+
+      # The pool of the fleet's Sidekiq Redis, whichever pool this thread has been told to use.
+      def redis_pool = sidekiq.respond_to?(:local_redis_pool) ? sidekiq.local_redis_pool : sidekiq.redis_pool
+
+      private
+
+      # Sidekiq 6 is configured through the module itself.
+      def sidekiq = Sidekiq.respond_to?(:default_configuration) ? Sidekiq.default_configuration : Sidekiq
+
+      def start
+        # A capsule copies the chain when it is first asked for it, which may have been before `install`.
+        chains = sidekiq.respond_to?(:capsules) ? sidekiq.capsules.values.map(&:server_middleware) : []
+        chains.each { |chain| chain.prepend(Server) unless chain.exists?(Server) }
+        Host.current.serve
+      end
+    end
+  end
+end
