@@ -4,6 +4,7 @@
 //!
 //! It prints `ready`, then `start JID MICROS` and `end JID MICROS` for each job that the gate lets
 //! run. Every job sleeps for its last argument, in milliseconds, or for that argument's field `ms`.
+//! One that has the field `back_off_ms` backs off for that long, the first time that it runs.
 //! SIGTERM or Ctrl-C stops it. `JOBGATE_RULES=examples/rules/shop.toml` adds the rules of that file.
 
 mod rules;
@@ -14,7 +15,7 @@ use std::{
 };
 
 use clap::Parser;
-use jobgate::{BoxError, async_trait};
+use jobgate::{BoxError, Lease, async_trait};
 use sidekiq::{
     ChainIter, Processor, ProcessorConfig, RedisConnectionManager, RedisPool, ServerMiddleware, Worker, WorkerRef,
 };
@@ -68,6 +69,19 @@ impl Worker<u64> for Mail {
 #[derive(serde::Deserialize)]
 struct Transfer {
     ms: u64,
+    back_off_ms: Option<u64>,
+}
+
+impl Transfer {
+    async fn run(self) -> sidekiq::Result<()> {
+        sleep(self.ms).await?;
+        // A real job would do this on a 429, with the time from Retry-After.
+        let lease = Lease::current();
+        if let Some(ms) = self.back_off_ms.filter(|_| lease.back_offs() == 0) {
+            lease.back_off(Duration::from_millis(ms)).map_err(|error| sidekiq::Error::Any(error.into()))?;
+        }
+        Ok(())
+    }
 }
 
 struct Import;
@@ -75,7 +89,7 @@ struct Import;
 #[async_trait]
 impl Worker<Transfer> for Import {
     async fn perform(&self, transfer: Transfer) -> sidekiq::Result<()> {
-        sleep(transfer.ms).await
+        transfer.run().await
     }
 }
 
@@ -84,7 +98,7 @@ struct Export;
 #[async_trait]
 impl Worker<Transfer> for Export {
     async fn perform(&self, transfer: Transfer) -> sidekiq::Result<()> {
-        sleep(transfer.ms).await
+        transfer.run().await
     }
 }
 

@@ -12,7 +12,6 @@
 -- What nearly every call needs is in this one file, because loading a module costs about as much as a
 -- Redis command. The last argument is the request again, as the row of values that
 -- `src/store/quick/row.rs` describes. The reply has a 1 in front, which tells the caller who answered.
--- luacheck: read globals struct
 local call, pack, unpack_limit, format = redis.call, cmsgpack.pack, cmsgpack.unpack_limit, string.format
 local UNLIMITED = math.huge
 
@@ -119,7 +118,7 @@ if copy_count > 0 then
     local ticket = found[i] and cmsgpack.unpack(found[i])
     if ticket then
       -- The first byte of a small map gives its number of fields, so this allows these and no others.
-      local fields = 4 + (ticket.front and 1 or 0) + (ticket.confirmed and 1 or 0)
+      local fields = 4 + (ticket.front and 1 or 0) + (ticket.confirmed and 1 or 0) + (ticket.waited and 1 or 0)
       if found[i]:byte() ~= 0x80 + fields or not (ticket.lane and ticket.queue and ticket.turn and ticket.sent) then
         return
       end
@@ -196,7 +195,7 @@ repeat
     local key, places = open(position, lane, answer, fresh), {}
     if not key or lease ~= group_lease then return end
     for i = 1, count do
-      local copy = request[at + 5 + i]
+      local copy, waited = request[at + 5 + i], nil
       if kind == "claim" then
         if key.parked > 0 or key.ready + key.running >= key.limit or group.ready + group.running >= limit then
           return
@@ -214,14 +213,14 @@ repeat
           group.front_credit = math.min((group.front_credit or 0) + earned, CHAIN * group.running)
         end
         claimed = claimed or {}
-        claimed[#claimed + 1], tickets[copy] = copy, false
+        claimed[#claimed + 1], tickets[copy], waited = copy, false, ticket.waited
       end
       if started then
         started[#started + 1], started[#started + 2] = lane, copy
       else
         started = { now, false, lane, copy }
       end
-      places[i] = #started / 2 - 2
+      places[i] = waited and { place = #started / 2 - 2, waited = waited } or #started / 2 - 2
     end
     results[#results + 1], at = places, at + 6 + count
 

@@ -21,6 +21,7 @@ require("repair." .. request.topic)[request.step]()
 
 if opens and next(findings.reply.faults) and not request.look_only then
   if request.format == 2 and store.get("semaphores", "format") ~= "2" then require("flow.upgrade")() end
+  require("state.group").damaged_at = require("store.clock").now -- see `state.name`
   -- This script pushes nothing, so the scheduler leaves what may now start to the next call that can.
   require("flow.schedule").finish()
   require("flow.report").timers_moved = true

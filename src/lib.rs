@@ -90,7 +90,8 @@ pub use crate::{
         job::{Job, MAX_PAYLOAD_BYTES},
         limit::Limit,
         name::MAX_KEY_BYTES,
-        outcome::{Enqueued, Performed},
+        outcome::{Enqueued, Performed, Survivor},
+        priority::Priority,
         queue::{Presence, PushError, PushedCopy, Queue},
         rate::Rate,
         report::{
@@ -113,6 +114,9 @@ mod manual {
 
     #[doc = include_str!("../docs/rules-file.md")]
     struct RulesFile;
+
+    #[doc = include_str!("../docs/recipes.md")]
+    struct Recipes;
 
     #[doc = include_str!("../docs/controls.md")]
     struct Controls;

@@ -3,13 +3,23 @@ local group = require("state.group")
 local now = require("store.clock").now
 local semaphores = require("state.semaphore")
 
--- Stores answers, each {level, limit, fresh, generation}. A remembered answer only fills a gap,
--- and one obtained before the semaphore's last refresh is refused.
+-- Stores answers, each {level, fresh, generation} with a `limit`, a `rate` or a `weight`. A remembered answer
+-- only fills a gap, and a limit obtained before the semaphore's last refresh is refused.
 local function take_answers(lane, answers, position)
   for i = 1, #answers do
     local answer = answers[i]
     local sem = answer.level == "group" and group or lane[answer.level]
-    if answer.generation < (sem.generation_set or 0) then
+    if answer.rate then
+      if answer.fresh or not sem.answered_rate then
+        sem.answered_rate = answer.rate
+        semaphores.review(sem, true)
+      end
+    elseif answer.weight then
+      if answer.fresh or not sem.answered_weight then
+        sem.answered_weight = answer.weight
+        if group.ranked then require("flow.share").note(sem, -1) end
+      end
+    elseif answer.generation < (sem.generation_set or 0) then
       require("flow.report").add("stale", position)
     elseif answer.fresh or not sem.answer then
       sem.answer, sem.refreshed = answer.limit, nil
@@ -23,14 +33,17 @@ local function undeclared(lane, op)
   return op.ruled and not (lane.worker.rule and group.rule)
 end
 
--- First gives every job that is waiting its chance, then lets a newcomer in if there is still room.
--- Returns whether it did. `goal` is "start" or "queue".
+-- Gives every job that is waiting its chance. Returns whether that is done.
+local function others_are_served()
+  return (group.parked == 0 or require("flow.schedule").run()) and not (group.next_timer and group.next_timer <= now)
+end
+
+-- Lets a newcomer in if there is room once the others are served. Returns whether it did. `goal` is
+-- "start" or "queue".
 local function let_in(lane, goal)
-  local others_are_served = (group.parked == 0 or require("flow.schedule").run())
-    and not (group.next_timer and group.next_timer <= now)
-  if not others_are_served or lane.record.parked > 0 or require("flow.room").blocker(lane, goal) then return false end
+  if not others_are_served() or lane.record.parked > 0 or require("flow.room").blocker(lane, goal) then return false end
   if lane.worker.parked > 0 then lane.worker.served = group.turn end
   return true
 end
 
-return { take_answers = take_answers, undeclared = undeclared, let_in = let_in }
+return { take_answers = take_answers, undeclared = undeclared, others_are_served = others_are_served, let_in = let_in }

@@ -14,18 +14,24 @@ local function keep(name, ticket, reason, detail)
   report.add("events", { "set_aside", ticket.lane, name, reason })
 end
 
--- Frees a ready job's slots. Its copies stay valid, so that a late claim can take it back.
-local function add_ticket(name, ticket, reason, detail)
-  tickets.unready(name, ticket)
-  keep(name, ticket, reason, detail)
-end
-
 -- Sets aside a job that has no ticket.
 local function add_entry(lane, entry, reason, detail)
   local header = require("state.entry").header(entry) or {}
   local name = require("flow.copy")(header.job_id or "")
   store.put("entries", name, entry)
   keep(name, { lane = lane.id, queue = header.queue }, reason, detail)
+end
+
+-- Frees a ready job's slots. Its copies stay valid, so that a late claim can take it back, unless a
+-- newer duplicate has taken its place.
+local function add_ticket(name, ticket, reason, detail)
+  local newer = tickets.newer_entry(name, ticket)
+  if newer then
+    tickets.close(name, ticket)
+    return add_entry(require("state.lane").open(ticket.lane), newer, reason, detail)
+  end
+  tickets.unready(name, ticket)
+  keep(name, ticket, reason, detail)
 end
 
 local function remove(name)

@@ -9,7 +9,7 @@
 -- CHAIN, and less while more of the group's jobs are ready than running. One pass through the
 -- queue therefore earns about CHAIN for each running job, and delays other jobs by about that long.
 local group = require("state.group")
-local limits = require("state.limit")
+local has_rate = require("state.limit").rate
 local now = require("store.clock").now
 local request = require("store.request")
 
@@ -38,10 +38,6 @@ end
 local function earn()
   local earned = CHAIN * math.min(1, group.running / (group.ready + 1))
   group.front_credit = math.min((group.front_credit or 0) + earned, CHAIN * group.running)
-end
-
-local function has_rate(sem)
-  return sem.rate or limits.rule(sem).rate
 end
 
 -- Decides for a job that is being resumed, and pays for it.

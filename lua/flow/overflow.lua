@@ -5,7 +5,8 @@ local request = require("store.request")
 
 local function held_by_a_limit(lane)
   local blocker = require("flow.room").blocker(lane, "start")
-  return blocker ~= nil and select(2, limits.in_force(blocker)) ~= "unanswered"
+  local source = blocker and select(2, limits.in_force(blocker))
+  return blocker ~= nil and source ~= "unanswered" and source ~= "back_off"
 end
 
 -- How many of `count` newcomers may park, and what becomes of the others.

@@ -18,7 +18,7 @@ local SHARE_OF_WAIT = 0.1
 local function in_force(worker)
   local why = room.at_worker(worker, "drain")
   if why == "rate" then
-    local rate = worker.rate or limits.rule(worker).rate
+    local rate = limits.rate(worker)
     return rate.period / rate.count <= (now - worker.reserves.turn / 1000) * SHARE_OF_WAIT
   end
   return why == nil or why == "limit" and worker.limit > 0

@@ -13,7 +13,7 @@ local store = require("store.buffer")
 
 local function set_timer(sem)
   local may_need_one = sem.timer or sem.override_until or sem.refilled or sem.keep_until or sem.flags or sem.health
-    or sem.rate or sem.sample_at or sem.lanes and sem.parked > 0
+    or sem.rate or sem.hold_until or sem.sample_at or sem.lanes and sem.parked > 0
   local timer = may_need_one and require("flow.timer").next_for(sem) or nil
   if timer ~= sem.timer then
     sem.timer, report.timers_moved = timer, true
@@ -21,12 +21,14 @@ local function set_timer(sem)
   end
 end
 
--- A function that holds a backlog at 0 sees no admissions, so the resume loop has to ask it:
--- at once if it has never answered.
+-- A function that holds a backlog at 0, or to a rate, may see no admissions, so the resume loop has
+-- to ask it: at once if it has never answered.
 local function set_asking(sem)
-  local ask = sem.waiting > 0 and (sem.answer or 0) == 0 and limits.rule(sem).dynamic or nil
+  local rule = limits.rule(sem)
+  local ask = sem.waiting > 0 and (rule.dynamic and (sem.answer or 0) == 0 or rule.rate_with) or nil
   if ask ~= sem.asking then
-    store.score("asking", sem.id, ask and now + (sem.answer and group.rule.ask_every or 0) or false)
+    local has_answered = select(2, limits.own(sem)) ~= "unanswered"
+    store.score("asking", sem.id, ask and now + (has_answered and group.rule.ask_every or 0) or false)
     sem.asking = ask
   end
 end
@@ -56,7 +58,8 @@ local function settle_key(key)
   total_lanes(key)
   if key.keep_until and key.keep_until <= now then key.keep_until = nil end
   set_timer(key)
-  local stays = next(key.lanes) or key.override or key.rate or key.refilled or key.keep_until
+  local stays = next(key.lanes) or key.override or key.rate or key.refilled or key.keep_until or key.hold_until
+    or key.weight
   local listed = stays and key.parked or nil
   if listed ~= key.listed then
     key.listed = listed
@@ -91,6 +94,7 @@ return function()
     write(worker, not worker.forgotten and cmsgpack.pack)
   end
   set_timer(group)
+  if group.parked == 0 then group.ranked = nil end
 
   local timer_before = group.next_timer
   if report.timers_moved then group.next_timer = require("store.sorted").lowest("timers") end

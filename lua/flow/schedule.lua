@@ -6,6 +6,7 @@
 --   its worker's   otherwise
 --   the group's    if only the group stops it, and it is its worker's first. That one lane stands
 --                  for the rest, so a full group moves one lane per worker, however many wait.
+-- In the wider two, `flow.share` puts a lane that holds slots behind those that hold fewer.
 local group = require("state.group")
 local request = require("store.request")
 local room = require("flow.room")
@@ -23,10 +24,23 @@ local function can_resume()
   return can_push() and not request.congested
 end
 
--- Puts a lane with parked jobs at the back of the line.
-local function enter(lane)
-  local turn = require("state.turn")()
-  require("state.ring").join(lane, room.at_key(lane, turn) and lane.key or lane.worker, turn)
+-- A lane's score in the wider rings. Most lanes have no level, and need no more than this look.
+local function score(lane, turn)
+  local worker = lane.worker
+  local may_have_level = lane.key.ready + lane.key.running > 0
+    and (worker.limit > 0 and worker.width > worker.limit or group.limit > 0 and group.width > group.limit)
+  return may_have_level and require("flow.share").score(lane, turn) or turn
+end
+
+local function line_up_at_worker(lane, turn)
+  require("state.ring").join(lane, lane.worker, score(lane, turn))
+end
+
+-- Puts a lane with parked jobs in the line: at the back, unless it is given a turn.
+local function enter(lane, turn)
+  turn = turn or require("state.turn")()
+  if room.at_key(lane, turn) then return require("state.ring").join(lane, lane.key, turn) end
+  line_up_at_worker(lane, turn)
 end
 
 -- Moves the lanes that a key allows to their workers' rings.
@@ -34,24 +48,26 @@ local function offer(key)
   local rings = require("state.ring")
   local keys_are_shared = group.workers and next(group.workers, (next(group.workers)))
   local only_worker = not keys_are_shared and next(key.lanes)
-  if only_worker and not next(key.lanes, only_worker) and key.lanes[only_worker].ring == rings.OF_KEY then
+  local record = only_worker and not next(key.lanes, only_worker) and key.lanes[only_worker]
+  if record and record.ring == rings.OF_KEY and not record.round then
     -- Only its own jobs have kept this lane waiting, so its wait for the wider slots begins now.
     local lane = require("state.lane").open_at(key, only_worker)
     rings.leave(lane)
-    return rings.join(lane, lane.worker, require("state.turn")())
+    return line_up_at_worker(lane, require("state.turn")())
   end
   while key.waiting > 0 do
     local id, turn = rings.first(key)
     if not id or room.at_key(require("state.lane").open(id), turn) then return end
     local lane = rings.take(key, id)
     if lane then
-      rings.join(lane, lane.worker, turn)
-      if keys_are_shared then require("flow.reservation").consider(lane, turn) end
+      line_up_at_worker(lane, turn)
+      if keys_are_shared and lane.record.held == 0 then require("flow.reservation").consider(lane, turn) end
     end
   end
 end
 
 local function offer_keys()
+  if group.ranked then require("flow.share").rank() end
   for i = 1, #workers do
     if workers[i].reserves then require("flow.reservation").review(workers[i]) end
   end
@@ -62,7 +78,7 @@ local function offer_keys()
   end
 end
 
--- Among the group's ring and those of the workers with room, the lane with the earliest turn.
+-- Among the group's ring and those of the workers with room, the lane with the lowest score.
 local function next_lane()
   local best, best_id, best_turn
   for i = 0, #workers do
@@ -109,4 +125,4 @@ local function finish()
   end
 end
 
-return { can_push = can_push, can_resume = can_resume, enter = enter, run = run, finish = finish }
+return { can_push = can_push, can_resume = can_resume, score = score, enter = enter, run = run, finish = finish }

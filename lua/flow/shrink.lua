@@ -7,7 +7,6 @@ local lanes = require("state.lane")
 local overdrawn = require("state.semaphore").overdrawn
 local report = require("flow.report")
 local sorted = require("store.sorted")
-local store = require("store.buffer")
 local tickets = require("flow.ticket")
 
 local START = "+inf"
@@ -19,7 +18,7 @@ local function look_at(name, turn)
   local lane = ticket and lanes.open(ticket.lane)
   if group.shrink == START then return false end
   local entry = lane and (overdrawn(group) or overdrawn(lane.worker) or overdrawn(lane.key))
-    and store.get("entries", name)
+    and tickets.entry_of(name, ticket)
   if entry then
     tickets.close(name, ticket)
     backlog.prepend(lane, entry)

@@ -1,5 +1,6 @@
 -- Tickets. Each copy pushed is named "STAMP:JOB ID", and the hash `tickets` maps that name to one of:
---   a ticket      {lane, queue, turn, sent, front, confirmed, landed, others, gone}, under its first copy
+--   a ticket      {lane, queue, turn, sent, front, confirmed, landed, others, gone}, under its first copy.
+--                 It also has its job's `name`, `cost` and `back_offs`, and how long it `waited` in its lane
 --   a later copy  {of = first copy}
 --   a void mark   {void = time, queue, brief}
 --   a job set aside, which is a ticket with {aside = time, reason}
@@ -27,10 +28,24 @@ local function live(copy)
   if ticket and not ticket.void and not ticket.aside then return ticket, name end
 end
 
--- Frees a ready job's slots.
+-- The entry of a newer duplicate that has taken a ready job's place, or nil.
+local function newer_entry(name, ticket)
+  if not ticket.name or ticket.aside then return nil end
+  local names = require("state.name")
+  return names.newer(require("state.lane").open(ticket.lane), ticket.name, names.job_id_of(name))
+end
+
+-- The entry that goes on if this ticket ends without a start.
+local function entry_of(name, ticket)
+  return newer_entry(name, ticket) or store.get("entries", name)
+end
+
+-- Frees a ready job's slots, and its name.
 local function unready(name, ticket)
   local lanes = require("state.lane")
-  lanes.count(lanes.open(ticket.lane), "ready", -1)
+  local lane = lanes.open(ticket.lane)
+  lanes.count_ready(lane, -1, ticket.cost)
+  if ticket.name then require("state.name").leave(lane, ticket.name, require("state.name").job_id_of(name)) end
   store.score("ready", name, false)
   require("flow.room").review_window()
 end
@@ -59,5 +74,6 @@ local function send_again(copies)
 end
 
 return {
-  read = read, write = write, find = find, live = live, unready = unready, close = close, send_again = send_again,
+  read = read, write = write, find = find, live = live, newer_entry = newer_entry, entry_of = entry_of,
+  unready = unready, close = close, send_again = send_again,
 }

@@ -16,7 +16,7 @@ end
 local function for_rate(sem, idle)
   local rates = require("state.rate")
   if idle then return rates.forgotten_at(sem) end
-  return sem.waiting > 0 and semaphores.lack(sem, sem.ready) == "rate" and rates.next_token(sem, rates.of(sem)) or nil
+  return sem.waiting > 0 and semaphores.lack(sem, sem.ready) == "rate" and rates.next_token(sem) or nil
 end
 
 local function for_key(key)
@@ -25,6 +25,7 @@ local function for_key(key)
   for name, record in pairs(key.lanes) do
     local max_wait = record.since and limits.rule(semaphores.open("w:" .. name)).max_wait
     time = earlier(time, max_wait and record.since + max_wait)
+    for _, waiter in ipairs(record.waiters or {}) do time = earlier(time, waiter.lapses) end
   end
   if key.waiting > 0 and not semaphores.lack(key, key.ready) then
     time = earlier(time, key.timer and key.timer > now and math.min(key.timer, now + RESERVED_CHECK)
@@ -35,7 +36,7 @@ end
 
 -- When this semaphore next needs a look, or nil.
 local function next_for(sem)
-  local control_ends = earlier(sem.override_until, sem.rate and sem.rate.ends)
+  local control_ends = earlier(earlier(sem.override_until, sem.hold_until), sem.rate and sem.rate.ends)
   if sem.lanes then return earlier(control_ends, for_key(sem)) end
   local time = earlier(control_ends, sem.refilled and for_rate(sem, false))
   time = earlier(earlier(time, sem.health and sem.health.expires), sem.sample_at)
@@ -45,12 +46,14 @@ end
 
 local function set_aside_overdue(lane, max_wait)
   local backlog, budget = require("state.backlog"), require("flow.budget")
-  while lane.record.parked > 0 and budget.left > 0 do
-    local header = require("state.entry").header(backlog.peek(lane) or "")
-    if header and header.parked_at + max_wait > now then return end
-    local entry = backlog.pop(lane)
-    budget.spend(1, entry)
-    if entry then require("flow.aside").add_entry(lane, entry, header and "waited_too_long" or "undecodable") end
+  for _, priority in ipairs(backlog.priorities(lane)) do
+    while backlog.size(lane, priority) > 0 and budget.left > 0 do
+      local header = require("state.entry").header(backlog.peek(lane, priority) or "")
+      if header and header.parked_at + max_wait > now then break end
+      local entry = backlog.pop(lane, priority)
+      budget.spend(1, entry)
+      if entry then require("flow.aside").add_entry(lane, entry, header and "waited_too_long" or "undecodable") end
+    end
   end
 end
 
@@ -63,6 +66,7 @@ local function fire()
     local sem = semaphores.open(due[i].member)
     sem.timer = due[i].score
     for name, record in pairs(sem.lanes or {}) do
+      if record.waiters then require("flow.permit").drop_lapsed(require("state.lane").open_at(sem, name)) end
       local max_wait = record.parked > 0 and limits.rule(semaphores.open("w:" .. name)).max_wait
       if max_wait then set_aside_overdue(require("state.lane").open_at(sem, name), max_wait) end
     end

@@ -4,8 +4,10 @@
 --                consumer would put it back
 --   entry        the position in ARGV of the one job's entry. Most claims come without
 --   holder       given if the claim has been granted before, but so long ago that the lease may be gone
---   key_failure  why the job's key could not be computed
--- Returns for each job: its place among the call's holders, or {kept = place} if its entry is kept;
+--   key_failure  why the job's key, or something that it asks for, could not be computed
+--   asks         what the jobs ask for, as in an entry
+--   retry        they have run before, and so are nobody's duplicates
+-- Returns for each job: its place among the call's holders, as `flow.start` gives it; {duplicate = id};
 -- "held" if `holder` still stands; "parked", "dropped", "void", "set_aside" or "out_of_memory";
 -- "undeclared" or "needs_entry"; or "again" for a ticket over a limit, which the next call will have
 -- voided or made room for.
@@ -15,23 +17,10 @@ local holders = require("state.holder")
 local lanes = require("state.lane")
 local limits = require("state.limit")
 local request = require("store.request")
+local start = require("flow.start").job
 local store = require("store.buffer")
 
-local function spend_token(sem, resumed)
-  local rate = sem.rate or limits.rule(sem).rate
-  if rate then require("state.rate").spend(sem, rate, resumed) end
-end
-
--- `entry` is given if the rule has it kept.
-local function start(lane, copy, entry, resumed)
-  spend_token(group, resumed)
-  spend_token(lane.worker, resumed)
-  spend_token(lane.key, resumed)
-  local place = holders.add(lane, copy, entry)
-  return entry and { kept = place } or place
-end
-
-local function claim_ticket(lane, copy, name, ticket)
+local function claim_ticket(lane, copy, asks, name, ticket)
   local lack = require("state.semaphore").lack
   if lack(lane.key, 0) or lack(lane.worker, 0) or lack(group, 0) then
     group.shrink = group.shrink or "+inf"
@@ -39,18 +28,18 @@ local function claim_ticket(lane, copy, name, ticket)
   end
   local entry = limits.rule(lane.worker).recover and store.get("entries", name)
   require("flow.ticket").close(name, ticket, copy)
-  local result = start(lane, copy, entry, true)
+  local result = start(lane, copy, entry, asks, ticket)
   if group.parked > 0 and not ticket.front then require("flow.front").earn() end
   return result
 end
 
 -- `ticket` is given if the job had one, but has to be admitted anew.
-local function claim_as_newcomer(lane, copy, entry, ticket, failure)
+local function claim_as_newcomer(lane, copy, asks, entry, ticket, failure)
   if failure then return require("flow.turn_away").set_aside(lane, copy, entry, ticket, failure) end
   if not admit.let_in(lane, "start") then return require("flow.turn_away").park(lane, copy, entry, ticket) end
   local keeps = limits.rule(lane.worker).recover
   if keeps and not entry then return require("flow.turn_away").ask_for_entry(lane) end
-  return start(lane, copy, keeps and entry, false)
+  return start(lane, copy, keeps and entry, asks)
 end
 
 local function claim(op, lane, copy)
@@ -67,18 +56,26 @@ local function claim(op, lane, copy)
     if lane.worker.flags and require("state.flag").dropping(lane.worker) then
       return require("flow.turn_away").drop(lane)
     end
-    return claim_as_newcomer(lane, copy, entry, nil, failure)
+    local is_new = op.asks and op.asks.name and not (op.stamped or op.retry or op.holder)
+    return is_new and require("flow.duplicate").of_newcomer(lane, op.asks.name, copy, entry)
+      or claim_as_newcomer(lane, copy, op.asks, entry, nil, failure)
   elseif ticket.void then
     require("flow.void").left_queue(copy)
     return "void"
   end
 
+  local replaced = ticket.name and require("flow.duplicate").of_ticket(copy, name, ticket)
+  if replaced then return replaced end
+
   -- The consumer's rule knows the key best. Where it has none to give, the ticket's stands.
   if not op.ruled or failure and ticket.lane:find("\t", 1, true) then lane, failure = lanes.open(ticket.lane), nil end
-  if ticket.lane == lane.id and not ticket.aside and not failure then return claim_ticket(lane, copy, name, ticket) end
+  if ticket.lane == lane.id and not ticket.aside and not failure then
+    return claim_ticket(lane, copy, op.asks, name, ticket)
+  end
   entry = store.get("entries", name) or entry
+  if entry and op.asks then entry = require("state.entry").with_asks(entry, op.asks) end
   require("flow.ticket").close(name, ticket, copy)
-  return claim_as_newcomer(lane, copy, entry, ticket, failure)
+  return claim_as_newcomer(lane, copy, op.asks, entry, ticket, failure)
 end
 
 return function(op, position)

@@ -13,7 +13,8 @@ return function(op)
   end
   tickets.close(op.copy, ticket)
   if entry then
-    require("state.backlog").append(require("state.lane").open(ticket.lane), { entries.with(entry, now, 0) }, 1, 1)
+    entry = entries.with_asks(entries.with(entry, now, 0), { back_offs = false, settled = false })
+    require("state.backlog").append(require("state.lane").open(ticket.lane), { entry }, 1, 1)
   end
   return { jobs = 1, next = "done" }
 end

@@ -34,7 +34,7 @@ end
 
 local function never_claimed(name, ticket)
   local lane = require("state.lane").open(ticket.lane)
-  local entry = require("state.limit").rule(lane.worker).recover and store.get("entries", name)
+  local entry = require("state.limit").rule(lane.worker).recover and tickets.entry_of(name, ticket)
   if not entry then return require("flow.aside").add_ticket(name, ticket, "never_claimed") end
   tickets.close(name, ticket)
   require("flow.recover")(lane, entry, name)

@@ -1,4 +1,4 @@
--- Discards from the front of a `lane` the jobs parked up to the `cutoff`.
+-- Discards from the front of each of a `lane`'s tiers the jobs parked up to the `cutoff`.
 -- Returns {jobs = how many, next = "again" if more remain, or else "done"}.
 local backlog = require("state.backlog")
 local budget = require("flow.budget")
@@ -9,13 +9,15 @@ local DISCARD_COST = 0.2
 
 return function(op)
   local lane, jobs = require("state.lane").open(op.lane), 0
-  while lane.record.parked > 0 do
-    if budget.left <= 0 then return { jobs = jobs, next = "again" } end
-    local entry = backlog.peek(lane)
-    local header = entry and entries.header(entry)
-    if header and header.parked_at > op.cutoff then break end
-    if backlog.pop(lane) then jobs = jobs + 1 end
-    budget.spend(DISCARD_COST, entry)
+  for _, priority in ipairs(backlog.priorities(lane)) do
+    while backlog.size(lane, priority) > 0 do
+      if budget.left <= 0 then return { jobs = jobs, next = "again" } end
+      local entry = backlog.peek(lane, priority)
+      local header = entry and entries.header(entry)
+      if header and header.parked_at > op.cutoff then break end
+      if backlog.pop(lane, priority) then jobs = jobs + 1 end
+      budget.spend(DISCARD_COST, entry)
+    end
   end
   return { jobs = jobs, next = "done" }
 end

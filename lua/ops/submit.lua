@@ -3,8 +3,10 @@
 --   ruled         whether the caller has a rule for the worker
 --   answers       what its limit functions say, if it has any
 --   entry, count  the position in ARGV of the first job's entry, and how many there are
+--                 A job with a name comes alone
 -- Returns {ready, parked, rest}, where `rest` says what became of any others: "dropped",
--- "backlog_full" or "out_of_memory"; or that they are to come again: "undeclared" or "again".
+-- "backlog_full" or "out_of_memory"; or that they are to come again: "undeclared" or "again"; or
+-- {duplicate = the id of the job that will run}.
 local admit = require("flow.admit")
 local entries = require("state.entry")
 local group = require("state.group")
@@ -34,6 +36,14 @@ local function submit(lane, first, count)
   return ready, parked, rest
 end
 
+local function as_duplicate(lane, name, entry)
+  local names = require("state.name")
+  local survivor, replaces = names.rival(lane, name, entries.header(entry).job_id)
+  if replaces and request.out_of_memory then return { ready = 0, parked = 0, rest = "out_of_memory" } end
+  if replaces then survivor = names.replace(lane, name, entry) end
+  return survivor and { ready = 0, parked = 0, rest = { duplicate = survivor } }
+end
+
 return function(op, position)
   local lane = lanes.open(op.lane)
   if admit.undeclared(lane, op) then return { ready = 0, parked = 0, rest = "undeclared" } end
@@ -43,6 +53,9 @@ return function(op, position)
 
   local ready, parked, rest = 0, 0, "dropped"
   if not (lane.worker.flags and require("state.flag").dropping(lane.worker)) then
+    local name = entries.asks(ARGV[op.entry]).name
+    local duplicate = name and as_duplicate(lane, name, ARGV[op.entry])
+    if duplicate then return duplicate end
     ready, parked, rest = submit(lane, op.entry, op.count)
   end
   if rest == "dropped" then overflow.count_dropped(lane, op.count - ready - parked) end

@@ -11,7 +11,6 @@
 -- Any other code that writes the record encodes it afresh, and so ends the layout. The facts cannot go
 -- stale, and the lists below are checked again. A field that is not on them sends the call to `call.lua`,
 -- so a new field is safe until it is added here. A change to the layout needs a new version.
--- luacheck: read globals struct
 local pack = cmsgpack.pack
 
 local LAYOUT = 1
@@ -53,7 +52,7 @@ local function group(stored)
     parked = true, ready = true, running = true, waiting = true, width = true, limit = true, answer = true,
     rule = true, workers = true, runner = true, lease = true, aside = true, lost = true, turn = true,
     generation = true, calls = true, seen = true, grace_until = true, next_beat = true, next_timer = true,
-    next_void = true, window_full = true, job_time = true, front_credit = true,
+    next_void = true, window_full = true, job_time = true, front_credit = true, damaged_at = true,
   }) and has_only(record.rule, {
     limit = true, dynamic = true, until_answered = true, keys = true, window = true, ask_every = true,
     answers_last = true,
@@ -75,6 +74,7 @@ local function worker(stored)
     rule = true, served = true, delegate = true, dropped = true, voided = true,
   }) and has_only(record.rule, {
     limit = true, dynamic = true, until_answered = true, ceiling = true, mapped = true, discard = true,
+    max_back_offs = true,
   })
   if not (plain and follows_rule(record)) or record.rule.discard then return nil end
 

@@ -35,7 +35,7 @@ end
 
 -- Until pending work is done, slots may be free or overdrawn.
 local function is_busy(sem)
-  return group.sweep or sem.timer and (sem.timer <= now or require("state.rate").of(sem))
+  return group.sweep or sem.timer and (sem.timer <= now or require("state.limit").rate(sem))
     or group.waking and is_in("wake", sem.id)
 end
 
@@ -55,9 +55,12 @@ end
 
 local function audit_lane(lane)
   local id, record = lane.key.id, lane.record
-  local parked, sifted = require("state.backlog").lengths(lane)
-  expect("the parked count", id, record.parked, parked)
-  expect("the sifted count", id, record.sifted or 0, sifted)
+  local backlog = require("state.backlog")
+  for _, priority in ipairs(backlog.PRIORITIES) do
+    local parked, sifted = backlog.lengths(lane, priority)
+    expect("the parked count", id, backlog.size(lane, priority), parked)
+    expect("the sifted count", id, backlog.sifted(lane, priority), sifted)
+  end
   for number, sem in ipairs({ group, lane.worker, lane.key }) do
     expect("the lane's place in the ring of " .. sem.id, id, is_in("ring:" .. sem.id, lane.id), record.ring == number)
   end

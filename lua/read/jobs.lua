@@ -22,13 +22,20 @@ local function backlogs()
   return { cursor, list }
 end
 
--- A lane's entries from a position on; with `unsifted`, from where a filtered purge has got to.
--- Returns {how many that purge has kept, entries}.
+-- A lane's entries from a position on, in the order in which they will start. With a `priority`, those
+-- of that tier from where a filtered purge has got to. Returns {how many that purge has kept, entries}.
 local function entries()
-  local lane = lanes.open(request.lane)
-  local sifted = lane.record.sifted or 0
-  local from = request.unsifted and sifted or request.from
-  return { sifted, require("state.backlog").page(lane, from, request.count, PAGE_BYTES) }
+  local backlog, lane, from = require("state.backlog"), lanes.open(request.lane), request.from
+  if request.priority then
+    local sifted = backlog.sifted(lane, request.priority)
+    return { sifted, backlog.page(lane, request.priority, sifted, request.count, PAGE_BYTES) }
+  end
+  for _, priority in ipairs(backlog.priorities(lane)) do
+    local size = backlog.size(lane, priority)
+    if from < size then return { 0, backlog.page(lane, priority, from, request.count, PAGE_BYTES) } end
+    from = from - size
+  end
+  return { 0, {} }
 end
 
 -- Running jobs, a page at a time: {cursor, {{place, {holder, lane, copy, since}}, ...}}.
@@ -56,8 +63,8 @@ local function tickets()
   for i, name in ipairs(names) do
     if bytes >= PAGE_BYTES then break end
     local record = require("flow.ticket").read(name) or {}
+    record.entry = request.with_entries and require("flow.ticket").entry_of(name, record) or nil
     record.name, record.score = name, tonumber(found[i * 2])
-    record.entry = request.with_entries and store.get("entries", name) or nil
     list[i], bytes = record, bytes + #(record.entry or "")
   end
   return list

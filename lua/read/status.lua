@@ -32,7 +32,7 @@ local function describe(sem)
   return {
     id = sem.id, parked = sem.parked, ready = sem.ready, running = sem.running, width = sem.width,
     limit = limit, source = source, override = sem.override, override_until = sem.override_until,
-    rate = require("state.rate").of(sem), rate_set = sem.rate ~= nil, flags = described_flags,
+    rate = limits.rate(sem), rate_set = sem.rate ~= nil, flags = described_flags,
     lanes = described_lanes, since = sem.since, dropped = sem.dropped,
     controls = require("state.controls").list(sem),
   }

@@ -67,15 +67,17 @@ local function recount_held(sem)
 end
 
 local function recount_parked(lane)
-  local record = lane.record
-  local parked, sifted = require("state.backlog").lengths(lane)
-  if record.parked ~= parked or (record.sifted or 0) ~= sifted then
-    note("a wrong count of a lane's parked jobs", record.parked < parked and CONTROLS or nil)
-    if record.parked > parked then
-      local losses, text = findings.reply.losses, "a parked job that is gone from its lane"
-      losses[text] = (losses[text] or 0) + record.parked - parked
+  local backlog = require("state.backlog")
+  for _, priority in ipairs(backlog.PRIORITIES) do
+    local counted, parked, sifted = backlog.size(lane, priority), backlog.lengths(lane, priority)
+    if counted ~= parked or backlog.sifted(lane, priority) ~= sifted then
+      note("a wrong count of a lane's parked jobs", counted < parked and CONTROLS or nil)
+      if counted > parked then
+        local losses, text = findings.reply.losses, "a parked job that is gone from its lane"
+        losses[text] = (losses[text] or 0) + counted - parked
+      end
+      backlog.recount(lane, priority)
     end
-    require("state.backlog").recount(lane)
   end
 end
 

@@ -55,7 +55,8 @@ local function index()
   for i = 1, #page, 2 do
     local record = tickets.read(page[i])
     -- A stray may outlast its mark, if an older release dropped that.
-    if not (record and index_of(record) == wanted) and (record or request.name ~= "strays" or not request.look_only) then
+    local is_excused = not record and request.name == "strays" and request.look_only
+    if not (record and index_of(record) == wanted or is_excused) then
       note("a name in `" .. request.name .. "` without its record",
         request.name == "voids" and "a void mark. If its copy is still in the queue, that job runs twice" or nil)
       store.score(request.name, page[i], false)

@@ -7,6 +7,8 @@ local store = require("store.buffer")
 -- By a key's name, up to its first colon.
 local TYPES = {
   semaphores = "hash", tickets = "hash", running = "hash", entries = "hash", keepers = "hash",
+  names = "hash", newest = "hash",
+  high = "list", low = "list", ["sifted-high"] = "list", ["sifted-low"] = "list",
   lane = "list", sifted = "list", changes = "list", call = "string",
   ring = "zset", ready = "zset", aside = "zset", voids = "zset", strays = "zset", leases = "zset",
   keys = "zset", waits = "zset", timers = "zset", asking = "zset", wake = "zset", unproven = "zset",

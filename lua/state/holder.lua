@@ -50,6 +50,13 @@ local function add(lane, copy, entry)
   return place
 end
 
+-- Records a permit that is granted, under the name that its caller gave it.
+local function add_permit(name, lane, lease)
+  store.put("running", name, cmsgpack.pack({ now, false, lane.id, string.format("%d:permit", now) }))
+  store.score("leases", name, now + lease)
+  lanes.count(lane, "running", 1)
+end
+
 -- Frees the slots of the jobs in these places, and ends the holder with its last job. Returns those
 -- jobs, each {lane, copy, since, turn, entry if it was kept}; or nil if there is no such holder.
 local function vacate(name, places)
@@ -65,6 +72,7 @@ local function vacate(name, places)
         store.put("entries", name, false)
         if store.get("keepers", job.copy) == name then store.put("keepers", job.copy, false) end
       end
+      if job.lane.record.named then require("state.name").ended(job.lane, job.copy) end
       lanes.count(job.lane, "running", -1)
       jobs[#jobs + 1], record[at], record[at + 1] = job, false, false
     end
@@ -80,4 +88,7 @@ local function vacate(name, places)
   return jobs
 end
 
-return { PLACES = PLACES, SINCE = SINCE, FIRST_PLACE = FIRST_PLACE, add = add, extend = extend, vacate = vacate }
+return {
+  PLACES = PLACES, SINCE = SINCE, FIRST_PLACE = FIRST_PLACE,
+  add = add, add_permit = add_permit, extend = extend, vacate = vacate,
+}

@@ -31,7 +31,18 @@ local function count(lane, state, change)
   else
     record.held = record.held + change
     if change < 0 and key.waiting > 0 then table.insert(semaphores.keys_to_offer, key) end
+    if group.ranked and key.parked > 0 then require("flow.share").note(key, change) end
   end
 end
 
-return { open = open, open_at = open_at, count = count }
+-- Counts a job that becomes ready, or with -1 ceases to be, and what it has put by from the rates.
+local function count_ready(lane, change, cost)
+  count(lane, "ready", change)
+  if not (cost or group.extra_cost) then return end
+  for _, sem in ipairs({ group, lane.worker, lane.key }) do
+    local extra = (sem.extra_cost or 0) + change * math.max((cost or 1) - 1, 0)
+    sem.extra_cost = sem.ready > 0 and extra > 0 and extra or nil
+  end
+end
+
+return { open = open, open_at = open_at, count = count, count_ready = count_ready }

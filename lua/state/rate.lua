@@ -1,6 +1,12 @@
--- Rates: a bucket of `burst` starts that refills at `count` per `period`. The only state is
--- `refilled`, the time at which the bucket is full again. A start spends a token, and each
--- ready job has one put by, so a backed-up queue never holds more starts than the burst.
+-- Rates: a bucket of `burst` tokens that refills at `count` per `period`. Its state is `refilled`, the
+-- time at which it is full again. A start spends its job's cost, and each ready job has its cost put
+-- by, so a backed-up queue never holds more starts than the burst.
+--
+-- Any job may start while a token is left. One that costs more leaves a debt, so a dear job waits no
+-- longer than a cheap one. A bucket in debt has `owed_at`, the milliseconds that a token then took.
+--
+-- A semaphore is the bucket of its first rate, and has those of any others in `buckets`. It keeps
+-- `refilled` until all are full. `extra_cost` is what its ready jobs cost beyond one token each.
 local exact_now = require("store.clock").exact
 local limits = require("state.limit")
 
@@ -8,42 +14,87 @@ local limits = require("state.limit")
 -- milliseconds earlier, or a rate with a small burst would lose that time on every start.
 local HAND_OVER = 20
 
-local function of(sem)
-  return sem.rate or limits.rule(sem).rate
+local LONGEST_DEBT = 10 * 366 * 24 * 3600 * 1000
+local FULL = {}
+
+-- The rates in force. An operator's replaces the rule's.
+local function all(sem)
+  local rule, list = limits.rule(sem), { limits.rate(sem) }
+  if sem.rate then return list end
+  for _, rate in ipairs(rule.more_rates or FULL) do list[#list + 1] = rate end
+  if rule.rate and rule.rate_with then list[#list + 1] = sem.answered_rate end
+  return list
 end
 
-local function tokens(sem, rate)
-  local debt = (sem.refilled or 0) - exact_now
-  if debt <= 0 then return rate.burst end
-  return rate.burst - math.ceil(debt * rate.count / rate.period - 1e-3)
+local function bucket_at(sem, position)
+  return position == 1 and sem or sem.buckets and sem.buckets[position - 1] or FULL
 end
 
-local function spend(sem, rate, resumed)
+-- The tokens in the emptiest bucket.
+local function tokens(sem)
+  local fewest = math.huge
+  for position, rate in ipairs(all(sem)) do
+    local debt = math.max((bucket_at(sem, position).refilled or 0) - exact_now, 0)
+    fewest = math.min(fewest, rate.burst - math.ceil(debt * rate.count / rate.period - 1e-3))
+  end
+  return fewest
+end
+
+-- Takes `cost` tokens from every bucket; a negative one gives them back.
+local function spend(sem, cost, resumed)
   local from = resumed and exact_now - HAND_OVER or exact_now
-  sem.refilled = math.max(sem.refilled or 0, from) + rate.period / rate.count
-end
-
--- When one more job can become ready; nil if only a start can make room.
-local function next_token(sem, rate)
-  if sem.ready >= rate.burst then return nil end
-  return math.ceil(sem.refilled - (rate.burst - sem.ready - 1) * rate.period / rate.count)
-end
-
--- When the bucket's state is no longer worth keeping.
-local function forgotten_at(sem)
-  return math.ceil(sem.refilled) + HAND_OVER
-end
-
--- Drops a debt that is paid, and cuts one that a slower rate ran up to an empty bucket.
-local function settle(sem)
-  local rate = of(sem)
-  if not rate or sem.refilled <= exact_now - HAND_OVER then
-    sem.refilled = nil
-  else
-    sem.refilled = math.min(sem.refilled, exact_now + rate.burst * rate.period / rate.count)
+  for position, rate in ipairs(all(sem)) do
+    local bucket, interval = bucket_at(sem, position), rate.period / rate.count
+    if bucket == FULL then
+      bucket, sem.buckets = {}, sem.buckets or {}
+      sem.buckets[position - 1] = bucket
+    end
+    bucket.refilled = math.min(math.max(bucket.refilled or 0, from) + cost * interval, exact_now + LONGEST_DEBT)
+    bucket.owed_at = bucket.refilled > exact_now + (rate.burst + 0.01) * interval and interval or nil
   end
 end
 
+-- When one more job can become ready; nil if only a start can make room.
+local function next_token(sem)
+  local needed, time = sem.ready + (sem.extra_cost or 0) + 1, exact_now
+  for position, rate in ipairs(all(sem)) do
+    if needed > rate.burst then return nil end
+    time = math.max(time, (bucket_at(sem, position).refilled or 0) - (rate.burst - needed) * rate.period / rate.count)
+  end
+  return math.ceil(time)
+end
+
+-- When the buckets' state is no longer worth keeping.
+local function forgotten_at(sem)
+  local time = sem.refilled
+  for _, bucket in ipairs(sem.buckets or FULL) do time = math.max(time, bucket.refilled) end
+  return math.ceil(time) + HAND_OVER
+end
+
+-- After a change of rate a debt is as many tokens as before, and any other bucket is empty at worst.
+local function follow(bucket, rate)
+  local interval = rate.period / rate.count
+  local empty = exact_now + rate.burst * interval
+  if bucket.owed_at and bucket.owed_at ~= interval then
+    bucket.refilled = exact_now + math.min((bucket.refilled - exact_now) * interval / bucket.owed_at, LONGEST_DEBT)
+  end
+  bucket.owed_at = bucket.owed_at and bucket.refilled > empty and interval or nil
+  if not bucket.owed_at then bucket.refilled = math.min(bucket.refilled, empty) end
+end
+
+-- Brings the buckets in line with the rates, and drops them once all are full.
+local function settle(sem)
+  local rates = all(sem)
+  for position = #(sem.buckets or FULL) + 1, 1, -1 do
+    if rates[position] then
+      follow(bucket_at(sem, position), rates[position])
+    elseif position > 1 then
+      sem.buckets[position - 1] = nil
+    end
+  end
+  if not rates[1] or forgotten_at(sem) <= exact_now then sem.refilled, sem.owed_at, sem.buckets = nil, nil, nil end
+end
+
 return {
-  of = of, tokens = tokens, spend = spend, next_token = next_token, forgotten_at = forgotten_at, settle = settle,
+  all = all, tokens = tokens, spend = spend, next_token = next_token, forgotten_at = forgotten_at, settle = settle,
 }

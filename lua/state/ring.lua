@@ -1,8 +1,12 @@
 -- Rings. Each semaphore has one: a sorted set of the lanes that wait for it, by turn. A lane with
 -- parked jobs is in exactly one, and its record's `ring` says whose: 1 the group's, 2 its worker's
 -- or 3 its key's. `flow.schedule` says which it should be.
+--
+-- In the wider rings, a lane whose weight is above 1 has it as its record's `weight`, and the
+-- semaphore's `extra_weight` is the sum of what they have above 1.
 local group = require("state.group")
 local lanes = require("state.lane")
+local limits = require("state.limit")
 local store = require("store.buffer")
 
 local NUMBER = { group = 1, worker = 2, key = 3, no_key = 3 }
@@ -56,9 +60,14 @@ local function strike(ring, id)
   store.score(ring.name, id, false)
 end
 
-local function leave(lane)
+-- The semaphore in whose ring a lane is.
+local function place_of(lane)
   local number = lane.record.ring
-  local sem = number == 3 and lane.key or number == 2 and lane.worker or group
+  return number == 3 and lane.key or number == 2 and lane.worker or group
+end
+
+local function leave(lane)
+  local sem = place_of(lane)
   local ring = view(sem)
   if lane.turn then
     local at = 1
@@ -69,6 +78,10 @@ local function leave(lane)
     ring.stored = math.max(ring.stored - 1, 0)
   end
   lane.record.ring, lane.turn, sem.waiting = nil, nil, ring.stored + #ring.joined
+  if sem.extra_weight or lane.record.weight then
+    local extra = (sem.extra_weight or 0) - (lane.record.weight or 1) + 1
+    sem.extra_weight, lane.record.weight = sem.waiting > 0 and extra > 0 and extra or nil, nil
+  end
 end
 
 -- While a lane is in a ring that it joined in this call, it has a `turn`.
@@ -77,6 +90,8 @@ local function join(lane, sem, turn)
   local at = #joined + 1
   while at > 1 and joined[at - 1].turn > turn do joined[at], at = joined[at - 1], at - 1 end
   joined[at], lane.turn, lane.record.ring, sem.waiting = lane, turn, NUMBER[sem.level], sem.waiting + 1
+  local weight = sem.lanes and 1 or limits.weight(lane)
+  if weight > 1 then lane.record.weight, sem.extra_weight = weight, (sem.extra_weight or 0) + weight - 1 end
 end
 
 -- Takes out the lane that `first` named, and returns it; nil if its record says that it is not here.
@@ -102,4 +117,6 @@ require("flow.report").before_saving(function()
   end
 end)
 
-return { OF_KEY = NUMBER.key, first = first, take = take, join = join, leave = leave, turn_of = turn_of }
+return {
+  OF_KEY = NUMBER.key, first = first, take = take, join = join, leave = leave, place_of = place_of, turn_of = turn_of,
+}

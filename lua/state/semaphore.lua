@@ -19,8 +19,9 @@ local keys_to_offer = {}
 -- `ahead` other jobs that are not yet running must have theirs first. nil means that it can.
 local function lack(sem, ahead)
   if sem.limit >= 0 and ahead + sem.running >= sem.limit then return "limit" end
-  local rate = sem.rate or limits.rule(sem).rate
-  if rate and ahead >= require("state.rate").tokens(sem, rate) then return "rate" end
+  if not limits.rate(sem) then return nil end
+  local put_by = ahead >= sem.ready and sem.extra_cost or 0
+  if ahead + put_by >= require("state.rate").tokens(sem) then return "rate" end
 end
 
 -- Whether more jobs are ready here than may start.
@@ -32,6 +33,7 @@ end
 local function review(sem, changed)
   if sem.override or sem.layers then require("state.override").expire(sem) end
   if sem.rate and sem.rate.ends and sem.rate.ends <= now then sem.rate, changed = nil, true end
+  if sem.hold_until and sem.hold_until <= now then sem.hold_until = nil end
   if sem.flags or sem.health then require("state.flag").expire(sem) end
   if sem.refilled then require("state.rate").settle(sem) end
   local before = sem.limit

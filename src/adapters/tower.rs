@@ -139,6 +139,7 @@ where
                 Performed::Void => Performed::Void,
                 Performed::SetAside => Performed::SetAside,
                 Performed::Requeued => Performed::Requeued,
+                Performed::Duplicate(survivor) => Performed::Duplicate(survivor),
             })
         })
     }

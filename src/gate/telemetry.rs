@@ -104,6 +104,7 @@ pub(super) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<
                 count(Some("parked"), parked);
                 let rest = rest.and_then(|rest| match rest {
                     Rest::Dropped => Some("dropped"),
+                    Rest::Duplicate(_) => Some("duplicate"),
                     Rest::BacklogFull | Rest::OutOfMemory => Some("refused"),
                     Rest::Undeclared | Rest::Again => None,
                 });
@@ -115,7 +116,8 @@ pub(super) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<
             (_, Outcome::Claimed(Claimed::Dropped)) => count(Some("dropped"), 1),
             (_, Outcome::Claimed(Claimed::Void)) => count(Some("void"), 1),
             (_, Outcome::Claimed(Claimed::OutOfMemory)) => count(Some("refused"), 1),
-            (Op::Release(..) | Op::Abandon { .. }, _) => count(Some("released"), 1),
+            (_, Outcome::Claimed(Claimed::Duplicate(_))) => count(Some("duplicate"), 1),
+            (Op::Release(..) | Op::Abandon { .. } | Op::BackOff { .. }, _) => count(Some("released"), 1),
             _ => {}
         }
     }
@@ -142,6 +144,10 @@ pub(super) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<
             EventKind::Abandoned => {
                 tracing::debug!(group, worker, key, job, "parked again, as it never started");
                 "returned"
+            }
+            EventKind::BackedOff => {
+                tracing::debug!(group, worker, key, job, "parked again, as it backed off");
+                "backed_off"
             }
             EventKind::Resent => {
                 tracing::info!(group, worker, key, job, "an unconfirmed push is sent again");

@@ -56,7 +56,11 @@ fn kind(op: &Op) -> Option<Kind<'_>> {
 fn go_together(first: &Op, other: &Op) -> bool {
     match (first, other) {
         (Op::Claim(a, Stage::WithoutEntry), Op::Claim(b, Stage::WithoutEntry)) => {
-            a.admission == b.admission && a.is_stamped() == b.is_stamped() && a.key_failure == b.key_failure
+            a.admission == b.admission
+                && a.is_stamped() == b.is_stamped()
+                && a.key_failure == b.key_failure
+                && a.asks == b.asks
+                && a.is_named_retry() == b.is_named_retry()
         }
         _ => first.admission().is_none(),
     }

@@ -13,6 +13,21 @@ pub(crate) struct SemaphoreRule {
     pub until_answered: Option<Limit>,
     #[serde(serialize_with = "stored_rate")]
     pub rate: Option<Rate>,
+    /// The rates after the first.
+    #[serde(serialize_with = "stored_rates", skip_serializing_if = "Vec::is_empty")]
+    pub more_rates: Vec<Rate>,
+    /// Whether a function gives a rate.
+    #[serde(skip_serializing_if = "is_false")]
+    pub rate_with: bool,
+}
+
+// What a rule does not use is left out, because every call reads and writes the rule.
+fn is_false(truth: &bool) -> bool {
+    !truth
+}
+
+fn stored_rates<S: Serializer>(rates: &[Rate], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(rates.iter().map(|rate| StoredRate::of(&Some(*rate))))
 }
 
 fn stored_rate<S: Serializer>(rate: &Option<Rate>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -24,6 +39,9 @@ pub(crate) struct GroupRule {
     #[serde(flatten)]
     pub own: SemaphoreRule,
     pub keys: SemaphoreRule,
+    /// Whether a function gives the keys' weights.
+    #[serde(skip_serializing_if = "is_false")]
+    pub weight_with: bool,
     pub window: Option<u32>,
     pub max_backlog: Option<u64>,
     pub max_queue_depth: Option<u64>,
@@ -42,6 +60,23 @@ pub(crate) struct WorkerRule {
     pub max_lane_backlog: Option<u64>,
     pub max_wait: Option<u64>,
     pub recover: Option<u32>,
+    /// Whether its jobs have priorities, and costs.
+    #[serde(skip_serializing_if = "is_false")]
+    pub priority: bool,
+    #[serde(skip_serializing_if = "is_false")]
+    pub cost: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unique: Option<Unique>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_back_offs: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub(crate) struct Unique {
+    pub while_running: bool,
+    pub keep_newest: bool,
 }
 
 /// A group's rules: its own, and each worker's with its defer mapping from 1% to 100%.
@@ -54,6 +89,8 @@ pub(crate) struct Declaration {
 impl Declaration {
     /// Whether these rules use something that the first release would get wrong.
     pub fn needs_format_2(&self) -> bool {
-        false
+        let of_rates = |rule: &SemaphoreRule| rule.rate_with || !rule.more_rates.is_empty();
+        let of_worker = |rule: &WorkerRule| rule.priority || rule.cost || rule.unique.is_some() || of_rates(&rule.own);
+        of_rates(&self.group.own) || of_rates(&self.group.keys) || self.workers.iter().any(|worker| of_worker(&worker.1))
     }
 }

@@ -1,12 +1,35 @@
 //! A job as it is stored in a lane. `lua/state/entry.lua` reads the same layout.
 
 use bytes::Bytes;
+use serde::Serialize;
 use serde_bytes::Bytes as Binary;
 
-use crate::Job;
+use crate::{Job, Priority};
 
 /// The first field of every entry, so that later formats can put other things in a lane.
 const KIND_JOB: u8 = 1;
+
+/// The last byte of an entry that has [`Asks`]. MessagePack has no use for it.
+const HAS_ASKS: u8 = 0xC1;
+
+/// What a job asks for. Each is `None` where the job is like any other.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub(crate) struct Asks {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<Priority>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub back_offs: Option<u32>,
+}
+
+impl Asks {
+    pub fn if_any(&self) -> Option<&Self> {
+        (*self != Self::default()).then_some(self)
+    }
+}
 
 type Layout<'a> = (u8, u64, u32, &'a str, &'a str, usize, usize, &'a Binary);
 
@@ -14,12 +37,21 @@ type Layout<'a> = (u8, u64, u32, &'a str, &'a str, usize, usize, &'a Binary);
 pub(crate) struct Entry(pub Bytes);
 
 impl Entry {
+    #[cfg(test)]
     pub fn new(job: &Job, parked_at: u64) -> Self {
+        Self::asking(job, parked_at, &Asks::default())
+    }
+
+    pub fn asking(job: &Job, parked_at: u64, asks: &Asks) -> Self {
         let args = job.args_range();
         let layout: Layout =
             (KIND_JOB, parked_at, 0, job.id(), job.queue(), args.start, args.len(), Binary::new(job.payload()));
         let mut bytes = Vec::with_capacity(job.payload().len() + job.id().len() + job.queue().len() + 36);
         rmp_serde::encode::write(&mut bytes, &layout).expect("plain values encode into a Vec");
+        if let Some(asks) = asks.if_any() {
+            rmp_serde::encode::write_named(&mut bytes, asks).expect("plain values encode into a Vec");
+            bytes.push(HAS_ASKS);
+        }
         Self(bytes.into())
     }
 

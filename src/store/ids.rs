@@ -102,6 +102,24 @@ pub(crate) struct Place {
     pub index: u8,
     /// Whether Redis keeps the job's entry, to recover it.
     pub kept: bool,
+    pub past: Past,
+}
+
+/// What happened to a job before it started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(default)]
+pub(crate) struct Past {
+    /// How many milliseconds it was parked.
+    pub waited: u64,
+    pub back_offs: u32,
+}
+
+impl Place {
+    /// The place of a session's permit, which is a holder of its own.
+    pub fn of_permit(session: &str, number: u64) -> Self {
+        let holder = HolderId(format!("{session}/permit.{number}").into());
+        Self { holder, index: 0, kept: false, past: Past::default() }
+    }
 }
 
 /// Names the places that one call gave out, which its reply only numbers.
@@ -119,7 +137,8 @@ impl<'a> Places<'a> {
     pub fn place(&mut self, number: usize, kept: bool) -> Place {
         let name = |index| HolderId(format!("{}/{}.{index}", self.session, self.call).into());
         self.holders.extend((self.holders.len()..=number / PLACES).map(name));
-        Place { holder: self.holders[number / PLACES].clone(), index: (number % PLACES) as u8, kept }
+        let holder = self.holders[number / PLACES].clone();
+        Place { holder, index: (number % PLACES) as u8, kept, past: Past::default() }
     }
 }
 

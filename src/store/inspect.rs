@@ -13,7 +13,7 @@ use super::{
     setting::StoredControl,
 };
 use crate::{
-    Blocker, Cause, Change, Defer, FlagStatus, GroupStatus, LaneStatus, Level, Limit, LimitSource, MAX_PAYLOAD_BYTES,
+    Blocker, Cause, Change, Defer, FlagStatus, GroupStatus, LaneStatus, Level, Limit, LimitSource, MAX_PAYLOAD_BYTES, Priority,
     ScopeStatus, link::Failure, types::rate::StoredRate,
 };
 
@@ -38,7 +38,7 @@ pub(super) struct Question<'a> {
     pub from: u64,
     pub to: Option<u64>,
     pub count: usize,
-    pub unsifted: bool,
+    pub priority: Option<Priority>,
     pub with_entries: bool,
 }
 
@@ -264,19 +264,18 @@ impl GroupStore {
             .1)
     }
 
-    /// A page of a lane's entries, from a position or else from where a filtered purge has got
-    /// to, and how many entries that purge has kept.
-    pub async fn entries(&self, lane: &LaneId, from: Option<u64>, count: usize) -> Result<(u64, Vec<Entry>), Failure> {
-        let question = Question {
-            topic: "jobs",
-            question: "entries",
-            lane: Some(lane),
-            from: from.unwrap_or_default(),
-            unsifted: from.is_none(),
-            with_entries: true,
-            count,
-            ..Question::default()
-        };
+    /// A page of a lane's entries, from a position in the order in which they will start.
+    pub async fn entries(&self, lane: &LaneId, from: u64, count: usize) -> Result<Vec<Entry>, Failure> {
+        Ok(self.entries_of(lane, Question { from, count, ..Question::default() }).await?.1)
+    }
+
+    /// How many entries of a priority a filtered purge has kept, and a page of those that it has not reached.
+    pub async fn unsifted(&self, lane: &LaneId, priority: Priority, count: usize) -> Result<(u64, Vec<Entry>), Failure> {
+        self.entries_of(lane, Question { priority: Some(priority), count, ..Question::default() }).await
+    }
+
+    async fn entries_of(&self, lane: &LaneId, which: Question<'_>) -> Result<(u64, Vec<Entry>), Failure> {
+        let question = Question { topic: "jobs", question: "entries", lane: Some(lane), with_entries: true, ..which };
         Ok(self.ask(question).await?.1)
     }
 

@@ -2,25 +2,47 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use super::{
     declaration::Declaration,
-    entry::Entry,
+    entry::{Asks, Entry},
     ids::{CopyId, HolderId, LaneId, Place, SemaphoreId},
     setting::{Note, Setting},
 };
-use crate::{Job, Level, Limit, Presence};
+use crate::{Job, Level, Limit, Presence, Priority, Rate, types::rate::StoredRate};
 
-/// A limit function's answer.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// What a rule's function says of a semaphore.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Says {
+    Limit(Limit),
+    Rate(Rate),
+    Weight(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Answer {
     pub level: Level,
-    pub limit: Limit,
+    pub says: Says,
     /// Whether Redis has yet to hear it. Otherwise it is only remembered.
     pub fresh: bool,
     /// The group's generation as known before the function was asked.
     pub generation: u64,
+}
+
+impl Serialize for Answer {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(Some(4))?;
+        map.serialize_entry("level", &self.level)?;
+        match self.says {
+            Says::Limit(limit) => map.serialize_entry("limit", &limit),
+            Says::Rate(rate) => map.serialize_entry("rate", &StoredRate::of(&Some(rate))),
+            Says::Weight(weight) => map.serialize_entry("weight", &weight),
+        }?;
+        map.serialize_entry("fresh", &self.fresh)?;
+        map.serialize_entry("generation", &self.generation)?;
+        map.end()
+    }
 }
 
 /// Where a job asks to be admitted.
@@ -43,6 +65,7 @@ pub(crate) struct Claim {
     /// The job's own copy if it has a stamp, and otherwise the one as which it would be put back.
     pub copy: CopyId,
     pub key_failure: Option<String>,
+    pub asks: Asks,
 }
 
 impl Claim {
@@ -51,7 +74,17 @@ impl Claim {
     }
 
     pub fn entry(&self) -> Entry {
-        Entry::new(&self.job, self.fetched_at)
+        Entry::asking(&self.job, self.fetched_at, &self.asks)
+    }
+
+    /// Its entry, as it parks again after so many back-offs.
+    pub fn entry_after(&self, back_offs: u32, parked_at: u64) -> Entry {
+        Entry::asking(&self.job, parked_at, &Asks { back_offs: (back_offs > 0).then_some(back_offs), ..self.asks.clone() })
+    }
+
+    /// Whether it has a name, and is exempt from being a duplicate.
+    pub fn is_named_retry(&self) -> bool {
+        self.asks.name.is_some() && self.job.is_retry()
     }
 }
 
@@ -80,6 +113,25 @@ pub(crate) enum Op {
         copy: CopyId,
         unstarted: Option<Entry>,
     },
+    /// The job has ended, and is to run again once `semaphore` has been stopped for `hold` milliseconds.
+    BackOff {
+        place: Place,
+        lane: LaneId,
+        copy: CopyId,
+        entry: Entry,
+        semaphore: SemaphoreId,
+        hold: u64,
+    },
+    /// A job of this lane has cost so much more than its start took.
+    Charge(LaneId, i64),
+    Permit {
+        admission: Admission,
+        holder: HolderId,
+        cost: Option<u32>,
+        waits: bool,
+    },
+    /// The permit is no longer wanted, whether it is waiting or granted.
+    Withdraw(LaneId, HolderId),
     Answer(LaneId, Vec<Answer>),
     Confirm(CopyId),
     Reject(CopyId, &'static str, String),
@@ -115,6 +167,7 @@ pub(crate) enum Op {
     },
     Sift {
         lane: LaneId,
+        priority: Priority,
         purge: String,
         first: bool,
         verdicts: HashMap<String, bool>,
@@ -132,6 +185,7 @@ impl Op {
             Self::Submit(_, entries) => entries,
             Self::Claim(_, Stage::WithEntry(entry) | Stage::Granted(_, entry)) => std::slice::from_ref(entry),
             Self::Abandon { unstarted, .. } => unstarted.as_slice(),
+            Self::BackOff { entry, .. } => std::slice::from_ref(entry),
             _ => &[],
         }
     }
@@ -142,7 +196,7 @@ impl Op {
 
     pub fn admission(&self) -> Option<&Admission> {
         match self {
-            Self::Submit(admission, _) => Some(admission),
+            Self::Submit(admission, _) | Self::Permit { admission, .. } => Some(admission),
             Self::Claim(claim, _) => Some(&claim.admission),
             _ => None,
         }
@@ -151,7 +205,7 @@ impl Op {
     /// The place that it frees.
     pub fn vacates(&self) -> Option<&Place> {
         match self {
-            Self::Release(place, _) | Self::Abandon { place, .. } => Some(place),
+            Self::Release(place, _) | Self::Abandon { place, .. } | Self::BackOff { place, .. } => Some(place),
             _ => None,
         }
     }

@@ -6,7 +6,7 @@ use super::{
     ids::{CopyId, LaneId, Place},
     setting::StoredControl,
 };
-use crate::{Enqueued, Error};
+use crate::{Enqueued, Error, Survivor};
 
 /// An operation's result. Its kind follows from the operation, and any other reply is an error.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +17,7 @@ pub(crate) enum Outcome {
     Skipped,
     Submitted(Submitted),
     Claimed(Claimed),
+    Permitted(Permitted),
     Vacated(Vacated),
     Beat(Beat),
     Resent(Resent),
@@ -39,7 +40,7 @@ macro_rules! results {
         }
     )*};
 }
-results!(Done, Submitted, Beat, Resent, Forgotten, Cleared, Set);
+results!(Done, Submitted, Permitted, Beat, Resent, Forgotten, Cleared, Set);
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -62,6 +63,7 @@ pub(crate) enum Rest {
     Dropped,
     BacklogFull,
     OutOfMemory,
+    Duplicate(#[serde(deserialize_with = "Survivor::read")] Survivor),
     /// They are to come again, once the rule is declared.
     Undeclared,
     /// They are to come again, behind a claim of their lane that is.
@@ -75,6 +77,7 @@ impl Submitted {
             _ if position < self.ready => Ok(Enqueued::Ready),
             _ if position < self.ready + self.parked => Ok(Enqueued::Parked),
             Some(Rest::Dropped) => Ok(Enqueued::Dropped),
+            Some(Rest::Duplicate(survivor)) => Ok(Enqueued::Duplicate(survivor)),
             Some(Rest::BacklogFull) => Err(Error::BacklogFull),
             Some(Rest::OutOfMemory) => Err(Error::OutOfMemory),
             Some(Rest::Undeclared | Rest::Again) | None => Err(Error::Unavailable("the job was not submitted".into())),
@@ -94,11 +97,22 @@ pub(crate) enum Claimed {
     Dropped,
     Void,
     SetAside,
+    Duplicate(#[serde(deserialize_with = "Survivor::read")] Survivor),
     /// It cannot start, and Redis is too full to park it.
     OutOfMemory,
     /// It is to come again: as it is, with its entry, or once the rule is declared.
     Again,
     NeedsEntry,
+    Undeclared,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Permitted {
+    Granted,
+    /// The milliseconds until it may get in, or 0 if that is not known.
+    Refused(u64),
+    /// It is to come again, once the rule is declared.
     Undeclared,
 }
 
@@ -176,6 +190,7 @@ pub(crate) enum EventKind {
     Returned,
     /// A job that was granted its slots never started, and was parked again.
     Abandoned,
+    BackedOff,
     Reaped,
     Resent,
 }

@@ -13,7 +13,7 @@ use super::{
     batch::Batch,
     entry::Entry,
     garbled,
-    ids::{CopyId, LaneId, Places},
+    ids::{CopyId, LaneId, Past, Place, Places},
     op::Op,
     outcome::{Claimed, Event, Outcome},
 };
@@ -156,7 +156,13 @@ enum Skipped {
 #[serde(untagged)]
 enum OfAClaim {
     Place(usize),
-    Kept { kept: usize },
+    WithMore {
+        place: usize,
+        #[serde(default)]
+        kept: bool,
+        #[serde(flatten)]
+        past: Past,
+    },
     Word(Claimed),
 }
 
@@ -174,7 +180,7 @@ fn next_result<'de, A: SeqAccess<'de>>(
     }
     let mut claimed = |result| match result {
         OfAClaim::Place(number) => Claimed::Granted(places.place(number, false)),
-        OfAClaim::Kept { kept } => Claimed::Granted(places.place(kept, true)),
+        OfAClaim::WithMore { place, kept, past } => Claimed::Granted(Place { past, ..places.place(place, kept) }),
         OfAClaim::Word(word) => word,
     };
     let outcome = match op {
@@ -183,7 +189,8 @@ fn next_result<'de, A: SeqAccess<'de>>(
             None => None,
         },
         Op::Submit(..) => next(results)?.map(Outcome::Submitted),
-        Op::Release(..) | Op::ReleaseAgain(..) | Op::Abandon { .. } => next(results)?.map(Outcome::Vacated),
+        Op::Release(..) | Op::ReleaseAgain(..) | Op::Abandon { .. } | Op::BackOff { .. } => next(results)?.map(Outcome::Vacated),
+        Op::Permit { .. } => next(results)?.map(Outcome::Permitted),
         Op::Beat => next(results)?.map(Outcome::Beat),
         Op::Resend(_) => next(results)?.map(Outcome::Resent),
         Op::Set(..) => next(results)?.map(Outcome::Set),
@@ -262,7 +269,7 @@ mod tests {
     fn a_result_that_its_operation_cannot_have_is_an_error() {
         let admission = Admission { lane: LaneId::new("W", None), ruled: true, answers: Vec::new() };
         let (job, copy) = (Job::new("j", "W", "q", "[]"), CopyId::new(1, "j"));
-        let claim = Claim { admission, job, fetched_at: 1, copy, key_failure: None };
+        let claim = Claim { admission, job, fetched_at: 1, copy, key_failure: None, asks: Default::default() };
         let op = Op::Claim(Arc::new(claim), Stage::WithoutEntry);
         let read = |results: serde_json::Value| {
             let parts = [Value::BulkString(rmp_serde::to_vec(&json!({ "results": results })).unwrap())];

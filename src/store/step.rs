@@ -56,7 +56,8 @@ impl Serialize for Step<'_> {
                 op!(
                     "ops.claim", lane = claim.admission.lane, ruled = claim.admission.ruled, copies = copies;
                     answers = answers, stamped = claim.is_stamped().then_some(true), entry = entry, holder = holder,
-                    key_failure = claim.key_failure
+                    key_failure = claim.key_failure, asks = claim.asks.if_any(),
+                    retry = claim.is_named_retry().then_some(true)
                 )
             }
             Op::Release(place, _) => {
@@ -67,6 +68,15 @@ impl Serialize for Step<'_> {
                 "ops.abandon", holder = place.holder, place = place.index, kept = place.kept, lane = lane, copy = copy;
                 entry = entry
             ),
+            Op::BackOff { place, lane, copy, semaphore, hold, .. } => op!(
+                "ops.back_off", holder = place.holder, place = place.index, kept = place.kept, lane = lane, copy = copy,
+                entry = entry, semaphore = semaphore, hold = hold
+            ),
+            Op::Charge(lane, more) => op!("ops.charge", lane = lane, more = more),
+            Op::Permit { admission: Admission { lane, ruled, .. }, holder, cost, waits } => op!(
+                "ops.permit", lane = lane, ruled = ruled, holder = holder, waits = waits; answers = answers, cost = cost
+            ),
+            Op::Withdraw(lane, holder) => op!("ops.withdraw", lane = lane, holder = holder),
             Op::Answer(lane, answers) => op!("ops.answer", lane = lane, answers = answers),
             Op::Confirm(_) => {
                 op!("ops.confirm", copies = self.each(|op| if let Op::Confirm(copy) = op { Some(copy) } else { None }))
@@ -93,8 +103,8 @@ impl Serialize for Step<'_> {
             Op::Stray(copy, presence) => op!("ops.stray", copy = copy, presence = word(*presence)),
             Op::Asked(semaphore) => op!("ops.asked", semaphore = semaphore),
             Op::Purge { lane, cutoff } => op!("ops.purge", lane = lane, cutoff = cutoff),
-            Op::Sift { lane, purge, first, verdicts } => {
-                op!("ops.sift", lane = lane, purge = purge, first = first, verdicts = verdicts)
+            Op::Sift { lane, priority, purge, first, verdicts } => {
+                op!("ops.sift", lane = lane, priority = priority, purge = purge, first = first, verdicts = verdicts)
             }
             Op::EndAside { name, replay } => op!("ops.end_aside", copy = name, replay = replay),
         }

@@ -1,5 +1,7 @@
 //! What can go wrong. No message contains a password or a job's arguments.
 
+use std::time::Duration;
+
 use crate::Job;
 
 /// Any error, as the functions and traits that an application supplies return it.
@@ -65,9 +67,20 @@ pub enum Error {
     /// A later release of jobgate has written to this Redis.
     #[error("Redis holds jobgate storage format {0}, and this release reads formats 1 and 2: upgrade jobgate")]
     NewerFormat(u32),
+    /// There was no room for a [permit](crate::Gate::permit), within the time that it could wait.
+    #[error("there is no room for a permit{}", .retry_after.map(try_again).unwrap_or_default())]
+    #[non_exhaustive]
+    NoPermit {
+        /// When to try again, if only a rate or a pause with an end is in the way.
+        retry_after: Option<Duration>,
+    },
     /// Another filtered purge took over the lane. What was discarded until then stays discarded.
     #[error("another purge has taken over this backlog")]
     PurgeTakenOver,
+}
+
+fn try_again(after: Duration) -> String {
+    format!("; try again in {}", humantime::format_duration(after))
 }
 
 fn suggest(similar: &[String]) -> String {

@@ -27,6 +27,7 @@ struct Fields {
     args: Range<usize>,
     stamp: Option<u64>,
     scheduled: bool,
+    retry: bool,
 }
 
 impl Job {
@@ -42,7 +43,7 @@ impl Job {
 
     pub(crate) fn sharing(id: String, worker: String, queue: String, payload: Bytes) -> Self {
         let args = 0..payload.len();
-        Self(Arc::new(Fields { id, worker, queue, payload, args, stamp: None, scheduled: false }))
+        Self(Arc::new(Fields { id, worker, queue, payload, args, stamp: None, scheduled: false, retry: false }))
     }
 
     /// Says which bytes of the payload are the job's arguments, as JSON.
@@ -66,6 +67,14 @@ impl Job {
     #[must_use]
     pub fn with_scheduled(mut self, scheduled: bool) -> Self {
         Arc::make_mut(&mut self.0).scheduled = scheduled;
+        self
+    }
+
+    /// Marks the job as one that the runner is trying again after a failure. Such a job is never a
+    /// [duplicate](crate::Rule::unique), so its old arguments cannot replace newer ones.
+    #[must_use]
+    pub fn with_retry(mut self, retry: bool) -> Self {
+        Arc::make_mut(&mut self.0).retry = retry;
         self
     }
 
@@ -99,6 +108,10 @@ impl Job {
     /// Whether the job is scheduled for later.
     pub fn is_scheduled(&self) -> bool {
         self.0.scheduled
+    }
+
+    pub(crate) fn is_retry(&self) -> bool {
+        self.0.retry
     }
 
     pub(crate) fn args_range(&self) -> Range<usize> {

@@ -7,6 +7,7 @@ pub(crate) mod job;
 pub(crate) mod limit;
 pub(crate) mod name;
 pub(crate) mod outcome;
+pub(crate) mod priority;
 pub(crate) mod queue;
 pub(crate) mod rate;
 pub(crate) mod report;

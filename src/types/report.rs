@@ -169,6 +169,8 @@ pub enum LimitSource {
     Flag,
     /// A health signal.
     Health,
+    /// A job that has [backed off](crate::Lease::back_off).
+    BackOff,
 }
 
 impl fmt::Display for LimitSource {
@@ -182,6 +184,7 @@ impl fmt::Display for LimitSource {
             Self::Override => "override",
             Self::Flag => "defer flag",
             Self::Health => "health signal",
+            Self::BackOff => "back-off",
         })
     }
 }

@@ -3,7 +3,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod back_off;
 mod bad_input;
+mod costs;
+mod duplicates;
+mod permits;
+mod priorities;
+mod shares;
 mod flags;
 mod functions;
 mod hand_over;

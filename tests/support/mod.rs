@@ -125,8 +125,13 @@ pub async fn start_together(gate: &Gate, jobs: impl IntoIterator<Item = Job>) ->
 
 impl Running {
     pub async fn finish(self) {
+        assert_eq!(self.end().await, Performed::Ran(()));
+    }
+
+    /// Lets its work return, whatever becomes of it then.
+    pub async fn end(self) -> Performed<()> {
         self.finish.send(()).unwrap();
-        assert_eq!(self.task.await.unwrap(), Performed::Ran(()));
+        self.task.await.unwrap()
     }
 }
 

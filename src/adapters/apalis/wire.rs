@@ -73,6 +73,7 @@ pub(super) fn job<Args: Serialize>(worker: &str, queue: &str, task: &Task<Args>)
     Ok(Job::new(id, worker, queue, json)
         .with_args_at(end - args.get().len()..end)
         .with_stamp(stamp)
+        .with_retry(task.attempt() > 0)
         .with_scheduled(task.run_at().is_some_and(|at| at > now())))
 }
 

@@ -130,6 +130,7 @@ pub(super) fn parse_unchecked(payload: Bytes) -> Result<Job, String> {
     Ok(Job::sharing(id, active.job_class.unwrap_or(class), queue, payload.clone())
         .with_args_at(start..start + args.len())
         .with_stamp(stamp)
+        .with_retry(raw(&fields, "retry_count").is_some())
         .with_scheduled(read::<f64>(&fields, "at", "a number")?.is_some_and(|at| millis(at) > now())))
 }
 

@@ -13,7 +13,7 @@ use crate::gate::{
     session::BATCH,
 };
 use crate::{
-    Error, JobState,
+    Error, JobState, Priority,
     store::{
         ids::{LaneId, new_session},
         op::Op,
@@ -91,17 +91,22 @@ impl Clearing<'_> {
     async fn lane(&self, lane: LaneId) -> Result<(), Error> {
         if self.jobs.filter.is_none() {
             while self.step(Op::Purge { lane: lane.clone(), cutoff: self.cutoff }).await? {}
-        } else if self.sift(&lane).await? {
-            self.sift(&lane).await?;
+            return Ok(());
+        }
+        for priority in Priority::ALL {
+            if self.sift(&lane, priority).await? {
+                self.sift(&lane, priority).await?;
+            }
         }
         Ok(())
     }
 
-    /// Goes through the lane to its end. Returns whether it began midway, where another purge had stopped.
-    async fn sift(&self, lane: &LaneId) -> Result<bool, Error> {
+    /// Goes through the lane's jobs of one priority. Returns whether it began midway, where another purge
+    /// had stopped.
+    async fn sift(&self, lane: &LaneId, priority: Priority) -> Result<bool, Error> {
         let (purge, mut midway) = (new_session(), None);
         loop {
-            let (kept, entries) = self.target.session.store.entries(lane, None, SIFT_PAGE).await?;
+            let (kept, entries) = self.target.session.store.unsifted(lane, priority, SIFT_PAGE).await?;
             let mut verdicts = std::collections::HashMap::new();
             for entry in &entries {
                 let opened = entry.open(lane.worker());
@@ -112,7 +117,7 @@ impl Clearing<'_> {
                     *verdicts.entry(fingerprint).or_insert(true) &= discard;
                 }
             }
-            let op = Op::Sift { lane: lane.clone(), purge: purge.clone(), first: midway.is_none(), verdicts };
+            let op = Op::Sift { lane: lane.clone(), priority, purge: purge.clone(), first: midway.is_none(), verdicts };
             let midway = *midway.get_or_insert(kept > 0);
             if !self.step(op).await? {
                 return Ok(midway);

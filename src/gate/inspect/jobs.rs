@@ -199,7 +199,7 @@ async fn each_parked(target: &Target, mut skip: u64, offer: &mut impl Offer) -> 
             let mut from = skip.min(parked);
             skip -= from;
             while from < parked {
-                let (_, entries) = store.entries(&lane, Some(from), 4 * PAGE).await?;
+                let entries = store.entries(&lane, from, 4 * PAGE).await?;
                 from = if entries.is_empty() { parked } else { from + entries.len() as u64 };
                 let now = store.clock.now();
                 for opened in entries.iter().map(|entry| entry.open(lane.worker())) {

@@ -52,6 +52,7 @@ fn at_limit(held: &ScopeStatus, subject: &str, args: &[&str]) -> Reason {
     match held.source {
         LimitSource::Flag => deferred(held).unwrap_or_else(|| (full("a defer flag"), None)),
         LimitSource::Health => (full("its health signal, which raises it again as it recovers"), None),
+        LimitSource::BackOff => (format!("a job has backed off, which holds {subject} for a time"), None),
         LimitSource::Override if limit == Limit::Paused => {
             (format!("{subject} is paused{ends}"), Some(command_line("unpause", args, "")))
         }

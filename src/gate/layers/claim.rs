@@ -15,6 +15,7 @@ use crate::{
         telemetry,
     },
     store::{
+        entry::Asks,
         ids::{CopyId, LaneId},
         op::{Claim, Op},
         registry::Flagged,
@@ -87,9 +88,11 @@ impl Gate {
 
     async fn claim_on(&self, route: &Route<'_>, mut job: Job, on_outage: OnOutage) -> Claimed {
         let session = &route.session;
-        let (lane, key_failure) = match route.lane(&job) {
-            Ok(lane) => (lane, None),
-            Err(error) => (LaneId::new(job.worker(), None), Some(error.to_string().chars().take(500).collect())),
+        let ((lane, asks), key_failure) = match route.lane_and_asks(&job) {
+            Ok(computed) => (computed, None),
+            Err(error) => {
+                ((LaneId::new(job.worker(), None), Asks::default()), Some(error.to_string().chars().take(500).collect()))
+            }
         };
         loop {
             let fetched_at = session.store.clock.now();
@@ -100,7 +103,7 @@ impl Gate {
                 Some(_) => Answers::default(),
             };
             let (admission, key_failure) = (route.admission(lane.clone(), &answers), key_failure.clone());
-            let claim = Claim { admission, job: job.clone(), fetched_at, copy: copy.clone(), key_failure };
+            let claim = Claim { admission, job: job.clone(), fetched_at, copy: copy.clone(), key_failure, asks: asks.clone() };
             let stamp = match session.claim(claim, on_outage).await {
                 Ok(verdict) => {
                     route.answered(&lane, &job, answers, verdict.stale, false).await;
@@ -158,9 +161,10 @@ fn conclude(session: &Session, fate: Fate, lane: &LaneId, copy: &CopyId) -> Opti
         Fate::Parked => Claimed::Parked,
         Fate::Void => Claimed::Void,
         Fate::SetAside => Claimed::SetAside,
+        Fate::Duplicate(survivor) => Claimed::Duplicate(survivor),
         Fate::OutOfMemory => return None,
     };
-    if matches!(claimed, Claimed::Parked | Claimed::Void | Claimed::SetAside) {
+    if matches!(claimed, Claimed::Parked | Claimed::Void | Claimed::SetAside | Claimed::Duplicate(_)) {
         session.tell(Op::Seen(copy.clone()));
     }
     tracing::debug!(key = lane.key(), outcome = ?claimed, "claimed");

@@ -7,7 +7,7 @@ use super::route::{Answers, Route};
 use crate::{
     EnqueueError, Enqueued, Error, Gate, Job, MAX_PAYLOAD_BYTES, PushError,
     gate::session::{Answered, BATCH, Refused},
-    store::{entry::Entry, ids::LaneId, op::Op, outcome::Submitted},
+    store::{entry::{Asks, Entry}, ids::LaneId, op::Op, outcome::Submitted},
     types::name::{check_length, check_short},
 };
 
@@ -25,22 +25,25 @@ struct Run<'a> {
     answers: Answers,
     /// Their positions among the jobs given.
     positions: Vec<usize>,
+    entries: Vec<Entry>,
+    /// A job with a name goes alone, for its own answer.
+    is_named: bool,
     bytes: usize,
 }
 
 type Results = Vec<Option<Result<Enqueued, Error>>>;
 
 impl Run<'_> {
-    fn takes(&self, lane: &LaneId, answers: &Answers) -> bool {
+    fn takes(&self, lane: &LaneId, answers: &Answers, asks: &Asks) -> bool {
         self.lane == *lane
+            && !(self.is_named || asks.name.is_some())
             && self.answers.are_those_of(answers)
             && self.positions.len() < BATCH
             && self.bytes < RUN_BYTES
     }
 
-    fn send(self, jobs: &[Job]) -> (Self, BoxFuture<'static, Result<Answered, Refused>>) {
-        let now = self.route.session.store.clock.now();
-        let entries = self.positions.iter().map(|&position| Entry::new(&jobs[position], now)).collect();
+    fn send(mut self) -> (Self, BoxFuture<'static, Result<Answered, Refused>>) {
+        let entries = std::mem::take(&mut self.entries);
         let sent = self.route.session.send(Op::Submit(self.route.admission(self.lane.clone(), &self.answers), entries));
         (self, Box::pin(sent))
     }
@@ -119,7 +122,7 @@ impl Gate {
                 free.push(position);
                 continue;
             };
-            let lane = match (route.session.outage.repeated(job.id()), route.lane(job)) {
+            let (lane, asks) = match (route.session.outage.repeated(job.id()), route.lane_and_asks(job)) {
                 (None, Ok(lane)) => lane,
                 (known, lane) => {
                     results[position] = known.or(lane.err().map(Err));
@@ -128,12 +131,15 @@ impl Gate {
             };
             let answers = route.ask(&lane, job, *wait).await;
             *wait &= !answers.are_late();
-            sent.extend(run.take_if(|run| !run.takes(&lane, &answers)).map(|full| full.send(jobs)));
-            let run = run.get_or_insert_with(|| Run { route, lane, answers, positions: Vec::new(), bytes: 0 });
+            sent.extend(run.take_if(|run| !run.takes(&lane, &answers, &asks)).map(Run::send));
+            let entry = Entry::asking(job, route.session.store.clock.now(), &asks);
+            let (positions, entries, is_named) = (Vec::new(), Vec::new(), asks.name.is_some());
+            let run = run.get_or_insert_with(|| Run { route, lane, answers, positions, entries, is_named, bytes: 0 });
+            run.entries.push(entry);
             run.positions.push(position);
             run.bytes += job.payload().len();
         }
-        sent.extend(run.map(|last| last.send(jobs)));
+        sent.extend(run.map(Run::send));
         self.push_ungated(jobs, free, &mut results).await;
         for (run, sent) in sent {
             run.finish(sent.await, jobs, &mut results).await;

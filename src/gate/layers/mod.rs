@@ -5,3 +5,4 @@ mod enqueue;
 mod perform;
 pub(crate) mod permit;
 pub(super) mod route;
+mod wait;

@@ -15,6 +15,8 @@ impl Gate {
     /// [`quiet`](Self::quiet) it puts the job back on its queue. The slots come back when `work`
     /// returns or panics, or this future is dropped.
     ///
+    /// If the job [backs off](Lease::back_off), its result is dropped and the outcome is `Parked`.
+    ///
     /// Dropping the future before `work` starts is as for `claim`. Dropping it later cancels the
     /// job, which then runs again if its rule [recovers](crate::Rule::recover).
     pub async fn perform<F: Future>(&self, job: Job, work: impl FnOnce(Lease) -> F) -> Performed<F::Output> {
@@ -50,12 +52,13 @@ impl Gate {
                 Claimed::Void => return Performed::Void,
                 Claimed::SetAside => return Performed::SetAside,
                 Claimed::Requeued => return Performed::Requeued,
+                Claimed::Duplicate(survivor) => return Performed::Duplicate(survivor),
             };
             let lease = permit.lease();
-            let result = CURRENT.scope(lease.clone(), async { work(lease).await }).await;
+            let result = CURRENT.scope(lease.clone(), async { work(lease.clone()).await }).await;
             finish(permit).await;
             tracing::debug!("released");
-            Performed::Ran(result)
+            if lease.is_backing_off() { Performed::Parked } else { Performed::Ran(result) }
         };
         gated.instrument(span).await
     }

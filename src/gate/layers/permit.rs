@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    Gate, Job,
+    Gate, Job, Survivor,
     gate::session::{Holding, lease::Lease},
 };
 
@@ -21,13 +21,15 @@ pub enum Claimed {
     Dropped,
     /// This copy is void: another copy of the job has run, or will.
     Void,
-    /// Its key function failed, and it is kept for an operator.
+    /// Its key, priority, cost or name could not be computed, and it is kept for an operator.
     SetAside,
     /// The state Redis could not take it, so it is back on its queue.
     Requeued,
+    /// Another job of the same [name](crate::Rule::unique) stands for it.
+    Duplicate(Survivor),
 }
 
-/// Leave to run one job. It holds the job's slots, and the gate renews its lease, until it is
+/// Leave to run one job, or one piece of work from [`Gate::permit`]. It holds the job's slots, and the gate renews its lease, until it is
 /// [finished](Self::finish), [abandoned](Self::abandon) or dropped.
 ///
 /// Dropping it frees the slots too, and counts as cancelling the job: if the rule

@@ -1,12 +1,10 @@
 //! From a job to its group, its lane and the answers of its limit functions.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use crate::gate::{
     core::Core,
+    rules::asks::compute,
     rules::memo::{Lookup, Memo, Question, Remembered},
     rules::plan::WorkerPlan,
     session::Session,
@@ -14,6 +12,7 @@ use crate::gate::{
 use crate::{
     Error, Job, Level,
     store::{
+        entry::Asks,
         ids::LaneId,
         op::{Admission, Op},
         registry::Flagged,
@@ -62,11 +61,13 @@ impl Route<'_> {
         let Some(function) = self.rule.and_then(|rule| rule.key.as_ref()) else {
             return Ok(LaneId::new(job.worker(), None));
         };
-        let key = catch_unwind(AssertUnwindSafe(|| function(job)))
-            .unwrap_or_else(|_| Err("it panicked".into()))
-            .map_err(|error| Error::KeyFailed(error.to_string()))?;
+        let key = compute(function, job).map_err(Error::KeyFailed)?;
         check_key(&key)?;
         Ok(LaneId::new(job.worker(), Some(&key)))
+    }
+
+    pub fn lane_and_asks(&self, job: &Job) -> Result<(LaneId, Asks), Error> {
+        Ok((self.lane(job)?, self.rule.map(|rule| rule.asks.of(job)).transpose()?.unwrap_or_default()))
     }
 
     /// The functions that bear on a lane, and what each remembers its answer under.

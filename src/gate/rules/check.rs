@@ -6,10 +6,13 @@ use std::{
 };
 
 use super::{
+    asks::check_weight,
     origin::Function,
     rule::{Declared, Rule},
 };
 use crate::{Error, OnOutage, Overflow, gate::settings::LONGEST, types::name::check_name};
+
+const MOST_RATES: usize = 8;
 
 /// Everything that is checked before a gate takes rules.
 pub(super) fn all(rules: &[Rule]) -> Result<(), Error> {
@@ -48,7 +51,9 @@ fn key_bound(rule: &Declared) -> Option<&'static str> {
     first_set(&[
         ("key_limit", rule.keys.constant.is_some()),
         ("key_limit_with", rule.expects(Function::KeyLimit)),
-        ("key_rate", rule.keys.rate.is_some()),
+        ("key_rate", !rule.keys.rates.is_empty()),
+        ("key_rate_with", rule.expects(Function::KeyRate)),
+        (worded(rule, "key_weight_with", "key_weight"), rule.expects(Function::KeyWeight)),
     ])
 }
 
@@ -65,6 +70,11 @@ fn placement(rule: &Declared) -> Result<(), Error> {
     let of_a_worker = first_set(&[
         (in_group(rule), rule.group.is_some()),
         ("key", rule.expects(Function::Key)),
+        ("priority", rule.expects(Function::Priority)),
+        ("cost", rule.expects(Function::Cost)),
+        ("unique", rule.expects(Function::Unique)),
+        ("weight", rule.weight.is_some()),
+        ("max_back_offs", rule.max_back_offs.is_some()),
         ("max_lane_backlog", rule.max_lane_backlog.is_some()),
         ("max_wait", rule.max_wait.is_some()),
         ("overflow", rule.overflow != Overflow::Park),
@@ -105,9 +115,19 @@ fn values(rule: &Declared) -> Result<(), Error> {
         require(setting, !both, &format!("it has both {setting} and {}", function.name()))?;
         needs(&format!("{setting}_until_answered"), bound.until_answered.is_some(), function)?;
     }
-    let two_keys =
-        rule.origin.as_ref().is_some_and(|data| data.has_template && data.functions.contains(&Function::Key));
-    require("key", !two_keys, "it has both a key template and key in `functions`")?;
+    for function in rule.origin.iter().flat_map(|data| &data.templates) {
+        let (name, listed) = (function.name(), rule.listed_functions().contains(function));
+        require(name, !listed, &format!("it has both a {name} template and {name} in `functions`"))?;
+    }
+    for (setting, rates) in [("rate", &rule.own.rates), ("key_rate", &rule.keys.rates)] {
+        require(setting, rates.len() <= MOST_RATES, &format!("{setting} can be at most {MOST_RATES} rates"))?;
+    }
+    for (setting, is_set) in [("unique_while_running", rule.unique.while_running), ("keep_newest", rule.unique.keep_newest)] {
+        require(setting, !is_set || rule.expects(Function::Unique), &format!("{setting} needs unique"))?;
+    }
+    if let Some(Err(Error::Setting { problem, .. })) = rule.weight.map(check_weight) {
+        return refuse(rule, "weight", format!("weight: {problem}"));
+    }
 
     let within = |time: Duration, least| (Duration::from_millis(least)..=LONGEST).contains(&time);
     require("window", rule.window.is_none_or(|jobs| (1..=10_000).contains(&jobs)), "window must be from 1 to 10,000")?;
@@ -126,7 +146,7 @@ fn values(rule: &Declared) -> Result<(), Error> {
 fn functions_are_as_listed(rule: &Declared) -> Result<(), Error> {
     let Some(origin) = &rule.origin else { return Ok(()) };
     for function in Function::ALL {
-        let from_code = rule.has(function) && !(function == Function::Key && origin.has_template);
+        let from_code = rule.has(function) && !origin.templates.contains(&function);
         let (name, listed) = (function.name(), origin.functions.contains(&function));
         if listed && !from_code {
             return refuse(rule, name, format!("`functions` lists {name}, so add it with Rules::with_functions"));
@@ -171,7 +191,7 @@ pub(super) fn together(rules: &[Rule]) -> Result<(), Error> {
             && !with_keys.contains(&*rule.name)
         {
             let hint = worded(rule, "", ": give it a template such as key = \"{0}\", or list key in its `functions`");
-            return refuse(rule, setting, format!("a key's limit or rate needs a worker with a key{hint}"));
+            return refuse(rule, setting, format!("a key's limit, rate or weight needs a worker with a key{hint}"));
         }
     }
     Ok(())

@@ -4,15 +4,16 @@ use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor},
+    de::{self, MapAccess, SeqAccess, Visitor},
 };
 
 use super::{
+    asks::{AskFunctions, OfJob, check_weight},
     origin::{Function, Origin},
-    rule::{Bound, Declared, KeyFunction},
+    rule::{Bound, Declared, asking},
     template::Template,
 };
-use crate::{Error, Limit, OnOutage, Overflow, Rate};
+use crate::{BoxError, Error, Job, Limit, OnOutage, Overflow, Rate, store::{declaration::Unique, op::Says}};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "the tables `workers` and `groups`")]
@@ -30,7 +31,8 @@ impl Document {
     }
 }
 
-/// Each field is the method of [`Rule`](crate::Rule) of the same name, but for `group` and `functions`.
+/// Each field is the method of [`Rule`](crate::Rule) of the same name, but for `group`, `key_weight`
+/// and `functions`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table of one rule's settings")]
 struct Fields {
@@ -42,6 +44,14 @@ struct Fields {
     key_limit: Option<Written<Limit>>,
     key_limit_until_answered: Option<Written<Limit>>,
     key_rate: Option<Rates>,
+    key_weight: Option<Written<Template>>,
+    weight: Option<Written<u32>>,
+    priority: Option<Written<Template>>,
+    cost: Option<Written<Cost>>,
+    unique: Option<Written<Template>>,
+    unique_while_running: Option<Written<bool>>,
+    keep_newest: Option<Written<bool>>,
+    max_back_offs: Option<Written<u32>>,
     window: Option<Written<u32>>,
     max_queue_depth: Option<Written<u64>>,
     max_backlog: Option<Written<u64>>,
@@ -62,18 +72,41 @@ impl Fields {
             constant: value(limit),
             function: None,
             until_answered: value(until_answered),
-            rate: rates.map(|rates| rates.0),
+            rates: rates.map(|rates| rates.0).unwrap_or_default(),
+            rate_function: None,
         };
-        let key = |template: Template| -> KeyFunction { Arc::new(move |job| Ok(template.fill(job)?)) };
+        let given = [
+            (Function::Key, self.key.is_some()),
+            (Function::KeyWeight, self.key_weight.is_some()),
+            (Function::Priority, self.priority.is_some()),
+            (Function::Cost, self.cost.is_some()),
+            (Function::Unique, self.unique.is_some()),
+        ];
+        let templates = given.into_iter().filter_map(|(function, is_given)| is_given.then_some(function)).collect();
+        let key_weight = value(self.key_weight).map(|template| filled(template, read_amount)).and_then(|weight| {
+            asking(move |job| std::future::ready(weight(&job)), |weight| Ok(Says::Weight(check_weight(weight)?)))
+        });
         let functions = self.functions.into_iter().map(|function| function.0).collect();
         Declared {
             name: name.trim().to_owned(),
             is_group,
-            origin: Some(Origin { functions, has_template: self.key.is_some(), ..Origin::default() }),
+            origin: Some(Origin { functions, templates, ..Origin::default() }),
             group: value(self.group),
             own: bound(self.limit, self.limit_until_answered, self.rate),
             keys: bound(self.key_limit, self.key_limit_until_answered, self.key_rate),
-            key: value(self.key).map(key),
+            key: value(self.key).map(|template| filled(template, Ok)),
+            asks: AskFunctions {
+                priority: value(self.priority).map(|template| filled(template, |text| Ok(text.parse()?))),
+                cost: value(self.cost).map(|Cost(function)| function),
+                name: value(self.unique).map(|template| filled(template, Ok)),
+            },
+            unique: Unique {
+                while_running: value(self.unique_while_running).unwrap_or_default(),
+                keep_newest: value(self.keep_newest).unwrap_or_default(),
+            },
+            weight: value(self.weight),
+            key_weight,
+            max_back_offs: value(self.max_back_offs),
             window: value(self.window),
             max_backlog: value(self.max_backlog),
             max_queue_depth: value(self.max_queue_depth),
@@ -89,6 +122,17 @@ impl Fields {
             set_twice: Vec::new(),
         }
     }
+}
+
+/// The function that fills in a template for a job, and reads the text.
+fn filled<T: 'static>(template: Template, read: fn(String) -> Result<T, BoxError>) -> OfJob<T> {
+    Arc::new(move |job: &Job| read(template.fill(job)?))
+}
+
+/// A job's argument as a cost or a weight. A fraction is rounded up, and the error does not quote it.
+fn read_amount(text: String) -> Result<u32, BoxError> {
+    let amount = text.trim().parse().ok().filter(|amount| (0.0..=f64::from(u32::MAX)).contains(amount));
+    Ok(amount.ok_or("it is not a number from 0 to 4294967295")?.ceil() as u32)
 }
 
 /// Rules by name. A map would silently keep the last of two rules that have one name.
@@ -119,6 +163,7 @@ impl<'de> Visitor<'de> for Named {
 /// A value that is read from its text, so that `8` and `"8"` mean the same.
 trait Value: Sized {
     const EXPECTED: &str;
+    const MAY_BE_BOOL: bool = false;
 
     fn read(text: &str) -> Result<Self, String>;
 
@@ -152,6 +197,13 @@ impl<T: Value> Visitor<'_> for TextOrNumber<T> {
         T::read(text).map_err(E::custom)
     }
 
+    fn visit_bool<E: de::Error>(self, truth: bool) -> Result<T, E> {
+        if !T::MAY_BE_BOOL {
+            return Err(E::invalid_type(de::Unexpected::Bool(truth), &self));
+        }
+        self.visit_str(&truth.to_string())
+    }
+
     fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
         self.visit_str(&number.to_string())
     }
@@ -165,8 +217,8 @@ impl<T: Value> Visitor<'_> for TextOrNumber<T> {
     }
 }
 
-/// A rate, or a list of exactly one.
-struct Rates(Rate);
+/// A rate, or a list of them.
+struct Rates(Vec<Rate>);
 
 impl<'de> Deserialize<'de> for Rates {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -177,24 +229,25 @@ impl<'de> Deserialize<'de> for Rates {
 struct OneOrList;
 
 impl<'de> Visitor<'de> for OneOrList {
-    type Value = Rate;
+    type Value = Vec<Rate>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(Rate::EXPECTED)
     }
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Rate, E> {
-        Rate::read(text).map_err(E::custom)
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<Rate>, E> {
+        Ok(vec![Rate::read(text).map_err(E::custom)?])
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Rate, A::Error> {
-        let Some(Written(rate)) = list.next_element()? else {
-            return Err(de::Error::custom("the list of rates is empty: give one, or leave the field out"));
-        };
-        match list.next_element::<IgnoredAny>()? {
-            Some(_) => Err(de::Error::custom("several rates at once are not supported: give one")),
-            None => Ok(rate),
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<Rate>, A::Error> {
+        let mut rates = Vec::new();
+        while let Some(Written(rate)) = list.next_element()? {
+            rates.push(rate);
         }
+        if rates.is_empty() {
+            return Err(de::Error::custom("the list of rates is empty: give one, or leave the field out"));
+        }
+        Ok(rates)
     }
 }
 
@@ -217,6 +270,30 @@ impl Value for String {
 
     fn read(text: &str) -> Result<Self, String> {
         Ok(text.trim().to_owned())
+    }
+}
+
+impl Value for bool {
+    const EXPECTED: &str = "true or false";
+    const MAY_BE_BOOL: bool = true;
+
+    fn read(text: &str) -> Result<Self, String> {
+        choose(text, [("true", true), ("false", false)])
+    }
+}
+
+/// A cost is the same for every job, or a template.
+struct Cost(OfJob<u32>);
+
+impl Value for Cost {
+    const EXPECTED: &str = "a whole number from 0 to 4294967295, or a template such as \"{0.tokens}\"";
+
+    fn read(text: &str) -> Result<Self, String> {
+        if text.contains('{') {
+            return Ok(Self(filled(text.parse()?, read_amount)));
+        }
+        let cost = u32::read(text).map_err(|_| Self::wrong(text))?;
+        Ok(Self(Arc::new(move |_| Ok(cost))))
     }
 }
 
@@ -288,7 +365,8 @@ impl Value for OnOutage {
 }
 
 impl Value for Function {
-    const EXPECTED: &str = "key, limit_with, key_limit_with, health or defer_mapping";
+    const EXPECTED: &str = "key, limit_with, key_limit_with, key_rate_with, key_weight_with, priority, cost, unique, \
+        health or defer_mapping";
 
     fn read(text: &str) -> Result<Self, String> {
         choose(text, Self::ALL.map(|function| (function.name(), function)))

@@ -1,4 +1,5 @@
-//! A limit function, the answers that this process remembers, and the questions that are still open.
+//! A function that gives a limit, a rate or a weight; the answers that this process remembers; and the questions
+//! that are still open.
 
 use std::{
     collections::HashMap,
@@ -19,8 +20,8 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::rule::LimitFunction;
-use crate::{Job, Level, Limit, gate::guard::guarded, store::op::Answer};
+use super::rule::Asking;
+use crate::{Job, Level, gate::guard::guarded, store::op::{Answer, Says}};
 
 pub(in crate::gate) const FUNCTION_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -41,7 +42,7 @@ const QUESTION_BYTES: usize = 64 << 10;
 
 pub(in crate::gate) struct Memo {
     pub level: Level,
-    function: LimitFunction,
+    function: Asking,
     /// `None` if nothing is to be remembered.
     answers: Option<Cache<String, Arc<Remembered>>>,
     failures: Cache<String, ()>,
@@ -51,7 +52,7 @@ pub(in crate::gate) struct Memo {
 
 pub(in crate::gate) struct Remembered {
     level: Level,
-    limit: Limit,
+    says: Says,
     generation: u64,
     /// Until Redis has heard it, every admission offers it as fresh.
     heard: AtomicBool,
@@ -76,7 +77,7 @@ impl Remembered {
     pub fn answer(&self) -> Answer {
         Answer {
             level: self.level,
-            limit: self.limit,
+            says: self.says,
             generation: self.generation,
             fresh: !self.heard.load(Ordering::Relaxed),
         }
@@ -100,7 +101,7 @@ impl Question {
 }
 
 impl Memo {
-    pub fn new(level: Level, function: LimitFunction, period: Duration) -> Self {
+    pub fn new(level: Level, function: Asking, period: Duration) -> Self {
         fn cache<T: Clone + Send + Sync + 'static>(period: Duration) -> Cache<String, T> {
             let weight = |key: &String, _: &T| 320 + key.len() as u32;
             Cache::builder().weigher(weight).max_capacity(MEMO_BYTES).time_to_live(period).build()
@@ -179,15 +180,15 @@ impl Memo {
             return Some(known);
         }
         match guarded(FUNCTION_TIMEOUT, async { (self.function)(job.clone()).await }).await {
-            Ok(limit) => {
-                let answer = Arc::new(Remembered { level: self.level, limit, generation, heard: false.into() });
+            Ok(says) => {
+                let answer = Arc::new(Remembered { level: self.level, says, generation, heard: false.into() });
                 if let Some(answers) = &self.answers {
                     answers.insert(key.into(), answer.clone()).await;
                 }
                 Some(answer)
             }
             Err(error) => {
-                tracing::warn!(worker = job.worker(), key, %error, "a limit function failed; the stored limit stays in force");
+                tracing::warn!(worker = job.worker(), key, %error, "a rule's function failed; its last answer stays in force");
                 self.failures.insert(key.into(), ()).await;
                 None
             }

@@ -1,5 +1,6 @@
 //! Rules: what an application declares, and how one process lays that out for use.
 
+pub(super) mod asks;
 mod check;
 pub(crate) mod data;
 mod fields;

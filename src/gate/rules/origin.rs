@@ -8,12 +8,17 @@ pub(in crate::gate) enum Function {
     Key,
     Limit,
     KeyLimit,
+    KeyRate,
+    KeyWeight,
+    Priority,
+    Cost,
+    Unique,
     Health,
     DeferMapping,
 }
 
 impl Function {
-    pub const ALL: [Self; 5] = [Self::Key, Self::Limit, Self::KeyLimit, Self::Health, Self::DeferMapping];
+    pub const ALL: [Self; 10] = [Self::Key, Self::Limit, Self::KeyLimit, Self::KeyRate, Self::KeyWeight, Self::Priority, Self::Cost, Self::Unique, Self::Health, Self::DeferMapping];
 
     /// The method of [`Rule`](crate::Rule) that sets it.
     pub fn name(self) -> &'static str {
@@ -21,6 +26,11 @@ impl Function {
             Self::Key => "key",
             Self::Limit => "limit_with",
             Self::KeyLimit => "key_limit_with",
+            Self::KeyRate => "key_rate_with",
+            Self::KeyWeight => "key_weight_with",
+            Self::Priority => "priority",
+            Self::Cost => "cost",
+            Self::Unique => "unique",
             Self::Health => "health",
             Self::DeferMapping => "defer_mapping",
         }
@@ -32,8 +42,8 @@ pub(in crate::gate) struct Origin {
     /// The functions that the data says code adds. With these, a file can be checked without the
     /// code, and a process without the code knows not to declare the rule without them.
     pub functions: Vec<Function>,
-    /// Whether the data gives the key.
-    pub has_template: bool,
+    /// The functions that the data gives, as templates.
+    pub templates: Vec<Function>,
     pub file: Option<Arc<str>>,
     /// The line of the rule's name. Only TOML has lines.
     pub line: Option<usize>,

@@ -7,9 +7,10 @@ use std::{
 };
 
 use crate::gate::{
+    rules::asks::AskFunctions,
     rules::check,
     rules::memo::{FUNCTION_TIMEOUT, Memo},
-    rules::rule::{Bound, Declared, HealthSignal, KeyFunction, Rule},
+    rules::rule::{Asking, Bound, Declared, HealthSignal, KeyFunction, Rule},
     settings::Settings,
 };
 use crate::{
@@ -26,7 +27,8 @@ pub(in crate::gate) struct Plan {
 pub(in crate::gate) struct WorkerPlan {
     pub group: String,
     pub key: Option<KeyFunction>,
-    /// The limit functions of its group, itself and its keys.
+    pub asks: AskFunctions,
+    /// The functions that give the limits, the rate and the weight of its group, itself and its keys.
     pub memos: Vec<Arc<Memo>>,
     pub on_outage: OnOutage,
     /// The signal, its period and its floor.
@@ -38,7 +40,9 @@ fn stored(bound: &Bound) -> SemaphoreRule {
         limit: bound.constant,
         dynamic: bound.function.is_some(),
         until_answered: bound.until_answered,
-        rate: bound.rate,
+        rate: bound.rates.first().copied(),
+        more_rates: bound.rates.iter().skip(1).copied().collect(),
+        rate_with: bound.rate_function.is_some(),
     }
 }
 
@@ -64,12 +68,14 @@ impl Plan {
     }
 
     fn add_group(&mut self, group: &Declared, workers: &[&Declared], settings: &Settings) {
-        let memo = |level, bound: &Bound| Some(Arc::new(Memo::new(level, bound.function.clone()?, settings.memo)));
+        let memo = |level, function: &Option<Asking>| Some(Arc::new(Memo::new(level, function.clone()?, settings.memo)));
         let total = if group.is_group { group.own.clone() } else { Bound::default() };
-        let (total_memo, key_memo) = (memo(Level::Group, &total), memo(Level::Key, &group.keys));
+        let of_keys = [&group.keys.function, &group.keys.rate_function, &group.key_weight].map(|of| memo(Level::Key, of));
+        let total_memo = memo(Level::Group, &total.function);
         let rule = GroupRule {
             own: stored(&total),
             keys: stored(&group.keys),
+            weight_with: group.key_weight.is_some(),
             window: group.window,
             max_backlog: group.max_backlog,
             max_queue_depth: group.max_queue_depth,
@@ -85,14 +91,20 @@ impl Plan {
                 max_lane_backlog: worker.max_lane_backlog,
                 max_wait: worker.max_wait.map(millis),
                 recover: worker.recover,
+                priority: worker.asks.priority.is_some(),
+                cost: worker.asks.cost.is_some(),
+                unique: worker.asks.name.as_ref().map(|_| worker.unique),
+                weight: worker.weight,
+                max_back_offs: worker.max_back_offs,
             };
             let mapping = worker.mapping.as_deref().map(|mapping| (1..=100).map(mapping).collect());
             declaration.workers.push((worker.name.clone(), rule, mapping));
-            let memos = [total_memo.clone(), memo(Level::Worker, &worker.own), key_memo.clone()];
+            let memos = [total_memo.clone(), memo(Level::Worker, &worker.own.function)];
             let plan = WorkerPlan {
                 group: group.name.clone(),
                 key: worker.key.clone(),
-                memos: memos.into_iter().flatten().collect(),
+                asks: worker.asks.clone(),
+                memos: memos.into_iter().chain(of_keys.clone()).flatten().collect(),
                 on_outage: worker.on_outage,
                 health: worker
                     .health

@@ -4,11 +4,12 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 
-use super::origin::{Function, Origin};
-use crate::{BoxError, Health, Job, Limit, Rate};
+use super::{asks::{AskFunctions, OfJob}, origin::{Function, Origin}};
+use crate::{BoxError, Error, Health, Job, Limit, Rate, store::{declaration::Unique, op::Says}};
 
-pub(in crate::gate) type KeyFunction = Arc<dyn Fn(&Job) -> Result<String, BoxError> + Send + Sync>;
-pub(in crate::gate) type LimitFunction = Arc<dyn Fn(Job) -> BoxFuture<'static, Result<Limit, BoxError>> + Send + Sync>;
+pub(in crate::gate) type KeyFunction = OfJob<String>;
+/// Asked of one of a semaphore's jobs: its limit, its rate or its weight.
+pub(in crate::gate) type Asking = Arc<dyn Fn(Job) -> BoxFuture<'static, Result<Says, BoxError>> + Send + Sync>;
 pub(in crate::gate) type HealthSignal = Arc<dyn Fn() -> BoxFuture<'static, Result<Health, BoxError>> + Send + Sync>;
 pub(in crate::gate) type DeferMapping = Arc<dyn Fn(u32) -> Limit + Send + Sync>;
 
@@ -39,10 +40,11 @@ pub enum OnOutage {
 #[derive(Clone, Default)]
 pub(in crate::gate) struct Bound {
     pub constant: Option<Limit>,
-    pub function: Option<LimitFunction>,
+    pub function: Option<Asking>,
     /// The limit until the function has answered.
     pub until_answered: Option<Limit>,
-    pub rate: Option<Rate>,
+    pub rates: Vec<Rate>,
+    pub rate_function: Option<Asking>,
 }
 
 /// The limits and policies of one worker, or of a group of workers.
@@ -84,6 +86,11 @@ pub(in crate::gate) struct Declared {
     pub own: Bound,
     pub keys: Bound,
     pub key: Option<KeyFunction>,
+    pub asks: AskFunctions,
+    pub unique: Unique,
+    pub weight: Option<u32>,
+    pub key_weight: Option<Asking>,
+    pub max_back_offs: Option<u32>,
     pub window: Option<u32>,
     pub max_backlog: Option<u64>,
     pub max_queue_depth: Option<u64>,
@@ -113,6 +120,11 @@ impl Declared {
             Function::Key => self.key.is_some(),
             Function::Limit => self.own.function.is_some(),
             Function::KeyLimit => self.keys.function.is_some(),
+            Function::KeyRate => self.keys.rate_function.is_some(),
+            Function::KeyWeight => self.key_weight.is_some(),
+            Function::Priority => self.asks.priority.is_some(),
+            Function::Cost => self.asks.cost.is_some(),
+            Function::Unique => self.asks.name.is_some(),
             Function::Health => self.health.is_some(),
             Function::DeferMapping => self.mapping.is_some(),
         }
@@ -135,12 +147,22 @@ impl Declared {
     }
 }
 
-fn limit_function<F, L>(function: impl Fn(Job) -> F + Send + Sync + 'static) -> Option<LimitFunction>
+pub(super) fn asking<F, T: 'static>(
+    function: impl Fn(Job) -> F + Send + Sync + 'static,
+    says: fn(T) -> Result<Says, Error>,
+) -> Option<Asking>
+where
+    F: Future<Output = Result<T, BoxError>> + Send + 'static,
+{
+    Some(Arc::new(move |job| function(job).map(move |answer| Ok(says(answer?)?)).boxed()))
+}
+
+fn limit_function<F, L>(function: impl Fn(Job) -> F + Send + Sync + 'static) -> Option<Asking>
 where
     F: Future<Output = Result<L, BoxError>> + Send + 'static,
     L: Into<Limit>,
 {
-    Some(Arc::new(move |job| function(job).map(|answer| answer.map(Into::into)).boxed()))
+    Some(Arc::new(move |job| function(job).map(|answer| Ok(Says::Limit(answer?.into()))).boxed()))
 }
 
 impl Rule {
@@ -185,9 +207,14 @@ impl Rule {
     }
 
     /// How often the worker's jobs, or all the group's, may start.
-    pub fn rate(mut self, rate: Rate) -> Self {
-        self.0.note_if_set("rate", self.0.own.rate.is_some());
-        self.0.own.rate = Some(rate);
+    pub fn rate(self, rate: Rate) -> Self {
+        self.rates([rate])
+    }
+
+    /// As [`rate`](Self::rate), but up to eight, which all hold at once. More than one needs storage format 2.
+    pub fn rates(mut self, rates: impl IntoIterator<Item = Rate>) -> Self {
+        self.0.note_if_set("rate", !self.0.own.rates.is_empty());
+        self.0.own.rates = rates.into_iter().collect();
         self
     }
 
@@ -231,9 +258,24 @@ impl Rule {
     }
 
     /// *Group.* How often the jobs of one key may start.
-    pub fn key_rate(mut self, rate: Rate) -> Self {
-        self.0.note_if_set("key_rate", self.0.keys.rate.is_some());
-        self.0.keys.rate = Some(rate);
+    pub fn key_rate(self, rate: Rate) -> Self {
+        self.key_rates([rate])
+    }
+
+    /// *Group.* As [`rates`](Self::rates), for the jobs of one key.
+    pub fn key_rates(mut self, rates: impl IntoIterator<Item = Rate>) -> Self {
+        self.0.note_if_set("key_rate", !self.0.keys.rates.is_empty());
+        self.0.keys.rates = rates.into_iter().collect();
+        self
+    }
+
+    /// *Group.* A key's rate, asked of a function as for [`key_limit_with`](Self::key_limit_with). It
+    /// holds beside any constant ones, and the key's jobs park until it is known. It needs storage format 2.
+    pub fn key_rate_with<F>(mut self, function: impl Fn(Job) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Rate, BoxError>> + Send + 'static,
+    {
+        self.0.keys.rate_function = asking(function, |rate| Ok(Says::Rate(rate)));
         self
     }
 

@@ -24,7 +24,7 @@ use crate::{
     store::{
         declaration::Declaration,
         op::Op,
-        outcome::{Claimed, Outcome, Rest, Submitted},
+        outcome::{Claimed, Outcome, Permitted, Rest, Submitted},
         reply::Reply,
     },
 };
@@ -166,7 +166,7 @@ impl Batcher {
                 self.inbox.parking = (*ready == 0 && *parked > 0).then(|| to.lane.clone());
                 after_push = *ready > 0;
             }
-            (Op::Release(place, _) | Op::Abandon { place, .. }, Outcome::Vacated(result)) => {
+            (Op::Release(place, _) | Op::Abandon { place, .. } | Op::BackOff { place, .. }, Outcome::Vacated(result)) => {
                 self.session.holders.vacated(&self.session.group, place, *result)
             }
             _ => {}
@@ -183,6 +183,6 @@ impl Batcher {
 fn is_undeclared(outcome: &Outcome) -> bool {
     matches!(
         outcome,
-        Outcome::Claimed(Claimed::Undeclared) | Outcome::Submitted(Submitted { rest: Some(Rest::Undeclared), .. })
+        Outcome::Claimed(Claimed::Undeclared) | Outcome::Permitted(Permitted::Undeclared) | Outcome::Submitted(Submitted { rest: Some(Rest::Undeclared), .. })
     )
 }

@@ -14,7 +14,7 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::{Holding, Refused, Session, delivery::Trouble};
 use crate::{
-    OnOutage,
+    OnOutage, Survivor,
     store::{
         ids::Place,
         op::{Claim, Op, Stage},
@@ -32,6 +32,7 @@ pub(in crate::gate) enum Fate {
     Dropped,
     Void,
     SetAside,
+    Duplicate(Survivor),
     /// It cannot start, and Redis is too full to park it.
     OutOfMemory,
 }
@@ -137,6 +138,7 @@ impl Claiming {
             (Some(Claimed::Dropped), _) => Fate::Dropped,
             (Some(Claimed::Void), _) => Fate::Void,
             (Some(Claimed::SetAside), _) => Fate::SetAside,
+            (Some(Claimed::Duplicate(survivor)), _) => Fate::Duplicate(survivor),
             (Some(Claimed::OutOfMemory), _) => Fate::OutOfMemory,
         };
         self.release_earlier(session);

@@ -5,9 +5,12 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
 use super::{Session, lease::Lease};
-use crate::store::{
-    ids::Place,
-    op::{Claim, Op},
+use crate::{
+    Level,
+    store::{
+        ids::{LaneId, Place},
+        op::{Claim, Op},
+    },
 };
 
 /// The longest that a worker waits for the job that takes over its slot to reach the queue.
@@ -16,17 +19,25 @@ const HAND_ON: Duration = Duration::from_millis(20);
 /// However the job ends, dropping this gives its slots back.
 pub(in crate::gate) struct Holding {
     session: Arc<Session>,
-    claim: Arc<Claim>,
+    work: Work,
     /// `None` once it has been given back.
     place: Option<Place>,
     started: bool,
     lease: Lease,
 }
 
+enum Work {
+    Job(Arc<Claim>),
+    /// Its lane and its cost.
+    Permit(LaneId, Option<u32>),
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum End {
     /// The gate has no more to do with the job.
     Finished,
+    /// It panicked, and so is its runner's to retry, whatever it asked for.
+    Failed,
     /// It was cut short, and is recovered if its rule says so.
     Cancelled,
     /// It returns to the front of its lane.
@@ -35,8 +46,13 @@ enum End {
 
 impl Holding {
     pub(super) fn new(session: Arc<Session>, claim: Arc<Claim>, place: Place, renewed: Instant) -> Self {
-        let lease = session.holders.occupy(&place, renewed);
-        Self { session, claim, place: Some(place), started: false, lease }
+        let lease = Lease::new(session.holders.occupy(&place, renewed), place.past, claim.admission.ruled);
+        Self { session, work: Work::Job(claim), place: Some(place), started: false, lease }
+    }
+
+    pub(super) fn of_permit(session: Arc<Session>, lane: LaneId, cost: Option<u32>, place: Place, renewed: Instant) -> Self {
+        let lease = Lease::new(session.holders.occupy(&place, renewed), place.past, false);
+        Self { session, work: Work::Permit(lane, cost), place: Some(place), started: true, lease }
     }
 
     /// Says that the job has been handed to the application.
@@ -52,14 +68,38 @@ impl Holding {
         self.place.as_ref().is_some_and(|place| place.kept)
     }
 
+    fn is_stamped(&self) -> bool {
+        matches!(&self.work, Work::Job(claim) if claim.is_stamped())
+    }
+
     fn end(&mut self, end: End) -> Option<Op> {
-        let (place, lane) = (self.place.take()?, self.claim.admission.lane.clone());
+        let (place, told) = (self.place.take()?, self.lease.close());
         self.session.holders.leave(&place);
-        if end == End::Finished || end == End::Cancelled && !place.kept {
-            return Some(Op::Release(place, lane));
+        let (lane, paid) = match &self.work {
+            Work::Job(claim) => (claim.admission.lane.clone(), claim.asks.cost),
+            Work::Permit(lane, cost) => (lane.clone(), *cost),
+        };
+        if let Some(more) = told.cost.map(|cost| i64::from(cost) - i64::from(paid.unwrap_or(1))) {
+            self.session.tell(Op::Charge(lane.clone(), more));
         }
-        let unstarted = (end == End::NeverStarted).then(|| self.claim.entry());
-        Some(Op::Abandon { place, lane, copy: self.claim.copy.clone(), unstarted })
+        let Work::Job(claim) = &self.work else { return Some(Op::Release(place, lane)) };
+        let (copy, back_offs) = (|| claim.copy.clone(), place.past.back_offs);
+        Some(match (end, told.back_off) {
+            (End::Finished, Some(asked)) => Op::BackOff {
+                entry: claim.entry_after(back_offs.saturating_add(1), self.session.store.clock.now()),
+                semaphore: lane.semaphore(if asked.whole_worker || lane.key().is_none() { Level::Worker } else { Level::Key }),
+                hold: asked.hold.as_millis() as u64,
+                copy: copy(),
+                place,
+                lane,
+            },
+            (End::NeverStarted, _) => {
+                let parked_at = claim.fetched_at.saturating_sub(place.past.waited);
+                Op::Abandon { place, lane, copy: copy(), unstarted: Some(claim.entry_after(back_offs, parked_at)) }
+            }
+            (End::Cancelled, _) if place.kept => Op::Abandon { place, lane, copy: copy(), unstarted: None },
+            _ => Op::Release(place, lane),
+        })
     }
 
     /// Sends the release, and does not wait.
@@ -80,9 +120,9 @@ impl Holding {
     /// otherwise the release shares a call with the worker's next claim.
     pub async fn finish_before_fetching(mut self) {
         // A process that is stopping may exit next, and a job whose entry is kept would then run again.
-        let must_land = self.session.quiet.is_cancelled() || self.is_kept();
+        let must_land = self.session.quiet.is_cancelled() || self.is_kept() || self.lease.is_backing_off();
         // Its slot may go to a parked job, which this worker is then the one to fetch.
-        let hands_on = self.claim.is_stamped() && self.session.is_pressed() && !self.session.outage.is_on();
+        let hands_on = self.is_stamped() && self.session.is_pressed() && !self.session.outage.is_on();
         if !(must_land || hands_on) {
             return self.release();
         }
@@ -105,10 +145,9 @@ impl Holding {
 impl Drop for Holding {
     fn drop(&mut self) {
         let end = match self.started {
-            // A panic is the job's own failure, which is its runner's to retry.
-            true if std::thread::panicking() => End::Finished,
+            true if std::thread::panicking() => End::Failed,
             true => End::Cancelled,
-            false if self.claim.is_stamped() || self.is_kept() => End::NeverStarted,
+            false if self.is_stamped() || self.is_kept() => End::NeverStarted,
             // Without a stamp, a second delivery by its runner could not be told from a new job.
             false => End::Finished,
         };

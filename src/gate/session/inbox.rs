@@ -99,7 +99,7 @@ impl Inbox {
             Pending::Request(Request { op, .. }) => match op {
                 Op::Sift { .. } => BATCH,
                 Op::ReleaseAgain(_, places) => places.len(),
-                Op::Abandon { .. } => 4,
+                Op::Abandon { .. } | Op::BackOff { .. } | Op::Permit { .. } => 4,
                 // Jobs that join a backlog are one command, however many they are.
                 Op::Submit(to, entries) if self.parking.as_ref() == Some(&to.lane) => 2 + entries.len() / 8,
                 Op::Submit(_, entries) => 2 + entries.len(),

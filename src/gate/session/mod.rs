@@ -10,6 +10,7 @@ pub(crate) mod lease;
 mod outage;
 pub(super) mod outlet;
 mod pending;
+mod permit;
 mod pusher;
 mod renewal;
 
@@ -36,6 +37,7 @@ use self::{
     outage::Outage,
     outlet::Outlet,
     pending::{Pending, Request},
+    permit::Permits,
     pusher::Pushes,
     renewal::Holders,
 };
@@ -44,6 +46,7 @@ pub(super) use self::{
     holding::Holding,
     inbox::BATCH,
     pending::{Answered, Refused},
+    permit::PermitRequest,
 };
 use super::settings::Settings;
 use crate::{
@@ -80,6 +83,7 @@ pub(super) struct Session {
     timeout: Duration,
     quiet: CancellationToken,
     holders: Holders,
+    permits: Permits,
     generation: AtomicU64,
     has_called: AtomicBool,
     /// Whether jobs were waiting for slots, as last heard.
@@ -114,6 +118,7 @@ impl Session {
             timeout: gate.settings.timeout,
             quiet: gate.quiet.clone(),
             holders: Holders::default(),
+            permits: Permits::default(),
             generation: AtomicU64::new(0),
             has_called: AtomicBool::new(false),
             pressed: AtomicBool::new(false),

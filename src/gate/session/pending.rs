@@ -60,9 +60,9 @@ impl From<Refused> for Error {
     }
 }
 
-/// What only tells Redis about a copy. It rides along with the next call.
+/// What only tells Redis about a copy or a cost. It rides along with the next call.
 pub(super) fn is_note(op: &Op) -> bool {
-    matches!(op, Op::Confirm(_) | Op::Seen(_) | Op::Ran(_) | Op::ReleaseAgain(..))
+    matches!(op, Op::Confirm(_) | Op::Seen(_) | Op::Ran(_) | Op::ReleaseAgain(..) | Op::Charge(..))
 }
 
 /// What is sent however long an outage lasts, though its caller stops waiting at the first failure.
@@ -83,7 +83,7 @@ impl Pending {
         match self {
             Self::Claim(claiming) => claiming.is_called_off(),
             Self::Request(Request { op, waiter }) => {
-                matches!(op, Op::Submit(..)) && waiter.as_ref().is_none_or(Waiter::is_closed)
+                matches!(op, Op::Submit(..) | Op::Permit { .. }) && waiter.as_ref().is_none_or(Waiter::is_closed)
             }
         }
     }

@@ -9,7 +9,7 @@ use std::{
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::{Session, lease::Lease, survive};
+use super::{Session, survive};
 use crate::{
     gate::telemetry,
     store::{
@@ -68,8 +68,8 @@ impl Holders {
         self.lock().entry(place.holder.clone()).or_insert_with(|| Holder::new(renewed)).reserved |= 1 << place.index;
     }
 
-    /// A job may run in this place.
-    pub fn occupy(&self, place: &Place, renewed: Instant) -> Lease {
+    /// A job may run in this place. The token is cancelled if its lease is lost.
+    pub fn occupy(&self, place: &Place, renewed: Instant) -> CancellationToken {
         let mut holders = self.lock();
         let holder = holders.entry(place.holder.clone()).or_insert_with(|| Holder::new(renewed));
         holder.reserved &= !(1 << place.index);
@@ -79,7 +79,7 @@ impl Holders {
         }
         holder.running |= 1 << place.index;
         (holder.renewed, holder.idle_renewals) = (holder.renewed.max(renewed), 0);
-        Lease(Some(holder.lost.clone()))
+        holder.lost.clone()
     }
 
     /// The job in this place has ended.

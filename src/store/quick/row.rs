@@ -23,7 +23,7 @@ use crate::{
         entry::Entry,
         group::Request,
         ids::{CopyId, LaneId, Place},
-        op::{Admission, Answer, Claim, Op, Stage},
+        op::{Admission, Answer, Claim, Op, Says, Stage},
         step::Step,
     },
 };
@@ -122,7 +122,7 @@ impl<'a> Steps<'a> {
                 self.enter(Phase::Releases)?;
                 put!(self.row, "release", first.holder, ops.len());
                 for &op in ops {
-                    let Op::Release(Place { holder: _, index, kept: false }, lane) = op else { return None };
+                    let Op::Release(Place { holder: _, index, kept: false, past: _ }, lane) = op else { return None };
                     let key = self.key(lane);
                     put!(self.row, index, key, lane);
                 }
@@ -142,9 +142,10 @@ impl<'a> Steps<'a> {
                 put!(self.row, ops.len());
                 for &op in ops {
                     let Op::Claim(claim, Stage::WithoutEntry | Stage::WithEntry(_)) = op else { return None };
-                    let Claim { admission: _, job: _, fetched_at: _, copy, key_failure: None } = &**claim else {
+                    let Claim { admission: _, job: _, fetched_at: _, copy, key_failure: None, asks } = &**claim else {
                         return None;
                     };
+                    asks.if_any().is_none().then_some(())?;
                     self.copies.extend(claim.is_stamped().then_some(copy));
                     put!(self.row, copy);
                 }
@@ -162,7 +163,8 @@ impl<'a> Steps<'a> {
     fn admission(&mut self, kind: &str, Admission { lane, ruled: _, answers }: &'a Admission) -> Option<()> {
         self.enter(Phase::Admissions)?;
         let mut for_key = None;
-        for &Answer { level, limit, fresh, generation: _ } in answers {
+        for &Answer { level, says, fresh, generation: _ } in answers {
+            let Says::Limit(limit) = says else { return None };
             match level {
                 Level::Key if lane.key().is_some() && for_key.is_none() => for_key = Some((limit, fresh)),
                 Level::Worker if !fresh => self.answers_for_worker = true,

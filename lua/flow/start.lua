@@ -1,0 +1,25 @@
+-- A job that has its slots starts: it pays its cost to every rate, and becomes a holder's.
+local group = require("state.group")
+local holders = require("state.holder")
+local rate_of = require("state.limit").rate
+
+-- A negative cost is a refund.
+local function pay(lane, cost, resumed)
+  if rate_of(group) then require("state.rate").spend(group, cost, resumed) end
+  if rate_of(lane.worker) then require("state.rate").spend(lane.worker, cost, resumed) end
+  if rate_of(lane.key) then require("state.rate").spend(lane.key, cost, resumed) end
+end
+
+-- `entry` is given if the rule has it kept, `asks` if the job has any, and `ticket` if it was ready.
+-- Returns its place, or {place, kept, waited, back_offs} if there is more to say.
+local function job(lane, copy, entry, asks, ticket)
+  pay(lane, asks and asks.cost or ticket and ticket.cost or 1, ticket ~= nil)
+  local name = asks and asks.name or ticket and ticket.name
+  if name then require("state.name").started(lane, name, copy) end
+  local place = holders.add(lane, copy, entry)
+  if not (entry or ticket and (ticket.waited or ticket.back_offs)) then return place end
+  return { place = place, kept = entry and true or nil, waited = ticket and ticket.waited,
+    back_offs = ticket and ticket.back_offs }
+end
+
+return { pay = pay, job = job }
