@@ -4,9 +4,9 @@ mod flags;
 mod signals;
 mod tend;
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use tokio::{task::JoinSet, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -38,14 +38,18 @@ impl Gate {
     }
 }
 
-/// Repeats a chore for ever, and logs the first of each run of failures.
+/// Repeats a chore for ever, and logs the first of each run of failures. A panic, such as one in
+/// the application's metrics recorder, is a failure like any other, and stops no other chore.
 async fn every<F>(pause: Duration, chore: &str, mut work: impl FnMut() -> F)
 where
     F: Future<Output = Result<(), Error>>,
 {
     let mut failing = false;
     loop {
-        let result = work().await;
+        let result = match AssertUnwindSafe(work()).catch_unwind().await {
+            Ok(result) => result.map_err(|error| error.to_string()),
+            Err(_) => Err("it panicked".into()),
+        };
         if let (Err(error), false) = (&result, failing) {
             tracing::warn!(%error, "the resume loop cannot {chore}, and will keep trying");
         }
