@@ -216,13 +216,13 @@ pub(super) async fn jobs(
     let states = state.map_or(all[if filter.is_set() { 2.. } else { 0.. }].to_vec(), |state| vec![state.into()]);
     let (mut listed, mut more) = (Vec::new(), false);
     for state in states {
-        let jobs = filtered(scope, state, filter).list(page.skip, page.count.saturating_add(1)).await?;
-        more |= jobs.len() > page.count;
-        listed.extend(jobs.into_iter().take(page.count).map(|job| {
-            let args =
-                job.job.as_ref().filter(|_| args).map(|job| String::from_utf8_lossy(job.raw_args()).into_owned());
+        let row = |mut job: JobStatus| {
+            let args = job.job.take().filter(|_| args).map(|job| String::from_utf8_lossy(job.raw_args()).into_owned());
             Listed { state, job, args }
-        }));
+        };
+        let jobs = filtered(scope, state, filter).list_as(page.skip, page.count.saturating_add(1), row).await?;
+        more |= jobs.len() > page.count;
+        listed.extend(jobs.into_iter().take(page.count));
     }
     match (as_json, listed.is_empty()) {
         (true, _) => return say(json(&listed)),

@@ -54,7 +54,11 @@ impl JobList {
         };
         let (mut jobs, mut command) = (Vec::new(), None);
         if total != Some(0) && searched <= MAX_SEARCHED {
-            jobs = scope.jobs(state.into()).list(skip as usize, count as usize + 1).await?;
+            let row = |job| {
+                let args = if site.show_args { args(&job) } else { None };
+                (JobStatus { job: None, ..job }, args)
+            };
+            jobs = scope.jobs(state.into()).list_as(skip as usize, count as usize + 1, row).await?;
         } else if total != Some(0) {
             let words = Vec::from_iter(place.group.iter().chain(&place.key).map(String::as_str));
             let skip = if skip > 0 { format!(" --skip {skip}") } else { String::new() };
@@ -65,11 +69,7 @@ impl JobList {
             true if !alone => Pager { previous: None, next: Some(place.page(Some(state), 0).link()) },
             more => Pager::new(&place.page(Some(state), skip), count, more),
         };
-        let with_args = |job| {
-            let args = if site.show_args { args(&job) } else { None };
-            (job, args)
-        };
-        let jobs = Vec::from_iter(jobs.into_iter().take(count as usize).map(with_args));
+        jobs.truncate(count as usize);
         Ok((alone || !jobs.is_empty() || command.is_some()).then_some(Self { state, total, jobs, command, pager }))
     }
 }

@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use futures_util::future::try_join_all;
+use futures_util::{TryStreamExt, future::try_join_all, stream};
 
 use crate::gate::{
     controls::scope::Target,
@@ -23,6 +23,9 @@ use crate::{
 
 /// How many entries each step of a filtered purge looks at.
 const SIFT_PAGE: usize = 256;
+
+/// How many lanes a filtered purge reads at once. A page of each may hold a job of the largest size.
+const SIFTS_AT_ONCE: usize = 4;
 
 /// One purge or replay under way.
 struct Clearing<'a> {
@@ -83,7 +86,10 @@ impl Clearing<'_> {
     async fn parked(&self) -> Result<(), Error> {
         let mut lanes = Lanes::of(&self.target);
         while let Some(page) = lanes.next_page().await? {
-            try_join_all(page.into_iter().map(|(lane, _)| self.lane(lane))).await?;
+            let at_once = self.jobs.filter.as_ref().map(|_| SIFTS_AT_ONCE);
+            stream::iter(page.into_iter().map(Ok))
+                .try_for_each_concurrent(at_once, |(lane, _)| self.lane(lane))
+                .await?;
         }
         Ok(())
     }
@@ -108,7 +114,7 @@ impl Clearing<'_> {
         loop {
             let (kept, entries) = self.target.session.store.unsifted(lane, priority, SIFT_PAGE).await?;
             let mut verdicts = std::collections::HashMap::new();
-            for entry in &entries {
+            for entry in entries {
                 let opened = entry.open(lane.worker());
                 let discard =
                     opened.is_some_and(|(job, parked_at)| parked_at <= self.cutoff && self.jobs.matches(Some(&job)));
@@ -133,7 +139,12 @@ impl Clearing<'_> {
         };
         self.jobs.each(&self.target, Some(self.cutoff), 0, collect).await?;
         for chunk in names.chunks(BATCH / 4) {
-            try_join_all(chunk.iter().map(|name| self.step(Op::EndAside { name: name.clone(), replay }))).await?;
+            let mut left = Vec::from_iter(chunk);
+            while !left.is_empty() {
+                let steps = left.iter().map(|&name| self.step(Op::EndAside { name: name.clone(), replay }));
+                let mut again = try_join_all(steps).await?.into_iter();
+                left.retain(|_| again.next().unwrap_or_default());
+            }
         }
         Ok(())
     }

@@ -115,11 +115,22 @@ impl Jobs {
     }
 
     /// Up to `count` of them, after the first `skip`: oldest first, and parked jobs lane by lane.
+    /// The list holds each [job itself](JobStatus::job), so choose `count` with their size in mind.
     /// Dropping the future has no effect.
     pub async fn list(&self, skip: usize, count: usize) -> Result<Vec<JobStatus>, Error> {
+        self.list_as(skip, count, |job| job).await
+    }
+
+    /// As `list`, but keeps only what `keep` makes of each job.
+    pub(crate) async fn list_as<T>(
+        &self,
+        skip: usize,
+        count: usize,
+        keep: impl Fn(JobStatus) -> T,
+    ) -> Result<Vec<T>, Error> {
         let mut listed = Vec::new();
         let add = |job, _| {
-            listed.extend((listed.len() < count).then_some(job));
+            listed.extend((listed.len() < count).then(|| keep(job)));
             if listed.len() < count { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
         self.each(&self.scope.target().await?, None, skip as u64, add).await?;
