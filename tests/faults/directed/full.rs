@@ -1,10 +1,10 @@
 //! The state Redis at `maxmemory`.
 
-use jobgate::{Enqueued, Error, Performed, Rule};
+use jobgate::{Enqueued, Error, Performed, Queue, Rule};
 
 use crate::{
     rig::server::order,
-    support::{Bench, assert_sound, counts, keyed, start},
+    support::{Bench, assert_sound, counts, enqueue, keyed, start},
 };
 
 #[tokio::test]
@@ -48,4 +48,28 @@ async fn an_evicting_policy_is_reported() {
     assert!(std::fs::read_to_string(log.path()).unwrap().contains(&warnings[0]), "start-up logs it");
     order(&bench.redis, &["CONFIG", "SET", "maxmemory-policy", "noeviction"]);
     assert_eq!(gate.audit().await.unwrap().warnings, [""; 0]);
+}
+
+#[tokio::test]
+async fn at_maxmemory_a_backlog_does_not_wait_for_the_jobs_that_go_round_the_queue() {
+    const JOBS: usize = 100;
+    let bench = Bench::new();
+    let gate = bench.gate([Rule::worker("W").limit(1)]).await;
+    enqueue(&gate, (0..JOBS).map(|id| keyed(id, ""))).await;
+    order(&bench.redis, &["CONFIG", "SET", "maxmemory", "1"]);
+    bench.queue.push(&Vec::from_iter((JOBS..2 * JOBS).map(|id| keyed(id, "")))).await.unwrap();
+
+    let (mut ran, mut requeued) = (Vec::new(), 0);
+    while ran.len() < 2 * JOBS {
+        let job = bench.pop().await;
+        let id: usize = job.id().parse().unwrap();
+        match gate.perform(job, async |_| ran.push(id)).await {
+            Performed::Requeued => requeued += 1,
+            performed => assert_eq!(performed, Performed::Ran(())),
+        }
+        // From the back of the queue, each job of the backlog would wait for a whole round.
+        assert!(requeued < JOBS * JOBS / 5, "only {} jobs have run", ran.len());
+    }
+    ran[JOBS..].sort();
+    assert_eq!(ran, Vec::from_iter(0..2 * JOBS));
 }

@@ -1,11 +1,20 @@
-//! Shutting down while the state Redis is away.
+//! Shutting down while the state Redis is away or full.
 
-use jobgate::{Gate, Performed, Rule, testing::eventually};
+use jobgate::{
+    Gate, Performed, Queue, Rule, Sidekiq,
+    testing::{TestRedis, eventually},
+};
 
 use super::{LEASE, Proxied, in_the_end};
 use crate::{
-    rig::proxy::Mode,
-    support::{assert_sound, counts, counts_become, keyed, resume_loop},
+    history::{Entry, Event, NotRun},
+    rig::{
+        fleet::Fleet,
+        proxy::{Mode, Proxy},
+    },
+    roles::Role,
+    support::{assert_sound, counts, counts_become, keyed, redis, resume_loop},
+    workload::{Lane, Worker},
 };
 
 /// Performs what reaches the queue until the gate has nothing left. Returns the ids that ran, sorted.
@@ -64,8 +73,8 @@ async fn put_back_after_a_lost_reply(rule: Rule, ticketed: bool, claim_leaves: (
         staying.scope("W").pause(None).await.unwrap();
     }
 
-    // Only a claim that may park carries the payload.
-    rig.proxy.set(Mode::LoseRepliesAfter("its payload"));
+    // Every claim names its job, but only one that parks it carries the payload.
+    rig.proxy.set(Mode::LoseRepliesAfter(if ticketed { "in-doubt" } else { "its payload" }));
     let stop = async {
         counts_become(&staying, claim_leaves).await;
         rig.proxy.cut(Mode::Refuse);
@@ -90,4 +99,39 @@ async fn a_job_put_back_after_an_unheard_grant_is_not_recovered_as_well() {
 #[tokio::test]
 async fn a_job_put_back_after_it_was_parked_unheard_runs_once() {
     put_back_after_a_lost_reply(Rule::worker("W").limit(1), false, (0, 0, 1)).await;
+}
+
+#[tokio::test]
+async fn a_job_whose_put_back_is_in_doubt_is_queued_once_and_not_claimed_again() {
+    let (state, queue) = (TestRedis::start(), TestRedis::start());
+    let (to_state, to_queue) = (Proxy::to(state.port()), Proxy::to(queue.port()));
+    let builder = Gate::builder(to_state.url()).queue(Sidekiq::new(&to_queue.url()).unwrap());
+    let gate = builder.rule(Rule::worker("W").limit(1)).connect().await.unwrap();
+    let queued = || redis::<u64>(&queue, &["LLEN", "queue:default"]);
+    to_state.cut(Mode::Refuse);
+    to_queue.set(Mode::LoseRepliesAfter("its payload"));
+    gate.quiet();
+    let mend = async {
+        eventually("the job is back, unheard", async || queued() == 1).await;
+        to_state.cut(Mode::Pass);
+        to_queue.cut(Mode::Pass);
+    };
+    let performing = gate.perform(Sidekiq::job("W", "default", ["its payload"]).unwrap(), async |_| ());
+    let performed = in_the_end("it is put back", async { tokio::join!(performing, mend).0 }).await;
+    assert_eq!((performed, queued()), (Performed::Requeued, 1));
+}
+
+#[tokio::test]
+async fn a_consumer_stops_when_told_to_though_a_full_redis_can_park_none_of_its_jobs() {
+    let (state, queue) = (TestRedis::start(), TestRedis::start());
+    let fleet = Fleet::new(state.url(), queue.url());
+    let consumer = fleet.start(Role::Consumer);
+    fleet.setup.operator().connect().await.unwrap().scope("Plain").pause(None).await.unwrap();
+    redis::<()>(&state, &["CONFIG", "SET", "maxmemory", "1"]);
+    let jobs = Vec::from_iter((0..300).map(|id| Lane(Worker::Plain, 0).job(id, 0)));
+    Sidekiq::new(&queue.url()).unwrap().push(&jobs).await.unwrap();
+    let requeued = |entry: &Entry| matches!(entry.event, Event::NotRun(_, NotRun::Requeued)).then_some(());
+    fleet.wait_for("a job goes round", requeued);
+    consumer.stop();
+    assert_eq!(redis::<u64>(&queue, &["LLEN", "queue:default"]), 300);
 }
