@@ -2,7 +2,10 @@
 //!
 //! `scripts/rolling` also compiles this file against the first release, so it uses only what that has.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use jobgate::{Health, Job, Rule, Sidekiq};
 use serde::{Deserialize, Serialize};
@@ -33,6 +36,10 @@ const ACCOUNTS_LIMIT: u32 = 80;
 pub const ACCOUNT_KEY_LIMIT: u32 = 4;
 const SHOP: &str = "shop";
 const SHOP_LIMIT: u32 = 10;
+
+/// Some of a storm's jobs are too large to travel in a call's reply, or in one batch with others.
+const LARGE_ONE_IN: u64 = 2000;
+const LARGE_BYTES: usize = 600 << 10;
 
 /// A job of this length runs until [`finish`] is called for it.
 pub const UNTIL_FINISHED: u64 = u64::MAX;
@@ -105,8 +112,18 @@ impl Lane {
     pub fn job(self, id: u64, millis: u64) -> Job {
         let Self(worker, key) = self;
         let rest = r#""queue":"default","retry":true,"created_at":1700000000.5"#;
-        Sidekiq::parse(format!(r#"{{"class":"{worker:?}","jid":"{id}","args":[{key},{millis}],{rest}}}"#)).unwrap()
+        let large = is_of_a_storm(id) && id % LARGE_ONE_IN == 7;
+        let more = if large { format!(r#","{}""#, "x".repeat(LARGE_BYTES)) } else { String::new() };
+        let args = format!("[{key},{millis}{more}]");
+        Sidekiq::parse(format!(r#"{{"class":"{worker:?}","jid":"{id}","args":{args},{rest}}}"#)).unwrap()
     }
+}
+
+/// A producer's ids start at a multiple of this, and the directed tests' are below it.
+pub const IDS_OF_A_PRODUCER: u64 = 100_000_000;
+
+pub fn is_of_a_storm(job: u64) -> bool {
+    job >= IDS_OF_A_PRODUCER
 }
 
 pub fn id_of(job: &Job) -> u64 {
@@ -126,6 +143,18 @@ pub fn throttled_file(folder: &Path, account: u32) -> PathBuf {
     folder.join(format!("throttled-{account}"))
 }
 
+/// While this file exists, the limit function does not answer. It writes to the file to say so.
+pub fn hanging_file(folder: &Path) -> PathBuf {
+    folder.join("hanging")
+}
+
+async fn hang_while_told(file: &Path) {
+    while let Ok(mut told) = std::fs::File::options().write(true).open(file) {
+        told.write_all(b"hanging").unwrap();
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    }
+}
+
 /// While this file exists, the health signal fails.
 pub fn unhealthy_file(folder: &Path) -> PathBuf {
     folder.join("unhealthy")
@@ -141,7 +170,11 @@ pub fn rules(folder: &Path) -> Vec<Rule> {
     vec![
         Rule::group(ACCOUNTS).limit(ACCOUNTS_LIMIT).key_limit_with(move |job| {
             let throttled = throttled_file(&folder, job.arg(0).unwrap()).exists();
-            async move { Ok(if throttled { 1 } else { ACCOUNT_KEY_LIMIT }) }
+            let hanging = hanging_file(&folder);
+            async move {
+                hang_while_told(&hanging).await;
+                Ok(if throttled { 1 } else { ACCOUNT_KEY_LIMIT })
+            }
         }),
         keyed(Worker::Charge).in_group(ACCOUNTS),
         keyed(Worker::Refund).in_group(ACCOUNTS),

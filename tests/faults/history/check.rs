@@ -70,6 +70,11 @@ pub struct Tally {
     pub purged: u64,
     pub doubted: u64,
     pub requeued: u64,
+    /// Tries at a put-back that failed, or whose reply was lost.
+    pub failed_put_backs: u64,
+    /// Dropped futures of `perform`: before the job started, and in its run.
+    pub aborted: u64,
+    pub cancelled: u64,
     pub lost_leases: u64,
     /// Second runs that an edge allows.
     pub run_again: u64,
@@ -163,7 +168,7 @@ impl<'a> Check<'a> {
         }
     }
 
-    /// Only `recover` runs a job again, and only in place of a run whose lease was reaped. In the
+    /// Only `recover` runs a job again, and only in place of a run that was reaped or cancelled. In the
     /// first release, a job that is put back may also be in the queue once more for each try in doubt.
     fn repeats(&mut self) {
         let facts = self.facts;
@@ -171,11 +176,15 @@ impl<'a> Check<'a> {
         self.tally.runs_on_first_release =
             facts.runs.iter().filter(|run| facts.on_first_release.contains(&run.by)).count() as u64;
         self.tally.lost_leases = facts.runs.iter().filter(|run| run.lost_lease).count() as u64;
+        self.tally.aborted = self.events().filter(|event| matches!(event, Event::Aborted(_))).count() as u64;
+        self.tally.failed_put_backs =
+            self.events().filter(|event| matches!(event, Event::PutBackFailed(_))).count() as u64;
+        self.tally.cancelled = facts.runs.iter().filter(|run| run.cancelled).count() as u64;
         for (&id, job) in facts.jobs.iter().filter(|(_, job)| job.runs.len() > 1) {
             let mut runs: Vec<_> = job.runs.iter().map(|&run| &facts.runs[run]).collect();
             runs.sort_by_key(|run| run.started);
             // A run that is not reaped ends the job, so no other is claimed after it.
-            let ends_it = |run: &&&Run| !(job.lane.0.recovers() && facts.may_be_reaped(run));
+            let ends_it = |run: &&&Run| !(job.lane.0.recovers() && (run.cancelled || facts.may_be_reaped(run)));
             let repeated = |last: &&Run| runs.iter().any(|other| other.asked > last.started);
             let (ending, extra) = (runs.iter().filter(ends_it), job.put_back_in_doubt);
             self.tally.put_back_twice += u64::from(extra > 0);
@@ -198,7 +207,8 @@ impl<'a> Check<'a> {
             self.tally.requeued += u64::from(job.requeued);
             // The server layer drops one copy. That of a job put back may follow a reaped run, or be
             // one of several that a put-back in doubt has left.
-            let unreaped = job.runs.iter().filter(|&&run| !self.facts.may_be_reaped(&self.facts.runs[run])).count();
+            let runs = job.runs.iter().map(|&run| &self.facts.runs[run]);
+            let unreaped = runs.filter(|run| !run.cancelled && !self.facts.may_be_reaped(run)).count();
             let ran = if job.dropped.is_some() { unreaped > job.put_back_in_doubt } else { !job.runs.is_empty() };
             if ran && (refused || dropped.is_some()) {
                 self.violations.push(Violation::RanAfterAll(id));
@@ -240,9 +250,10 @@ impl<'a> Check<'a> {
             unreported += if count.is_none() { jobs.len() as u64 } else { 0 };
         }
         self.tally.accepted = self.facts.accepted.len() as u64;
+        let finished = |run: &Run| run.ended.is_some() && !run.cancelled;
         for id in &self.facts.accepted {
             let job = &self.facts.jobs[id];
-            if job.dropped.is_some() || job.runs.iter().any(|&run| self.facts.runs[run].ended.is_some()) {
+            if job.dropped.is_some() || job.runs.iter().map(|&run| &self.facts.runs[run]).any(finished) {
                 continue;
             }
             if self.died_with_runner(*id, job) {

@@ -11,6 +11,7 @@ pub struct Run {
     pub asked: Time,
     pub started: Time,
     pub ended: Option<Time>,
+    pub cancelled: bool,
     pub lost_lease: bool,
     pub released: bool,
 }
@@ -108,9 +109,23 @@ impl Facts {
                 let position = self.runs.len();
                 positions.insert((by, run), position);
                 self.put_down(job, by).runs.push(position);
-                self.runs.push(Run { job, by, asked, started: at, ended: None, lost_lease: false, released: false });
+                self.runs.push(Run {
+                    job,
+                    by,
+                    asked,
+                    started: at,
+                    ended: None,
+                    cancelled: false,
+                    lost_lease: false,
+                    released: false,
+                });
             }
             Event::Ended(run) => self.runs[positions[&(by, run)]].ended = Some(at),
+            Event::Cancelled(run) => {
+                let run = &mut self.runs[positions[&(by, run)]];
+                (run.ended, run.cancelled) = (Some(at), true);
+            }
+            Event::Aborted(id) => _ = self.put_down(id, by),
             Event::LostLease(run) => self.runs[positions[&(by, run)]].lost_lease = true,
             Event::Released(ref runs) => runs.iter().for_each(|&run| self.runs[positions[&(by, run)]].released = true),
             Event::NotRun(id, why) => {

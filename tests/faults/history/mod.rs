@@ -64,6 +64,9 @@ pub enum Event {
         asked: Time,
     },
     Ended(u64),
+    /// The future of `perform` was dropped: in this run, or before the job had started.
+    Cancelled(u64),
+    Aborted(u64),
     /// The gate told this run that it had lost its lease.
     LostLease(u64),
     /// Redis has answered the releases of these runs.

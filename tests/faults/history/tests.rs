@@ -128,6 +128,14 @@ fn a_second_run_is_excused_only_under_recover_after_a_reaped_one() {
 }
 
 #[test]
+fn a_cancelled_run_must_be_followed_by_another() {
+    let cancelled = Story::accepted(ORDERED, &[1]).start(1, 1, 10).and(20, 1, Event::Cancelled(10));
+    assert_eq!(cancelled.clone().violations(), [Lost(1)]);
+    assert_eq!(cancelled.clone().run(2, 1, 30, 40).violations(), []);
+    assert_eq!(cancelled.run(2, 1, 30, 40).run(2, 1, 50, 60).violations(), [RunTwice(1)]);
+}
+
+#[test]
 fn only_in_the_first_release_does_a_put_back_in_doubt_excuse_one_more_run() {
     let twice = |pusher| {
         let held = Story::accepted(PLAIN, &[1]).and(1, 1, Event::Took(vec![1])).and(2, pusher, Event::PushFailed(1));

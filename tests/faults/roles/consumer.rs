@@ -3,7 +3,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -15,10 +18,13 @@ use super::Context;
 use crate::{
     history::{Event, NotRun, now},
     rig::server::ask,
-    workload::{UNTIL_FINISHED, finished_file, id_of},
+    workload::{UNTIL_FINISHED, Worker, finished_file, id_of, is_of_a_storm},
 };
 
 const CONCURRENCY: u32 = 96;
+
+/// In a storm, one in this many jobs whose rule recovers has its `perform` dropped.
+const ABORT_ONE_IN: u32 = 40;
 
 /// Pops, and leaves a receipt that the next pop removes if this one's reply arrived. The receipts
 /// that remain are evidence for the checker. No job is ever brought back from one.
@@ -104,9 +110,10 @@ async fn consume(context: &Arc<Context>, ended: &Arc<Ended>) {
 
 async fn perform(context: &Context, job: Job, run: u64, ended: &Ended) {
     let (id, worker, millis, journal) = (id_of(&job), job.worker().to_owned(), job.arg(1).unwrap(), &context.journal);
-    let asked = now();
+    let (asked, started, over) = (now(), AtomicBool::new(false), AtomicBool::new(false));
     let work = async |lease: Lease| {
         journal.write(Event::Started { job: id, run, asked });
+        started.store(true, Relaxed);
         match millis {
             0 => tokio::task::yield_now().await,
             UNTIL_FINISHED => {
@@ -121,9 +128,25 @@ async fn perform(context: &Context, job: Job, run: u64, ended: &Ended) {
             _ => sleep(Duration::from_millis(millis)).await,
         }
         journal.write(Event::Ended(run));
+        over.store(true, Relaxed);
         lease
     };
-    let why = match context.gate.perform(job, work).await {
+    let recovers = Worker::IN_STORM.into_iter().any(|known| known.recovers() && known.name() == worker);
+    let doomed = recovers && is_of_a_storm(id) && fastrand::u32(..ABORT_ONE_IN) == 0;
+    let abort = async {
+        sleep(Duration::from_millis(fastrand::u64(..8))).await;
+        // A process that is stopping may be putting the job back, which the history would not show.
+        !over.load(Relaxed) && !context.stop.is_cancelled()
+    };
+    let mut performing = std::pin::pin!(context.gate.perform(job, work));
+    let performed = tokio::select! {
+        biased;
+        performed = &mut performing => performed,
+        true = abort, if doomed => {
+            return journal.write(if started.load(Relaxed) { Event::Cancelled(run) } else { Event::Aborted(id) });
+        }
+    };
+    let why = match performed {
         Performed::Ran(lease) => return ended.lock().unwrap().entry(worker).or_default().push((run, lease)),
         Performed::Void => NotRun::Void,
         Performed::Dropped => NotRun::Dropped,

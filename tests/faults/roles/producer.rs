@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::Context;
 use crate::{
     history::{Answer, Event},
-    workload::{Lane, Worker, id_of},
+    workload::{IDS_OF_A_PRODUCER, Lane, Worker, id_of},
 };
 
 const PAUSE: Duration = Duration::from_millis(20);
@@ -39,7 +39,7 @@ async fn watch(context: &Context, backlogs: &Backlogs) {
 async fn produce(context: &Context, worker: Worker, backlogs: &Backlogs) {
     let stream = u64::from(context.number) * 10 + worker as u64;
     let mut random = fastrand::Rng::with_seed(context.setup.seed ^ stream << 32);
-    let (queue, mut ids) = (Sidekiq::new(&context.setup.queue).unwrap(), stream * 100_000_000..);
+    let (queue, mut ids) = (Sidekiq::new(&context.setup.queue).unwrap(), stream * IDS_OF_A_PRODUCER..);
     // The wanted backlog comes and goes, so that jobs meet both empty lanes and long ones.
     let (most, batch, keys) = match worker {
         Worker::Charge | Worker::Refund => (600, 24, 0..32),

@@ -6,13 +6,13 @@ use std::{
 };
 
 use fastrand::Rng;
-use jobgate::{Defer, Error, Gate, JobState, Rate};
+use jobgate::{Defer, Error, Gate, JobState, Rate, testing::eventually};
 use tokio::time::sleep;
 
 use crate::{
     history::{Event, Time, now},
     rig::fleet::Fleet,
-    workload::{ACCOUNT_KEY_LIMIT, ACCOUNTS, Semaphore, Worker, id_of, throttled_file, unhealthy_file},
+    workload::{ACCOUNT_KEY_LIMIT, ACCOUNTS, Semaphore, Worker, hanging_file, id_of, throttled_file, unhealthy_file},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -27,11 +27,14 @@ pub enum Control {
     Ramp,
     Health,
     Replay,
+    PauseStorm,
+    Repair,
+    HangingFunction,
 }
 
-pub const CONTROLS: [Control; 10] = {
+pub const CONTROLS: [Control; 13] = {
     use Control::*;
-    [Pause, Purge, Drop, Defer, Refresh, Rate, Override, Ramp, Health, Replay]
+    [Pause, Purge, Drop, Defer, Refresh, Rate, Override, Ramp, Health, Replay, PauseStorm, Repair, HangingFunction]
 };
 
 /// Repeats a call through an outage.
@@ -63,6 +66,11 @@ pub async fn replay(gate: &Gate) {
     }
 }
 
+/// No fault of a storm does damage that a repair cannot undo.
+pub async fn repair(gate: &Gate) {
+    assert_eq!(insist(async || gate.repair().await).await.lost, [""; 0]);
+}
+
 pub async fn apply(control: Control, gate: &Gate, fleet: &Fleet, random: &mut Rng) {
     let (worker, lasting) = (random.choice(Worker::IN_STORM).unwrap(), Duration::from_millis(random.u64(80..300)));
     let (name, folder, began) = (&worker.name(), &fleet.setup.folder, now());
@@ -73,6 +81,13 @@ pub async fn apply(control: Control, gate: &Gate, fleet: &Fleet, random: &mut Rn
             limited(own, 0, keep(lasting, async || scope.pause(None).await).await);
             insist(async || scope.unpause().await).await;
         }
+        Control::PauseStorm => {
+            for _ in 0..10 {
+                limited(own, 0, keep(lasting / 40, async || scope.pause(None).await).await);
+                insist(async || scope.unpause().await).await;
+            }
+        }
+        Control::Repair => repair(gate).await,
         Control::Override => {
             let (group, to) = (gate.scope(ACCOUNTS), random.u32(1..8));
             let (from, _) = keep(lasting, async || group.override_limit(to, Some(lasting)).await).await;
@@ -130,6 +145,14 @@ pub async fn apply(control: Control, gate: &Gate, fleet: &Fleet, random: &mut Rn
             std::fs::write(unhealthy_file(folder), "").unwrap();
             sleep(lasting).await;
             std::fs::remove_file(unhealthy_file(folder)).unwrap();
+        }
+        Control::HangingFunction => {
+            let file = hanging_file(folder);
+            std::fs::write(&file, "").unwrap();
+            eventually("a limit function hangs", async || file.metadata().unwrap().len() > 0).await;
+            // Jobs wait half a second for an answer, so some go on without it and some do not.
+            sleep(lasting * 4).await;
+            std::fs::remove_file(file).unwrap();
         }
         Control::Replay => replay(gate).await,
     }

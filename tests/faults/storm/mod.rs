@@ -10,7 +10,7 @@ mod topology;
 
 use std::{str::FromStr, time::Instant};
 
-use self::{deploy::Deploy, run::Storm, topology::Topology};
+use self::{controls::CONTROLS, deploy::Deploy, run::Storm, topology::Topology};
 
 fn setting<T: FromStr>(name: &str, default: T) -> T {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
@@ -19,12 +19,22 @@ fn setting<T: FromStr>(name: &str, default: T) -> T {
 /// Each of the topology's faults, each harm to each role, and each control, once.
 fn quick(topology: Topology) {
     let (seed, redis_faults) = (setting("JOBGATE_FAULTS_SEED", 1), topology.faults().len());
-    let tally =
-        Storm { topology, deploy: Deploy::NONE, seed, jobs: 3000, redis_faults, process_faults: 9, controls: 10 }
-            .run()
-            .tally;
+    let tally = Storm {
+        topology,
+        deploy: Deploy::NONE,
+        seed,
+        jobs: 3000,
+        redis_faults,
+        process_faults: 9,
+        controls: CONTROLS.len(),
+    }
+    .run()
+    .tally;
     println!("{tally:?}");
-    assert!(tally.runs > tally.accepted / 2 && tally.in_order > 0, "the storm checked too little: {tally:?}");
+    assert!(
+        tally.runs > tally.accepted / 2 && tally.in_order > 0 && tally.aborted + tally.cancelled > 0,
+        "the storm checked too little: {tally:?}"
+    );
 }
 
 #[test]
@@ -52,7 +62,8 @@ fn under_sentinel() {
 fn rolling_deploy() {
     let seed = setting("JOBGATE_FAULTS_SEED", 1);
     for (deploy, size) in [(Deploy::FORWARD_AND_BACK, 5), (Deploy::ALL_FORWARD, 1), (Deploy::ALL_BACK, 1)] {
-        let (jobs, redis_faults, process_faults, controls) = (6000 * size as u64, 6 * size, 6 * size, 10 * size);
+        let (jobs, redis_faults, process_faults, controls) =
+            (6000 * size as u64, 6 * size, 6 * size, CONTROLS.len() * size);
         let storm = Storm { topology: Topology::Single, deploy, seed, jobs, redis_faults, process_faults, controls };
         let (started, outcome) = (Instant::now(), storm.run());
         let (tally, faults) = (outcome.tally, outcome.faults.values().sum::<usize>());

@@ -3,16 +3,17 @@
 use std::{thread::sleep, time::Duration};
 
 use fastrand::Rng;
-use jobgate::testing::TestRedis;
+use jobgate::{Gate, testing::TestRedis};
 
+use super::controls::{insist, repair};
 use crate::{
     rig::{
         cluster::Cluster,
         freeze,
         proxy::{Mode, Proxy},
         sentinel::Sentinel,
-        server::{DURABLE, cut_replication, order, reload},
-        thaw,
+        server::{DURABLE, ask, cut_replication, is_primary, order, reload},
+        thaw, wait_until,
     },
     workload::Worker,
 };
@@ -42,6 +43,10 @@ pub enum Fault {
     ClientKill,
     ScriptFlush,
     MaxMemory,
+    /// A full state Redis makes consumers put jobs back, and the queue's replies to that are lost.
+    LostPutBackReplies,
+    /// The rings of waiting lanes are deleted, until an operator runs a repair.
+    DeletedRings,
     Reshard,
     /// A primary is killed.
     Failover,
@@ -57,10 +62,14 @@ impl Topology {
         let mishaps = [LostReplies, Restart, Cut, Loading, LostRequests, Hang];
         let replicated = [Failover, ClientKill, ScriptFlush, MaxMemory, Queue(LostReplies), Queue(Cut), Queue(Restart)];
         match self {
-            Self::Single => [&[MaxMemory, ScriptFlush][..], &mishaps.map(State), &mishaps.map(Queue)].concat(),
-            Self::Cluster => [&[Reshard, ScriptFlush, MaxMemory, Reshard][..], &mishaps.map(State)].concat(),
+            Self::Single => {
+                [&[MaxMemory, ScriptFlush, LostPutBackReplies][..], &mishaps.map(State), &mishaps.map(Queue)].concat()
+            }
+            Self::Cluster => {
+                [&[Reshard, ScriptFlush, LostPutBackReplies, DeletedRings, Reshard][..], &mishaps.map(State)].concat()
+            }
             Self::ClusterWithReplicas => [&[FrozenPrimary][..], &replicated].concat(),
-            Self::Sentinel => [&[PlannedFailover][..], &replicated].concat(),
+            Self::Sentinel => [&[PlannedFailover, DeletedRings][..], &replicated].concat(),
         }
     }
 }
@@ -123,15 +132,29 @@ impl Servers {
         }
     }
 
-    fn on_every_node(&self, words: &[&str]) {
-        let nodes = match &self.state {
+    fn nodes(&self) -> &[TestRedis] {
+        match &self.state {
             State::Single(server, _) => std::slice::from_ref(server),
             State::Cluster(cluster) => &cluster.nodes,
             State::Sentinel(sentinel) => &sentinel.nodes,
-        };
-        for node in nodes {
+        }
+    }
+
+    fn on_every_node(&self, words: &[&str]) {
+        for node in self.nodes() {
             order(node, words);
         }
+    }
+
+    /// Returns whether there was one.
+    fn delete_rings(&self) -> bool {
+        let mut deleted = 0;
+        for primary in self.nodes().iter().filter(|node| is_primary(node)) {
+            for ring in ask::<Vec<String>>(primary, &["KEYS", "*:ring:*"]).unwrap() {
+                deleted += ask::<u64>(primary, &["DEL", &ring]).unwrap();
+            }
+        }
+        deleted > 0
     }
 
     /// Returns once the fault is over.
@@ -151,6 +174,18 @@ impl Servers {
                 self.on_every_node(&["CONFIG", "SET", "maxmemory", "1"]);
                 sleep(lasting);
                 self.on_every_node(&["CONFIG", "SET", "maxmemory", "0"]);
+            }
+            (Fault::LostPutBackReplies, _) => {
+                self.queue_proxy.set(Mode::LoseRepliesAfter("jobgate-put-back"));
+                self.inflict(Fault::MaxMemory, lasting, random);
+                self.queue_proxy.cut(Mode::Pass);
+            }
+            (Fault::DeletedRings, _) => {
+                wait_until("a ring is deleted", || self.delete_rings());
+                sleep(lasting);
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+                let doctor = runtime.block_on(insist(async || Gate::builder(self.state_url()).connect().await));
+                runtime.block_on(repair(&doctor));
             }
             (Fault::Reshard, State::Cluster(cluster)) => cluster.reshard(&group, lasting),
             (Fault::Failover, State::Cluster(cluster)) => cluster.fail_over(cluster.shard_of(&group), lasting / 4),
