@@ -4,6 +4,18 @@ local group = require("state.group")
 local rules = require("flow.rule")
 local store = require("store.buffer")
 
+local function jobs_of(worker)
+  return worker.parked + worker.ready + worker.running
+end
+
+-- A later operation of the same call may have given the worker a job or a rule, and it then stays.
+local function remove(worker)
+  if worker.rule or jobs_of(worker) > 0 then return end
+  worker.forgotten = true
+  -- These would leave a timer behind.
+  worker.flags, worker.health, worker.override_until, worker.rate, worker.refilled = nil, nil, nil, nil, nil
+end
+
 return function(op)
   local worker = require("state.semaphore").open("w:" .. op.worker)
   store.put("semaphores", "m:" .. op.worker, false)
@@ -16,10 +28,7 @@ return function(op)
     end
   end
   rules.apply()
-  local remaining = worker.parked + worker.ready + worker.running
-    + (worker.voided and redis.call("ZCARD", store.base .. "voids") or 0)
-  if remaining == 0 then
-    worker.forgotten, worker.flags, worker.health, worker.override_until, worker.refilled = true, nil, nil, nil, nil
-  end
+  local remaining = jobs_of(worker) + (worker.voided and redis.call("ZCARD", store.base .. "voids") or 0)
+  if remaining == 0 then require("flow.report").before_saving(function() remove(worker) end) end
   return { remaining = remaining }
 end

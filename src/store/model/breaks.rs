@@ -1,95 +1,177 @@
-//! The model test must be able to fail: each of these faults, put into the Lua, is caught by it.
+//! The tests here must be able to fail: each of these faults is planted in the Lua, and must cause
+//! the failure that is named with it, in a run that passes without it.
+//!
+//! With `--nocapture` the test prints what caught each fault.
+
+use std::cell::Cell;
 
 use futures_util::{StreamExt, stream};
 
-use super::run;
-use crate::testing::TestRedis;
+use super::{Check, Edit, UNEDITED, ensure, fairness, halfway, run, run_unedited, work};
+use crate::{store::script::Scripts, testing::TestRedis};
 
-/// What is broken, the text replaced, and its replacement.
-const BREAKS: &[(&str, &str, &str)] = &[
-    (
-        "a limit admits one too many",
-        "sem.ready + sem.running >= sem.limit then",
-        "sem.ready + sem.running > sem.limit then",
-    ),
-    ("the short way counts one job for many", "sem.running + count > sem.limit", "sem.running + 1 > sem.limit"),
-    ("a holder ends with its first job", "if record[at] then return store.put(", "if false then return store.put("),
-    ("a place is freed twice", "record[at], record[at + 1], count = false, false,", "record[at + 1], count = false,"),
-    ("ready jobs hold no slot", "sem.ready + sem.running >= sem.limit then", "sem.running >= sem.limit then"),
-    ("a claim does not check the limits again", "if not may_start(lane) then", "if false then"),
-    ("a release hands nothing on", "for level = GROUP, KEY do semaphores.wake(lane.path[level]) end", ""),
-    (
-        "an unknown ticket is discarded",
-        "if ticket and ticket.void then",
-        "if op[7] and not ticket or ticket and ticket.void then",
-    ),
-    ("there are no void marks", "if copy == claimed or not ticket.sent then", "if true then"),
-    (
-        "a copy put back after parking is not void",
-        r#"if not store.get("tickets", copy) then tickets.void"#,
-        "if false then tickets.void",
-    ),
-    ("an unconfirmed push is never sent again", "if not ticket or ticket.confirmed or", "if true or"),
-    (
-        "a ready job returns to the back of its lane",
-        "        lanes.prepend(lane, entry)\n",
-        "lanes.append(lane, { entry }, 1, 1)\n",
-    ),
-    ("a lane is last in, first out", r#"call("RPUSH", base .. "lane:""#, r#"call("LPUSH", base .. "lane:""#),
-    ("newcomers overtake", "wake.walk() and timers_fired and lane.parked == 0 and", ""),
-    (
-        "the key's ring is walked first",
-        "function wake.walk()\n  for level = GROUP, KEY do",
-        "function wake.walk()\n  for level = KEY, GROUP, -1 do",
-    ),
-    ("lanes do not take turns", "digits(lanes.next_turn()), lane.id)", "0, lane.id)"),
-    ("work beyond the budget is forgotten", "  wake.save()\n", ""),
-    ("a repeated call runs again", "if number == request.number then", "if false then"),
-    ("a late call runs", "if number > request.number then", "if false then"),
-    ("live leases are reaped", r#""leases", "-inf", now, "BYSCORE""#, r#""leases", "-inf", now + 500, "BYSCORE""#),
-    ("an outage gives no grace", "then group.grace_until = now + lease end", "then group.grace_until = nil end"),
-    ("a renewal does not extend the lease", r#"redis.call("ZADD", KEYS[1], "GT", ends, ARGV[position + 1])"#, ""),
-    ("a remembered answer overwrites the limit", "elseif answer[3] or not sem.answer then", "else"),
-    ("an answer from before a refresh is taken", "if answer[4] < (sem.generation_set or 0) then", "if false then"),
-    ("an override's end wakes nobody", "local time = sem.override_until", "local time"),
-    ("the window is ignored", r#"or goal >= QUEUE and sem.window_full and "window""#, ""),
-    ("a start spends no token", "if rate then rates.spend(path[level], rate, resumed) end", ""),
-    ("a job is recovered without end", "entries.with(entry, parked_at, recoveries + 1)", "entry"),
-    ("idle keys stay", "if idle and not (key.override or", "if false and not (key.override or"),
-];
+/// How many seeds may try to meet a fault.
+const SEEDS: u64 = 24;
 
-/// The seed to try first, for the faults that few seeds meet. It only saves time: the others follow.
-/// With `--nocapture` the test prints the seed that caught each fault.
-const FIRST_SEEDS: &[(&str, u64)] = &[
-    ("the short way counts one job for many", 5),
-    ("a claim does not check the limits again", 5),
-    ("a release hands nothing on", 13),
-    ("an unconfirmed push is never sent again", 1),
-    ("an outage gives no grace", 1),
-    ("an answer from before a refresh is taken", 12),
-    ("an override's end wakes nobody", 13),
-    ("a start spends no token", 9),
-];
+struct Fault {
+    name: &'static str,
+    /// A short text that is found only where the fault belongs, and what replaces it.
+    edit: Edit,
+    /// A part of the failure's first line, or several with `|` between them if the fault can show in either way.
+    causes: &'static str,
+    caught_by: Test,
+}
 
-async fn is_caught(fault: &str, from: &str, to: &str) -> bool {
-    let redis = TestRedis::start();
-    let first = FIRST_SEEDS.iter().find(|(name, _)| *name == fault).map_or(0, |(_, seed)| *seed);
-    for seed in (first..32).chain(0..first) {
-        if let Err(found) = run(&redis, seed, (from, to)).await {
-            assert!(!found.contains("ompiling"), "{fault}: the broken Lua does not compile: {found}");
-            println!("{fault}: {}", found.lines().next().unwrap());
-            return true;
+#[derive(Clone, Copy)]
+enum Test {
+    /// The model, from this seed on. Naming one only saves time: the others follow.
+    Model(u64),
+    /// The same, with the audit after each call.
+    Audit(u64),
+    TwoWorkers,
+    NarrowWorker,
+    Work,
+    Halfway,
+}
+use Test::*;
+
+impl Test {
+    async fn run(self, redis: &TestRedis, edit: Edit) -> Check {
+        match self {
+            Model(seed) | Audit(seed) if edit == UNEDITED => run_unedited(redis, seed).await.map(drop),
+            Model(seed) => run(redis, seed, edit, false).await.map(drop),
+            Audit(seed) => run(redis, seed, edit, true).await.map(drop),
+            TwoWorkers => fairness::two_workers_at_one_key(redis, edit).await,
+            NarrowWorker => fairness::a_narrow_worker_at_a_busy_key(redis, edit).await,
+            Work => work::with_500_lanes(redis, edit).await,
+            Halfway => halfway::run(redis, edit).await,
         }
     }
-    false
+
+    fn with_each_seed(self) -> Vec<Self> {
+        match self {
+            Model(first) => (first..SEEDS).chain(0..first).map(Model).collect(),
+            Audit(first) => (first..SEEDS).chain(0..first).map(Audit).collect(),
+            unseeded => vec![unseeded],
+        }
+    }
+}
+
+const fn fault(name: &'static str, edit: Edit, causes: &'static str, caught_by: Test) -> Fault {
+    Fault { name, edit, causes, caught_by }
+}
+
+#[rustfmt::skip]
+const FAULTS: &[Fault] = &[
+    fault("a limit admits one too many",
+        (">= sem.limit then return", "> sem.limit then return"), "over its limit", Model(0)),
+    fault("ready jobs hold no slot of their worker",
+        ("lack(worker, worker.ready)", "lack(worker, 0)"), "over its limit", Model(0)),
+    fault("a holder ends with its first job",
+        ("FIRST_PLACE, #record, 2 do", "FIRST_PLACE, 0 do"), "are running", Model(0)),
+    fault("a place is freed twice",
+        ("job, false, false", "job, record[at], record[at + 1]"), "are running", Model(0)),
+    fault("a claim does not check the limits again",
+        ("lack(lane.key, 0) or lack(lane.worker, 0) or", ""), "started a job over its limit", Model(0)),
+    fault("a key's free slot is not handed on",
+        ("then offer(key) end", "then end"), "beside free slots", Model(0)),
+    fault("a full group forgets the workers that have room",
+        ("later.delegate(worker)", ""), "a slot is free beside a backlog", Audit(0)),
+    fault("work beyond the budget is forgotten",
+        ("later.keep(worker)", ""), "beside free slots", Model(0)),
+    fault("an unknown ticket is discarded",
+        ("local keeper =", "if op.stamped then return \"void\" end local keeper ="), "answered Void", Model(0)),
+    fault("there are no void marks",
+        ("copy == claimed or", "true or"), "the copy valid: false", Model(0)),
+    fault("a copy put back after parking is not void",
+        ("voids.mark_spent(copy, entry, true)", ""), "the copy valid: false", Model(0)),
+    fault("an unconfirmed push is never sent again",
+        ("or ticket.confirmed or", "or true or"), "never ran", Model(0)),
+    fault("a job returns to the back of its lane",
+        ("(lane).prepended", "(lane).appended"), "holds [", Model(0)),
+    fault("a lane is last in, first out",
+        ("\"RPUSH\", list.appended", "\"LPUSH\", list.appended"), "holds [", Model(0)),
+    fault("newcomers overtake",
+        ("function let_in(lane, goal)", "function let_in(lane, goal) if not require(\"flow.room\").blocker(lane, goal) then return true end"), "overtook", Model(0)),
+    fault("lanes do not take turns",
+        ("lane.id, lane.turn)", "lane.id, 0)"), "starves", TwoWorkers),
+    fault("a repeated call runs again",
+        ("number == request.number", "false"), "a repeat", Model(0)),
+    fault("a late call runs",
+        ("number > request.number", "false"), "came again", Model(0)),
+    fault("live leases are reaped",
+        ("range(\"leases\", now", "range(\"leases\", 500 + now"), "a live lease was reaped", Model(0)),
+    fault("an outage gives no grace",
+        ("grace_until = now + lease", "grace_until = nil"), "just after an outage", Model(0)),
+    fault("a renewal does not extend the lease",
+        ("\"GT\", ends", "\"GT\", 0"), "the leases end at", Model(0)),
+    fault("a remembered answer overwrites the limit",
+        ("answer.fresh or", "true or"), "over its limit|beside free slots|the width is", Model(0)),
+    fault("an answer from before a refresh is taken",
+        ("answer.generation <", "false and answer.generation <"), "from before a refresh", Model(0)),
+    fault("timers do not fire",
+        ("require(\"flow.timer\").fire()", "group.next_timer = nil"), "beside free slots|waits too long", Model(0)),
+    fault("the window is ignored",
+        ("group.window_full = true", "group.window_full = nil"), "more than a window", Model(0)),
+    fault("a start spends no token",
+        ("sem.refilled = math.max(", "local _ = math.max("), "over its rate", Model(0)),
+    fault("a job is recovered without end",
+        ("header.recoveries + 1", "header.recoveries"), "once too often", Model(0)),
+    fault("idle keys stay",
+        ("local stays =", "local stays = true or"), "left behind", Model(0)),
+    fault("a claimed stray still takes up the window",
+        ("require(\"flow.void\").left_queue(copy)", ""), "is no stray", Model(0)),
+    fault("a reaped job is not recovered",
+        ("kept[#kept + 1] = job", ""), "neither recovered nor", Model(0)),
+    fault("a lane that changes rings loses its turn",
+        ("lane.id, lane.turn)", "lane.id, require(\"state.turn\")())"), "starves", TwoWorkers),
+    fault("no lane reserves a slot",
+        ("worker.reserves = {", "local _ = {"), "starves", NarrowWorker),
+    fault("a full group takes every lane of a worker",
+        ("worker.delegate = lane.id", "return delegate(worker)"), "work grows", Work),
+    fault("the rest of a failed commit is dropped",
+        ("if failed > 1 then", "if false then"), "after an error at command", Halfway),
+];
+
+impl Fault {
+    fn has_its_anchor(&self) -> Check {
+        let (name, anchor, found) = (self.name, self.edit.0, Cell::new(false));
+        Scripts::edited(|source| {
+            found.set(found.get() || source.contains(anchor));
+            source
+        });
+        ensure!(
+            found.get(),
+            "the Lua no longer has the text {anchor:?}. In {}, give the fault {name:?} a short text from the code \
+             that replaced it, and a replacement that breaks that code in the same way",
+            file!()
+        );
+        Ok(())
+    }
+
+    async fn is_caught(&self) -> Check {
+        self.has_its_anchor()?;
+        let (redis, name, mut others) = (TestRedis::start(), self.name, Vec::new());
+        for test in self.caught_by.with_each_seed() {
+            let Err(failure) = test.run(&redis, self.edit).await else { continue };
+            let failure = failure.lines().next().unwrap_or_default().to_owned();
+            ensure!(!failure.contains("user_script"), "the replacement for {name:?} is not sound Lua: {failure}");
+            if self.causes.split('|').any(|cause| failure.contains(cause)) && test.run(&redis, UNEDITED).await.is_ok() {
+                println!("{name}: {failure:.200}");
+                return Ok(());
+            }
+            println!("  OTHER {name}: {failure:.200}"); //TEMP
+            others.push(format!("{failure:.200}"));
+        }
+        others.truncate(5);
+        Err(format!("{name:?} never caused {:?} in a run that passes without it. Instead: {others:#?}", self.causes))
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_fault_put_into_the_lua_is_caught() {
-    let missed = stream::iter(BREAKS)
-        .map(|(fault, from, to)| tokio::spawn(async move { (!is_caught(fault, from, to).await).then_some(fault) }))
-        .buffer_unordered(4)
-        .filter_map(async |missed| missed.unwrap());
-    let missed: Vec<&&str> = missed.collect().await;
-    assert!(missed.is_empty(), "not caught, or no longer found in the Lua: {missed:?}");
+    #[allow(non_snake_case)] let FAULTS_: &'static [Fault] = match std::env::var("FAULTS") { Err(_) => FAULTS, Ok(f) => Vec::leak(serde_json::from_str::<Vec<(&'static str,String,String,&'static str,u64)>>(std::fs::read_to_string(f).unwrap().leak()).unwrap().into_iter().map(|(n,a,b,c,s)| fault(n,(a.leak(),b.leak()),c,match s {100=>TwoWorkers,101=>NarrowWorker,102=>Work,103=>Halfway,104=>Audit(0),s=>Model(s)})).collect()) }; //TEMP
+    let results = stream::iter(FAULTS_).map(|fault| tokio::spawn(fault.is_caught())).buffer_unordered(8);
+    let missed: Vec<String> = results.filter_map(async |result| result.unwrap().err()).collect().await;
+    assert!(missed.is_empty(), "\n{}", missed.join("\n"));
 }

@@ -5,28 +5,32 @@ use std::collections::BTreeSet;
 use super::{
     Check, ensure,
     plain::{LEASE, State, path},
-    world::{Stored, WORKERS, World, told},
+    world::{Stored, WORKERS, World},
 };
 use crate::{
     Level,
     store::{
         ids::{HolderId, LaneId, Place, SemaphoreId},
         op::{Claim, Op, Stage},
-        outcome::{Claimed, Cleared, Event, EventKind, Outcome, Rest, Submitted, Vacated},
+        outcome::{Claimed, Cleared, Event, EventKind, Forgotten, Outcome, Rest, Submitted, Vacated},
         reply::{Delivery, Reply},
     },
 };
 
 /// What one call did, as far as the checks at its end need to know.
 #[derive(Default)]
-struct Moves {
+pub struct Moves {
     max_waits: [Option<u64>; 2],
     /// The lanes in which a job took slots, and in which one started.
-    admitted: Vec<LaneId>,
-    started: Vec<LaneId>,
-    resumed: Vec<LaneId>,
+    pub admitted: Vec<LaneId>,
+    pub started: Vec<LaneId>,
+    pub resumed: Vec<LaneId>,
     /// Jobs that went to the front of their lane's parked jobs.
     fronted: BTreeSet<String>,
+    /// Jobs that the gate must not let go of: it is to recover them or to set them aside.
+    kept: Vec<String>,
+    /// Jobs that the runner could not take.
+    rejected: Vec<String>,
     /// Jobs that started with no ticket, and the jobs that were parked in their lane then.
     passed: Vec<(String, Vec<String>)>,
 }
@@ -69,9 +73,11 @@ impl World {
         }
         self.place_jobs(&after, reply, &mut moves)?;
         self.stored = after;
-        self.plain.strays = self.redis(redis::cmd("ZCARD").arg(self.store.key("strays"))).await?;
+        self.check_strays(ops, reply).await?;
         self.settled = !reply.more;
+        self.update_waits(ops, &moves, reply);
         self.check_limits(&moves)?;
+        self.check_rounds(&moves)?;
         self.check_turns(&moves, reply)?;
         self.check_reports().await
     }
@@ -120,6 +126,43 @@ impl World {
                     "a release of {hold:?} answered {outcome:?}"
                 );
                 plain.leases.remove(hold).into_iter().for_each(|(job, _)| plain.leave(&job, State::Over));
+            }
+            (Op::ReleaseAgain(holder, _), Outcome::Vacated(vacated)) => {
+                let stood = self.stored.running.iter().any(|running| running.0 == *holder);
+                ensure!(stood == (*vacated == Vacated::Done), "a second release of {holder:?} answered {vacated:?}");
+            }
+            (Op::Abandon { place, copy, unstarted, .. }, Outcome::Vacated(vacated)) => {
+                let (id, stood) = (copy.job_id(), plain.leases.remove(place).is_some());
+                ensure!(!stood || *vacated == Vacated::Done, "{place:?} was lost before it was abandoned");
+                // A kept job whose lease was reaped has been recovered already.
+                if unstarted.is_some() && (stood || !place.kept) {
+                    plain.park(id);
+                    moves.fronted.insert(id.into());
+                    if !place.kept {
+                        let job = plain.jobs.get_mut(id).unwrap();
+                        (job.parked_at, job.recoveries) = (plain.now, 0);
+                    }
+                } else if stood {
+                    plain.leave(id, State::Over);
+                    moves.kept.extend(place.kept.then(|| id.into()));
+                }
+            }
+            (Op::Reject(copy, ..), Outcome::Done(_)) => {
+                let job = &plain.jobs[copy.job_id()];
+                if job.valid.contains(copy) && job.state != State::Aside {
+                    moves.rejected.push(copy.job_id().into());
+                }
+            }
+            (Op::Ran(copy), Outcome::Done(_)) => {
+                if plain.jobs[copy.job_id()].valid.contains(copy) {
+                    plain.leave(copy.job_id(), State::Over);
+                }
+            }
+            (Op::Forget(worker), &Outcome::Forgotten(Forgotten { remaining })) => {
+                let id = SemaphoreId::worker(worker);
+                let jobs = plain.held(&id) + plain.count(&id, |state| *state == State::Parked);
+                ensure!(remaining > 0 || jobs == 0, "{worker} was forgotten with {jobs} jobs");
+                plain.forget(worker, remaining == 0);
             }
             (Op::Beat, Outcome::Beat(beat)) => {
                 let running = |hold: &Place| after.running.iter().any(|(holder, _)| *holder == hold.holder);
@@ -232,6 +275,7 @@ impl World {
             EventKind::Reaped => {
                 let holder = HolderId(detail.as_str().into());
                 let lease = plain.leases.extract_if(.., |hold, lease| hold.holder == holder && lease.0 == id).next();
+                moves.kept.extend(lease.iter().filter(|(place, _)| place.kept).map(|_| id.into()));
                 ensure!(lease.is_some_and(|(_, (_, ends))| ends <= plain.now), "a live lease was reaped");
                 ensure!(plain.grace_until <= plain.now, "a lease was reaped just after an outage");
                 plain.leave(id, State::Over);
@@ -251,6 +295,7 @@ impl World {
                     }
                     "recoveries_used" => (job.recoveries >= rule.recover.unwrap_or(0), false),
                     "never_claimed" => (job.valid.len() > 1 || !in_queue, true),
+                    "undeliverable" => (moves.rejected.iter().any(|rejected| rejected == id), true),
                     _ => (false, false),
                 };
                 ensure!(justified, "{id} was set aside as {detail}");
@@ -319,6 +364,12 @@ impl World {
                 "{id} is ready, but no copy was sent"
             );
         }
+        for id in &moves.kept {
+            ensure!(plain.jobs[id].state != State::Over, "{id} was kept, but was neither recovered nor set aside");
+        }
+        for id in &moves.rejected {
+            ensure!(plain.jobs[id].state == State::Aside, "{id} was rejected, but not set aside");
+        }
         for (id, ahead) in &moves.passed {
             ensure!(ahead.iter().all(|other| plain.jobs[other].state != State::Parked), "{id} overtook {ahead:?}");
         }
@@ -328,115 +379,4 @@ impl World {
         Ok(())
     }
 
-    fn check_limits(&mut self, moves: &Moves) -> Check {
-        let plain = &mut self.plain;
-        let group = SemaphoreId::group();
-        for id in moves.admitted.iter().flat_map(path) {
-            ensure!(
-                plain.held(&id) <= plain.limit(&id),
-                "{id:?} admitted a job over its limit of {}",
-                plain.limit(&id)
-            );
-        }
-        let window = i64::from(plain.rules.group.window.unwrap());
-        ensure!(moves.resumed.is_empty() || plain.ready(&group) <= window, "more than a window of jobs is ready");
-        for id in moves.started.iter().flat_map(path) {
-            ensure!(plain.held(&id) - plain.ready(&id) <= plain.limit(&id), "{id:?} started a job over its limit");
-            let (now, rate) = (plain.now, plain.rate(&id));
-            let controls = plain.controls(&id);
-            controls.starts.push(now);
-            controls.last_start = now;
-            for (since, starts) in controls.starts.iter().rev().zip(1..) {
-                let earned =
-                    |rate: crate::Rate| (now - since + 20) * u64::from(rate.count()) / rate.period().as_millis() as u64;
-                ensure!(
-                    rate.is_none_or(|rate| starts <= u64::from(rate.burst()) + earned(rate)),
-                    "{id:?} is over its rate"
-                );
-            }
-        }
-        for lane in self.lanes.iter().filter(|_| self.settled) {
-            let (path, parked) = (path(lane), plain.parked(lane));
-            let free = path.iter().all(|id| plain.has_room(id)) && plain.rules.group.max_queue_depth.is_none();
-            // Another worker's lane that waits for a wider slot may have reserved the key's last.
-            let waits_there =
-                |other: &LaneId| other != lane && other.key() == lane.key() && !plain.parked(other).is_empty();
-            let last = plain.held(&path[2]) + 1 == plain.limit(&path[2]) || plain.rate(&path[2]).is_some();
-            ensure!(
-                parked.is_empty() || !free || last && self.lanes.iter().any(waits_there),
-                "{lane:?} has a backlog beside free slots"
-            );
-            let over = path.iter().find(|id| plain.ready(id) > 0 && plain.held(id) > plain.limit(id));
-            ensure!(over.is_none(), "{over:?} keeps ready jobs over its limit");
-            let wait = plain.worker_rule(lane.worker()).max_wait.zip(parked.first());
-            ensure!(
-                wait.is_none_or(|(wait, first)| plain.jobs[first].parked_at + wait > plain.now),
-                "{lane:?} waits too long"
-            );
-        }
-        Ok(())
-    }
-
-    /// While a lane waits for one semaphore alone, no other lane under it has more than two turns.
-    fn check_turns(&mut self, moves: &Moves, reply: &Reply) -> Check {
-        let plain = &self.plain;
-        let returned = reply.events.iter().any(|event| event.kind == EventKind::Returned);
-        let mut waits = std::mem::take(&mut self.passed_over);
-        for lane in self
-            .lanes
-            .iter()
-            .filter(|lane| !returned && !moves.resumed.contains(lane) && !plain.parked(lane).is_empty())
-        {
-            for shared in &path(lane)[..2] {
-                let never_stops = |id: &SemaphoreId| plain.has_room(id) && plain.rate(id).is_none();
-                let alone = path(lane).iter().all(|id| id == shared || never_stops(id))
-                    && plain.rules.group.max_queue_depth.is_none();
-                let wait = (lane.clone(), shared.clone());
-                match waits.remove(&wait) {
-                    Some(mut turns) if alone => {
-                        for other in moves.resumed.iter().filter(|other| path(other).contains(shared)) {
-                            let turns = turns.entry(other.clone()).or_default();
-                            *turns += 1;
-                            ensure!(*turns <= 2, "{other:?} had three turns at {shared:?} while {lane:?} had none");
-                        }
-                        self.passed_over.insert(wait, turns);
-                    }
-                    None if alone && self.settled => drop(self.passed_over.insert(wait, Default::default())),
-                    _ => {}
-                }
-            }
-        }
-        Ok(())
-    }
-
-    async fn check_reports(&mut self) -> Check {
-        let findings = told(self.store.audit(&WORKERS).await)?;
-        ensure!(findings.whole && findings.faults.is_empty(), "the audit found {:?}", findings.faults);
-        let status = told(self.store.status("G", &WORKERS).await)?;
-        for worker in &status.workers {
-            let limit = Some(i64::from(worker.limit)).filter(|limit| *limit >= 0).unwrap_or(i64::MAX);
-            ensure!(
-                limit == self.plain.limit(&SemaphoreId::worker(&worker.name)),
-                "{} has the limit {limit}",
-                worker.name
-            );
-        }
-        let width = self.plain.width(&self.lanes);
-        ensure!(
-            !self.settled || status.total.width as i64 == width,
-            "the width is {}, not {width}",
-            status.total.width
-        );
-
-        // An idle key leaves Redis and takes its answer along, unless a control keeps it.
-        for key in self.lanes.iter().map(|lane| lane.semaphore(Level::Key)) {
-            let alive = |state: &State| matches!(state, State::Parked | State::Ready(_) | State::Running);
-            if self.plain.controls(&key).answer.is_some() && self.plain.count(&key, alive) == 0 {
-                let kept: bool =
-                    self.redis(redis::cmd("HEXISTS").arg(self.store.key("semaphores")).arg(&key.0)).await?;
-                self.plain.controls(&key).answer.take_if(|_| !kept);
-            }
-        }
-        Ok(())
-    }
 }

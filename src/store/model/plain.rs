@@ -29,6 +29,7 @@ pub enum State {
 
 pub struct Job {
     pub lane: LaneId,
+    pub path: [SemaphoreId; 3],
     pub state: State,
     /// The copies that a claim may present. Every other that the gate has sent is void.
     pub valid: BTreeSet<CopyId>,
@@ -142,8 +143,7 @@ impl Plain {
     }
 
     pub fn count(&self, id: &SemaphoreId, state: impl Fn(&State) -> bool) -> i64 {
-        let under = |lane: &LaneId| lane.semaphore(id.level()) == *id;
-        self.jobs.values().filter(|job| state(&job.state) && under(&job.lane)).count() as i64
+        self.jobs.values().filter(|job| state(&job.state) && job.path.contains(id)).count() as i64
     }
 
     pub fn ready(&self, id: &SemaphoreId) -> i64 {
@@ -224,6 +224,14 @@ impl Plain {
             }
             Setting::Drop(_, drop) => controls.drop = drop,
             Setting::MaxQueueDepth(depth) => self.rules.group.max_queue_depth = depth,
+        }
+    }
+
+    /// A worker that is `gone` takes its controls along.
+    pub fn forget(&mut self, worker: &str, gone: bool) {
+        self.rules.workers.iter_mut().find(|declared| declared.0 == worker).unwrap().1 = WorkerRule::default();
+        if gone {
+            self.controls.remove(&SemaphoreId::worker(worker));
         }
     }
 

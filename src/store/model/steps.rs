@@ -1,4 +1,5 @@
 //! What happens in the world: each step is one thing that a process, a queue or an operator does.
+//! Those of producers and consumers are here, and the others in `mishaps` and `upkeep`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,10 +10,11 @@ use std::{
 use super::{
     Check, ensure,
     plain::{Job, LEASE, State, path},
-    world::{Delivery, WORKERS, World, told},
+    told,
+    world::{Delivery, WORKERS, World},
 };
 use crate::{
-    Level, Limit, Presence, Rate,
+    Level, Limit, Rate,
     store::{
         declaration::{Declaration, GroupRule, SemaphoreRule, WorkerRule},
         ids::{CopyId, HolderId, LaneId, Place, SemaphoreId},
@@ -24,23 +26,23 @@ use crate::{
 };
 
 impl World {
-    fn one_in(&mut self, chances: u8) -> bool {
+    pub fn one_in(&mut self, chances: u8) -> bool {
         self.random.u8(..chances) == 0
     }
 
-    fn pick<T: Clone>(&mut self, from: &[T]) -> Option<T> {
+    pub fn pick<T: Clone>(&mut self, from: &[T]) -> Option<T> {
         self.random.choice(from).cloned()
     }
 
-    fn lane(&mut self) -> LaneId {
+    pub fn lane(&mut self) -> LaneId {
         self.lanes[self.random.usize(..self.lanes.len())].clone()
     }
 
-    fn limit(&mut self) -> Limit {
+    pub fn limit(&mut self) -> Limit {
         self.pick(&[-1_i64, 0, 1, 1, 2, 2, 3, 5]).unwrap().try_into().unwrap()
     }
 
-    fn rate(&mut self) -> Rate {
+    pub fn rate(&mut self) -> Rate {
         Rate::new(1, Duration::from_millis(100)).unwrap().with_burst(self.random.u32(1..4)).unwrap()
     }
 
@@ -75,6 +77,7 @@ impl World {
         let id = format!("j{}", self.plain.jobs.len());
         let job = Job {
             lane: lane.clone(),
+            path: path(lane),
             state: State::Outside,
             valid: BTreeSet::new(),
             parked_at: self.plain.now,
@@ -93,7 +96,7 @@ impl World {
         Admission { lane, ruled: true, answers: Vec::from_iter(asks.then_some(answer)) }
     }
 
-    fn submit(&mut self, alone: bool) -> Op {
+    pub fn submit(&mut self, alone: bool) -> Op {
         let lane = self.lane();
         let ids: Vec<_> = (0..self.random.usize(1..5)).map(|_| self.new_job(&lane)).collect();
         Op::Submit(self.admission(lane, alone), ids.iter().map(|id| self.entry(id)).collect())
@@ -118,7 +121,7 @@ impl World {
     }
 
     /// Pushes arrive, are lost, or stay on their way; and those that arrive may go unconfirmed.
-    fn push(&mut self, faults: bool) {
+    pub fn push(&mut self, faults: bool) {
         for (copy, since) in std::mem::take(&mut self.unpushed) {
             match if faults { self.random.u8(..16) } else { 15 } {
                 _ if self.plain.now - since > 4 * LEASE => {}
@@ -133,7 +136,7 @@ impl World {
     }
 
     /// One batch, in the order in which a process sends it: releases, notes, then admissions.
-    async fn work(&mut self, releases: usize, claims: usize, submits: usize) -> Check {
+    pub async fn work(&mut self, releases: usize, claims: usize, submits: usize) -> Check {
         let mut ops = Vec::new();
         for _ in 0..releases {
             let holds = if self.one_in(8) { self.holds.clone() } else { self.plain.leases.keys().cloned().collect() };
@@ -218,68 +221,6 @@ impl World {
         Ok(())
     }
 
-    /// A resume loop's turn, with a queue that tells the truth.
-    async fn tend(&mut self) -> Check {
-        self.call(vec![Op::Beat]).await?;
-        let mut records = told(self.store.records(Index::Ready, 0, None).await)?;
-        records.extend(told(self.store.records(Index::Voids, 0, Some(self.plain.now)).await)?);
-        let verdict = |record: crate::store::inspect::Record| {
-            let copy = record.landed.as_ref().unwrap_or(&record.name);
-            let present = self.queue.iter().any(|queued| queued.copy.as_ref() == Some(copy));
-            match record.void.or(record.confirmed) {
-                Some(as_of) => Op::Located {
-                    presence: if present { Presence::Present } else { Presence::Gone },
-                    name: record.name,
-                    as_of,
-                },
-                None => Op::Resend(record.name),
-            }
-        };
-        let mut ops: Vec<_> = records.into_iter().rev().map(verdict).collect();
-        for stray in told(self.store.records(Index::Strays, 0, Some(self.plain.now)).await)? {
-            let present = self.queue.iter().any(|queued| queued.copy.as_ref() == Some(&stray.name));
-            ops.push(Op::Stray(stray.name, if present { Presence::Present } else { Presence::Gone }));
-        }
-        self.call(ops).await.map(drop)
-    }
-
-    async fn control(&mut self) -> Check {
-        let lane = self.lane();
-        let (worker, source) = (lane.semaphore(Level::Worker), String::from("operator"));
-        let any = path(&lane)[self.random.usize(..if lane.key().is_some() { 3 } else { 2 })].clone();
-        let (id, setting) = match self.random.u8(..16) {
-            0..=2 => (any, Setting::Override(Some(self.limit()), self.pick(&[None, Some(200), Some(900)]).unwrap())),
-            3..=5 => (any, Setting::Override(None, None)),
-            6 => (any, Setting::Unpause),
-            7 | 8 => (any, Setting::Refresh(self.limit())),
-            9 => (any, Setting::Rate(self.one_in(2).then(|| self.rate()), None)),
-            10 | 11 => (
-                worker,
-                Setting::Defer(
-                    source,
-                    self.pick(&[None, None, None, Some(0.0), Some(1.0), Some(50.0)]).unwrap(),
-                    self.pick(&[None, Some(200), Some(900)]).unwrap(),
-                ),
-            ),
-            12 => (worker, Setting::Ramp(source, 840)),
-            13 => (worker, Setting::Drop(source, self.one_in(4))),
-            14 => (SemaphoreId::group(), Setting::MaxQueueDepth(self.one_in(3).then_some(3))),
-            _ => {
-                let op =
-                    Op::Health { worker: lane.worker().into(), reading: self.random.u8(..3), period: 200, floor: 1 };
-                return self.call(vec![op]).await.map(drop);
-            }
-        };
-        let overtaken =
-            matches!(setting, Setting::Refresh(_)) && id.level() == Level::Key && self.plain.rules.group.keys.dynamic;
-        let answer = Answer { level: Level::Key, limit: self.limit(), fresh: true, generation: self.generation };
-        self.call(vec![Op::Set(id, setting, None)]).await?;
-        if overtaken {
-            self.call(vec![Op::Answer(lane, vec![answer])]).await?;
-        }
-        Ok(())
-    }
-
     /// Jobs of one lane, from a producer without the gate, are fetched all at once.
     pub async fn burst(&mut self) -> Check {
         let lane = self.lane();
@@ -290,55 +231,10 @@ impl World {
         self.work(4, 4, 0).await
     }
 
-    /// Consumers take jobs and die, twice over.
-    async fn crash_loop(&mut self) -> Check {
-        for _ in 0..2 {
-            self.push(false);
-            self.work(0, 9, 0).await?;
-            for _ in 0..4 {
-                self.advance(LEASE / 2).await.and(self.tend().await)?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn purge(&mut self) -> Check {
-        let lane = self.lane();
-        let op = match self.random.u8(..4) {
-            0 => Op::Purge { lane, cutoff: self.plain.now - 300 },
-            1 => match self.pick(&self.stored.aside.clone()) {
-                Some(name) => Op::EndAside { name, replay: !self.one_in(3) },
-                None => Op::Continue,
-            },
-            // Often it stops halfway, and leaves the lane in two lists.
-            _ => {
-                let entries = told(self.store.entries(&lane, None, 3).await)?.1;
-                let verdicts = entries.iter().map(|entry| (entry.fingerprint().unwrap(), self.one_in(3))).collect();
-                Op::Sift { lane, purge: "purge".into(), first: true, verdicts }
-            }
-        };
-        self.call(vec![op]).await.map(drop)
-    }
-
-    /// An earlier call arrives again.
-    async fn replay(&mut self) -> Check {
-        let process = self.random.usize(..self.processes.len());
-        let calls = &self.processes[process].calls;
-        let Some(number) = calls.len().checked_sub(self.random.usize(..3)).filter(|number| *number > 0) else {
-            return Ok(());
-        };
-        let ((ops, outcomes), last) = (calls[number - 1].clone(), calls.len());
-        let reply = self.send(process, number, &ops, true).await;
-        ensure!(reply.is_ok() == (number == last), "call {number} of {last} came again: {reply:?}");
-        ensure!(reply.is_err() || reply.is_ok_and(|reply| reply.outcomes == outcomes), "a repeat got another answer");
-        ensure!(self.read().await? == self.stored, "a repeated call changed something");
-        Ok(())
-    }
-
     pub async fn step(&mut self) -> Check {
         self.push(true);
         let [few, some] = [self.random.usize(..3), self.random.usize(..4)];
-        match self.random.u8(..100) {
+        match self.random.u8(..110) {
             0..14 => self.work(0, 0, 1).await,
             14..26 => self.work(0, 1, 0).await,
             26..38 => self.work(1, 0, 0).await,
@@ -379,6 +275,12 @@ impl World {
                 let Admission { lane, answers, .. } = self.admission(lane, true);
                 self.call(vec![Op::Answer(lane, answers)]).await.map(drop)
             }
+            100..103 => self.abandon().await,
+            103 => self.release_again().await,
+            104 | 105 => self.bypass_the_claim().await,
+            106 | 107 => self.ask().await,
+            108 => self.record().await,
+            109 => self.forget().await,
             _ => self.call(vec![Op::Continue]).await.map(drop),
         }
     }
@@ -398,14 +300,17 @@ impl World {
             ops.extend(settings.into_iter().map(|setting| Op::Set(id.clone(), setting, None)));
         }
         self.call(ops).await?;
-        for round in 0.. {
+        let (mut fewest, mut idle_rounds) = (usize::MAX, 0);
+        loop {
             let left = Vec::from_iter(
                 self.plain.jobs.iter().filter(|(_, job)| job.state != State::Over).map(|(id, job)| (id, &job.state)),
             );
             if left.is_empty() && self.queue.is_empty() && self.notes.is_empty() {
                 break;
             }
-            ensure!(round < 400, "these never ran: {left:?}");
+            idle_rounds = if left.len() < fewest { 0 } else { idle_rounds + 1 };
+            fewest = fewest.min(left.len());
+            ensure!(idle_rounds < 80, "these never ran: {left:?}");
             self.push(false);
             if let Some(name) = self.stored.aside.first().cloned() {
                 self.call(vec![Op::EndAside { name, replay: true }]).await?;
@@ -420,7 +325,7 @@ impl World {
             self.advance(LEASE / 2).await.and(self.tend().await)?;
         }
         let mut keys: Vec<String> = self.redis(redis::cmd("KEYS").arg("jobgate:*")).await?;
-        keys.retain(|key| !key.contains(":call:"));
+        keys.retain(|key| !key.contains(":call:") && !key.ends_with(":changes"));
         let mut fields: Vec<String> = self.redis(redis::cmd("HKEYS").arg(self.store.key("semaphores"))).await?;
         fields.sort();
         let marks = told(self.store.records(Index::Voids, 0, None).await)?;

@@ -2,28 +2,23 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
     time::Duration,
 };
 
 use super::{
-    Check, ensure,
+    Check, Sent, ensure, operations,
     plain::{LEASE, Plain},
+    rig, told,
+    turns::Wait,
 };
-use crate::{
-    link::Link,
-    store::{
-        Store,
-        entry::Entry,
-        group::{Call, Caller, GroupStore},
-        ids::{CopyId, HolderId, LaneId, Place, SemaphoreId},
-        inspect::{Index, START},
-        op::Op,
-        outcome::Outcome,
-        reply::Reply,
-        script::Scripts,
-    },
-    testing::TestRedis,
+use crate::store::{
+    entry::Entry,
+    group::{Call, Caller, GroupStore},
+    ids::{CopyId, HolderId, LaneId, Place},
+    inspect::{Index, START},
+    op::Op,
+    outcome::Outcome,
+    reply::Reply,
 };
 
 pub const WORKERS: [&str; 2] = ["A", "B"];
@@ -76,38 +71,29 @@ pub struct World {
     /// Whether the last call left no work.
     pub settled: bool,
     pub generation: u64,
-    /// How often each other lane has had a turn while a lane has waited at one semaphore alone.
-    pub passed_over: BTreeMap<(LaneId, SemaphoreId), BTreeMap<LaneId, usize>>,
+    /// The lanes that have parked jobs.
+    pub waits: BTreeMap<LaneId, Wait>,
+    /// Copies that the gate has sent, and has not since heard to have left the queue.
+    pub unheard_of: BTreeSet<CopyId>,
+    /// Whether each call is first made to fail in every way.
+    pub fails_halfway: bool,
+    /// Whether the audit runs after each call, which takes most of the time.
+    pub audits: bool,
+    pub sent: Sent,
     log: Vec<String>,
 }
 
-pub fn told<T>(result: Result<T, impl std::fmt::Display>) -> Check<T> {
-    result.map_err(|error| error.to_string())
-}
-
 impl World {
-    pub async fn new(redis: &TestRedis, seed: u64, from: &str, to: &str) -> Check<Self> {
-        let link = told(Link::new("url", &redis.url()))?.another(None, Duration::from_secs(60));
-        told(link.command::<()>(&redis::cmd("FLUSHALL")).await)?;
-        let edit = |source: String| {
-            source.replace(r#"redis.call("TIME")"#, r#"{ 0, redis.call("GET", "clock") }"#).replacen(from, to, 1)
-        };
-        let store = Store { scripts: Arc::new(Scripts::edited(edit)), ..Store::new(link, "jobgate") }.group("G");
+    pub async fn new(store: GroupStore, seed: u64) -> Check<Self> {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut process = |name: &str| Process {
-            caller: Caller {
-                session: name.into(),
-                runner: Some("model".into()),
-                lease: Duration::from_millis(LEASE),
-                budget: [1, 2, 3, 64][random.usize(..4)],
-                replicas: 0,
-            },
+            caller: rig::caller(name, Duration::from_millis(LEASE), [1, 2, 3, 64][random.usize(..4)]),
             calls: Vec::new(),
         };
         let processes = vec![process("p"), process("q"), process("r")];
         let keys =
             [("A", Some("x")), ("A", Some("y")), ("A", Some("}\t{")), ("A", None), ("B", Some("x")), ("B", Some(""))];
-        let now = 1_800_000_000_000;
+        let now = rig::START_TIME;
         let mut world = Self {
             random,
             store,
@@ -124,7 +110,7 @@ impl World {
             holds: Vec::new(),
             settled: true,
             generation: 0,
-            passed_over: BTreeMap::new(),
+            waits: BTreeMap::new(), unheard_of: BTreeSet::new(), fails_halfway: false, audits: true, sent: Sent::new(),
             log: Vec::new(),
         };
         world.deploy().await?;
@@ -136,12 +122,12 @@ impl World {
     }
 
     pub async fn redis<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> Check<T> {
-        told(self.store.store.link.command(command).await)
+        rig::command(&self.store, command).await
     }
 
     pub async fn advance(&mut self, millis: u64) -> Check {
         self.plain.now += millis;
-        self.redis(redis::cmd("SET").arg("clock").arg(self.plain.now * 1000)).await
+        rig::set_clock(&self.store, self.plain.now).await
     }
 
     pub fn entry(&self, job: &str) -> Entry {
@@ -160,6 +146,10 @@ impl World {
         let process = self.random.usize(..self.processes.len());
         let number = self.processes[process].calls.len() + 1;
         self.log.push(format!("{} budget {}: {ops:?}", self.plain.now, self.processes[process].caller.budget));
+        self.sent.extend(ops.iter().map(operations::name));
+        if self.fails_halfway {
+            self.fail_in_every_way(process, number, &ops).await?;
+        }
         let reply = self.send(process, number, &ops, false).await?;
         self.log.push(format!("  -> {reply:?}"));
         if self.random.u8(..8) == 0 {
