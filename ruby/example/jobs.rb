@@ -31,7 +31,12 @@ end
 class Import
   include Sidekiq::Job
 
-  def perform(transfer) = sleep(transfer.fetch('ms') / 1000.0)
+  def perform(transfer)
+    sleep(transfer.fetch('ms') / 1000.0)
+    # As if a server had answered "429 Too Many Requests" to the first run.
+    lease = Jobgate.lease
+    lease.back_off(transfer['back_off_ms'] / 1000.0) if transfer['back_off_ms'] && lease.back_offs.zero?
+  end
 end
 
 class Export < Import; end

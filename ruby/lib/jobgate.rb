@@ -39,7 +39,9 @@ module Jobgate
     def scope(name) = Scope.new(name)
 
     # Defers a worker's jobs, but for a percentage of its limit. The worker needs no rule.
-    def defer(worker, allow: 0) = Host.control(:defer, worker, allow: allow.to_s)
+    def defer(worker, allow: 0, lasts: nil)
+      Host.control(:defer, worker, allow: allow.to_s, lasts: lasts && TimeSpan.millis(:lasts, lasts))
+    end
 
     def undefer(worker) = Host.control(:undefer, worker)
 
@@ -51,6 +53,15 @@ module Jobgate
 
     # The whole fleet, as `jobgate status --json` gives it.
     def status = Host.control(:fleet_status, '')
+
+    # Runs the block under a worker's limits and rates, as if it were a job with these arguments, and returns
+    # its value. It raises NoPermit if there is no room within `wait` seconds.
+    def permit(worker, *args, wait: 0, &block)
+      raise ArgumentError, 'Jobgate.permit needs a block' unless block
+
+      millis = TimeSpan.millis(:wait, wait)
+      Setup.testing? ? yield : Host.current.gate(worker.to_s).permit(worker.to_s, args, millis, &block)
+    end
 
     # The Lease of the job that this thread is running.
     def lease = Lease.current

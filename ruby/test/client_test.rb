@@ -76,6 +76,7 @@ class ClientTest < FleetTest
 
   def test_a_job_for_another_redis_goes_there
     pool = Sidekiq::RedisConnection.create(url: "#{QUEUE.url}/3")
+    # The gate starts inside the block.
     Sidekiq::Client.via(pool) { 2.times { Single.perform_async } }
     assert_equal(2, pool.with { |redis| redis.call('LLEN', 'queue:default') })
     assert_equal [0, 0, 0], counts(Single)

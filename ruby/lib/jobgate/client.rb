@@ -51,7 +51,7 @@ module Jobgate
       # While the state Redis is away, jobs go to Sidekiq's queue, where consumers hold them.
       def gate_for(worker)
         gate = Host.current.gate(worker)
-        gate if gate.gated?(worker) && RedisUrl.of(@pool) == RedisUrl.of(Setup.redis_pool)
+        gate if gate.gated?(worker) && gate.queue?(@pool)
       rescue Unavailable
         nil
       end
@@ -61,6 +61,7 @@ module Jobgate
         case outcome
         when 'taken' then nil
         when 'dropped' then job['jid'] = nil
+        when 'duplicate' then job['jid'] = detail
         when 'Unavailable' then @plain << job
         else @failed << [job, outcome, detail, cause]
         end

@@ -4,7 +4,8 @@ module Jobgate
   # What Jobgate.configure yields. Give every process of a fleet the same settings.
   class Config
     TIMES = %i[lease timeout patience memo].freeze
-    private_constant :TIMES
+    TEXTS = %i[url queue_url rules_file flipper_url flipper_key_prefix prefix].freeze
+    private_constant :TIMES, :TEXTS
 
     # The state Redis. It must be set.
     attr_accessor :url
@@ -12,8 +13,8 @@ module Jobgate
     attr_accessor :queue_url
     # A TOML file of rules, which apply beside those of classes.
     attr_accessor :rules_file
-    # Flipper's Redis, whose flags the resume loop then follows.
-    attr_accessor :flipper_url
+    # Flipper's Redis, whose flags the resume loop then follows, and the `key_prefix` of its adapter.
+    attr_accessor :flipper_url, :flipper_key_prefix
     # As the methods of the same names on the library's GateBuilder. Times are in seconds.
     attr_accessor :prefix, :lease, :timeout, :patience, :memo, :wait_for_replicas
 
@@ -31,7 +32,7 @@ module Jobgate
       raise InvalidSetting, 'invalid url: set it to the state Redis, in Jobgate.configure' unless text(url)
 
       times = TIMES.to_h { |name| [name, public_send(name)&.then { |time| TimeSpan.millis(name, time) }] }
-      texts = %i[url queue_url rules_file flipper_url prefix].to_h { |name| [name, text(public_send(name))] }
+      texts = TEXTS.to_h { |name| [name, text(public_send(name))] }
       { **times, **texts, wait_for_replicas: }.compact
     end
 

@@ -18,7 +18,7 @@ module Jobgate
   # No worker or group has the name.
   class UnknownName < Error; end
 
-  # The job or its key is malformed, or too large.
+  # The job is malformed or too large, or its priority, cost or unique name cannot be computed.
   class InvalidJob < Error; end
 
   # The rule's key failed. If it is a function, its exception is the cause.
@@ -26,6 +26,17 @@ module Jobgate
 
   # The lane or the group has as many parked jobs as its rule allows.
   class BacklogFull < Error; end
+
+  # There was no room for a permit, within the time that it could wait.
+  class NoPermit < Error
+    # Seconds after which to try again, if only a rate or a pause with an end is in the way.
+    attr_reader :retry_after
+
+    def initialize(message = nil, retry_after = nil)
+      super(message)
+      @retry_after = retry_after
+    end
+  end
 
   # Redis could not be reached, or refused. The call had no effect.
   class Unavailable < Error; end

@@ -21,10 +21,10 @@ module Jobgate
       @host = host
       @config = Setup.config
       @rules = Rules.all
+      @queue = RedisUrl.of(Setup.redis_pool)
       groups = @rules.values.map(&:group)
       rules = @rules.map { |name, rule| rule.to_native(name, groups) }
-      @native = host.await(native_host.connect(JSON.generate({ **RedisUrl.of(Setup.redis_pool), **@config.to_native,
-                                                               rules: })))
+      @native = host.await(native_host.connect(JSON.generate({ **@queue, **@config.to_native, rules: })))
     end
 
     def fits?(worker)
@@ -36,6 +36,9 @@ module Jobgate
 
     # Whether the worker has a rule or a flag.
     def gated?(worker) = @native.gated?(worker)
+
+    # Whether a pool of Sidekiq's connects to this gate's queue.
+    def queue?(pool) = RedisUrl.of(pool) == @queue
 
     # For each job, gives what became of it, a detail, and the exception of a function that failed.
     def enqueue(worker, jobs)
@@ -52,6 +55,11 @@ module Jobgate
       json = text_of(job)
       facts = answers_for(worker) { job }.map(&:to_native)
       holding(@native.claim(json, facts, [job['jid'].to_s, worker, job['queue'].to_s]), &)
+    end
+
+    def permit(worker, args, wait, &)
+      json = Sidekiq.dump_json(args)
+      holding(@native.permit(worker, json, answers_for(worker) { Sidekiq.load_json(json) }.map(&:to_native), wait), &)
     end
 
     def control(**request) = JSON.parse(@host.await(@native.control(JSON.generate(request))))
@@ -73,7 +81,7 @@ module Jobgate
     def holding(call, &job)
       Thread.handle_interrupt(WHILE_WAITING) do
         permit = @host.await(call)
-        permit && Lease.during(permit) { Thread.handle_interrupt(AT_ONCE) { job.call } }
+        permit && Lease.new(permit).during { Thread.handle_interrupt(AT_ONCE) { job.call } }
       ensure
         release = permit&.finish
         @host.await(release, patience: RELEASE_PATIENCE) if release

@@ -11,8 +11,10 @@ module Jobgate
     class << self
       def worker(job) = active_job(job)&.fetch('job_class') || job['class']
 
-      # As `perform` gets them.
+      # As `perform` gets them. A permit has nothing but its arguments.
       def arguments(job)
+        return job if job.is_a?(Array)
+
         inner = active_job(job)
         inner ? ActiveJob::Arguments.deserialize(inner['arguments']) : job['args']
       end

@@ -4,10 +4,11 @@ module Jobgate
   # The settings of one class or group: data that the library checks, and functions that stay in Ruby.
   class Rule
     # The settings that may be functions, and what a rules file calls each then.
-    FUNCTIONS = { key: :key, limit: :limit_with, key_limit: :key_limit_with }.freeze
+    FUNCTIONS = { key: :key, priority: :priority, cost: :cost, unique: :unique, limit: :limit_with,
+                  key_limit: :key_limit_with, key_rate: :key_rate_with, key_weight: :key_weight_with }.freeze
 
     # These are called for every job, before it goes to the gate. The gate asks for the others.
-    PER_JOB = %i[key].freeze
+    PER_JOB = %i[key priority cost unique].freeze
 
     # What a function may raise by a fault of its own. Sidekiq::Shutdown and other interrupts pass.
     FAULTS = [StandardError, ScriptError, SystemStackError].freeze

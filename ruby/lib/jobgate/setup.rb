@@ -21,8 +21,8 @@ module Jobgate
       # Whether Sidekiq::Testing has the jobs. The gem then does nothing, and needs no Redis.
       def testing? = defined?(Sidekiq::Testing) && (Sidekiq::Testing.fake? || Sidekiq::Testing.inline?)
 
-      # The pool of the fleet's Sidekiq Redis, whichever pool this thread has been told to use.
-      def redis_pool = sidekiq.respond_to?(:local_redis_pool) ? sidekiq.local_redis_pool : sidekiq.redis_pool
+      # The pool of the fleet's Sidekiq Redis, and not one that Sidekiq::Client.via has given this fiber.
+      def redis_pool = Fiber.new(blocking: true) { sidekiq.redis_pool }.resume
 
       private
 

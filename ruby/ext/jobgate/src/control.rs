@@ -23,7 +23,7 @@ enum Action {
     FleetStatus,
     Status,
     Why,
-    Defer { allow: String },
+    Defer { allow: String, lasts: Option<u64> },
     Undefer,
     Ramp { over: u64 },
     DropNewJobs { drop: bool },
@@ -42,7 +42,10 @@ impl Request {
             Action::FleetStatus => json!(gate.status().await?),
             Action::Status => json!(scope.status().await?),
             Action::Why => json!(scope.why().await?.sentence),
-            Action::Defer { allow } => json!(gate.defer(name, allow.parse()?).await?),
+            Action::Defer { allow, lasts: None } => json!(gate.defer(name, allow.parse()?).await?),
+            Action::Defer { allow, lasts: Some(lasts) } => {
+                json!(gate.defer_for(name, allow.parse()?, time(lasts)).await?)
+            }
             Action::Undefer => json!(gate.defer(name, Defer::OFF).await?),
             Action::Ramp { over } => json!(gate.ramp(name, time(over)).await?),
             Action::DropNewJobs { drop } => json!(gate.drop_new_jobs(name, drop).await?),

@@ -1,10 +1,13 @@
 //! The gate's errors, as the classes of `lib/jobgate/errors.rb`.
 
-use magnus::{Error, ExceptionClass, Module, RModule, Ruby};
+use magnus::{Class, Error, ExceptionClass, Module, RModule, Ruby};
+
+fn class(ruby: &Ruby, name: &str) -> Result<ExceptionClass, Error> {
+    ruby.class_object().const_get::<_, RModule>("Jobgate")?.const_get(name)
+}
 
 fn of_class(ruby: &Ruby, name: &str, message: String) -> Error {
-    let class = ruby.class_object().const_get::<_, RModule>("Jobgate").and_then(|jobgate| jobgate.const_get(name));
-    class.map_or_else(|missing| missing, |class: ExceptionClass| Error::new(class, message))
+    class(ruby, name).map_or_else(|missing| missing, |class| Error::new(class, message))
 }
 
 pub fn class_name(error: &jobgate::Error) -> &'static str {
@@ -22,7 +25,11 @@ pub fn class_name(error: &jobgate::Error) -> &'static str {
 }
 
 pub fn of_gate(ruby: &Ruby, error: &jobgate::Error) -> Error {
-    of_class(ruby, class_name(error), error.to_string())
+    let jobgate::Error::NoPermit { retry_after, .. } = error else {
+        return of_class(ruby, class_name(error), error.to_string());
+    };
+    let details = (error.to_string(), retry_after.map(|after| after.as_secs_f64()));
+    class(ruby, "NoPermit").and_then(|class| class.new_instance(details)).map_or_else(|failed| failed, Error::from)
 }
 
 /// serde's position would be one in text that the user has never seen.

@@ -1,12 +1,21 @@
 //! The gate's two layers and its resume loop, for Sidekiq's jobs.
 
-use std::{cell::RefCell, future::pending, sync::Arc};
+use std::{cell::RefCell, collections::HashMap, future::pending, sync::Arc, time::Duration};
 
-use jobgate::{Claimed, Enqueued, Job, Sidekiq};
+use jobgate::{Claimed, EnqueueError, Enqueued, Job, Sidekiq};
 use magnus::{Error, Ruby};
+use serde_json::value::RawValue;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{call::Call, control::Request, error, facts::Facts, host::Shared, local::Local, permit::Permit};
+use crate::{
+    call::Call,
+    control::Request,
+    error,
+    facts::{Facts, Known},
+    host::Shared,
+    local::Local,
+    permit::Permit,
+};
 
 #[magnus::wrap(class = "Jobgate::Native::Gate", free_immediately)]
 pub struct Gate {
@@ -14,12 +23,13 @@ pub struct Gate {
     resume_loop: RefCell<Option<Local<AbortOnDropHandle<()>>>>,
 }
 
-/// What became of a job; or the name of an error's class, and its message.
-fn describe(result: Result<Enqueued, jobgate::Error>) -> (&'static str, Option<String>) {
+/// What became of a job, and the id of the one that it duplicates; or the name of an error's class, and its message.
+fn describe(result: Result<Enqueued, EnqueueError>) -> (&'static str, Option<String>) {
     match result {
         Ok(Enqueued::Dropped) => ("dropped", None),
+        Ok(Enqueued::Duplicate(survivor)) => ("duplicate", Some(survivor.id().into())),
         Ok(_) => ("taken", None),
-        Err(error) => (error::class_name(&error), Some(error.to_string())),
+        Err(error) => (error::class_name(error.reason()), Some(error.reason().to_string())),
     }
 }
 
@@ -39,16 +49,14 @@ impl Gate {
     /// A job that the gate cannot read stops the whole call, before any job is sent.
     pub fn enqueue(ruby: &Ruby, this: &Self, given: Vec<(String, Facts)>) -> Result<Call, Error> {
         let (gate, host) = this.parts(ruby)?;
-        let (mut jobs, mut entered) = (Vec::new(), Vec::new());
+        let (mut jobs, mut known) = (Vec::new(), HashMap::new());
         for (json, facts) in given {
             let job = Sidekiq::parse(json).map_err(|cause| error::of_gate(ruby, &cause))?;
-            entered.extend(host.facts.enter(&job, facts));
+            known.insert(job.id().to_owned(), facts);
             jobs.push(job);
         }
-        Ok(Call::new(&host.runtime, async move {
-            let (results, _entered) = (gate.enqueue_all(jobs).await, entered);
-            Ok(Vec::from_iter(results.into_iter().map(|result| describe(result.map_err(|e| e.reason().clone())))))
-        }))
+        let enqueue = async move { Ok(Vec::from_iter(gate.enqueue_all(jobs).await.into_iter().map(describe))) };
+        Ok(Call::new(&host.runtime, Known::ById(known).during(enqueue)))
     }
 
     /// Gives a permit, or nothing if the job is not to run now. A job that the adapter cannot read is
@@ -56,11 +64,31 @@ impl Gate {
     pub fn claim(ruby: &Ruby, this: &Self, json: String, facts: Facts, names: [String; 3]) -> Result<Call, Error> {
         let ((gate, host), [id, worker, queue]) = (this.parts(ruby)?, names);
         let job = Sidekiq::parse(&*json).unwrap_or_else(|_| Job::new(id, worker, queue, json).with_args_at(0..0));
-        let (entered, runtime) = (host.facts.enter(&job, facts), host.runtime.clone());
-        Ok(Call::new(&host.runtime, async move {
+        let runtime = host.runtime.clone();
+        let claim = async move {
             let Claimed::Granted(permit) = gate.claim(job).await else { return Ok(None) };
-            Ok(Some(Permit::new(permit, gate, runtime, entered)))
-        }))
+            Ok(Some(Permit::new(permit, gate, runtime)))
+        };
+        Ok(Call::new(&host.runtime, Known::OfOne(facts).during(claim)))
+    }
+
+    /// `args` is JSON, and `wait` is in milliseconds.
+    pub fn permit(
+        ruby: &Ruby,
+        this: &Self,
+        worker: String,
+        args: String,
+        facts: Facts,
+        wait: u64,
+    ) -> Result<Call, Error> {
+        let (gate, host) = this.parts(ruby)?;
+        let args = RawValue::from_string(args).map_err(|cause| error::of_json(ruby, &cause))?;
+        let runtime = host.runtime.clone();
+        let take = async move {
+            let permit = gate.permit(&worker, args, Duration::from_millis(wait)).await?;
+            Ok(Permit::new(permit, gate, runtime))
+        };
+        Ok(Call::new(&host.runtime, Known::OfOne(facts).during(take)))
     }
 
     pub fn control(ruby: &Ruby, this: &Self, request: String) -> Result<Call, Error> {

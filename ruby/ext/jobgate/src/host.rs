@@ -9,14 +9,13 @@ use tokio::{
     sync::{Mutex, mpsc, oneshot},
 };
 
-use crate::{call::Call, error, facts::FactTable, gate::Gate, local::Local, log, setup::Setup};
+use crate::{call::Call, error, gate::Gate, local::Local, log, setup::Setup};
 
 #[magnus::wrap(class = "Jobgate::Native::Host", free_immediately)]
 pub struct Host(Local<Arc<Shared>>);
 
 pub struct Shared {
     pub runtime: Handle,
-    pub facts: FactTable,
     events: mpsc::UnboundedSender<Event>,
     unread: Mutex<mpsc::UnboundedReceiver<Event>>,
 }
@@ -67,7 +66,7 @@ impl Question {
 }
 
 impl Shared {
-    pub async fn ask(&self, rule: String, function: &'static str, job: Job) -> Result<String, BoxError> {
+    pub async fn ask(self: Arc<Self>, rule: String, function: &'static str, job: Job) -> Result<String, BoxError> {
         let (reply, answer) = oneshot::channel();
         let question = Question { rule, function, job, reply: Local::new(reply).into() };
         let _ = self.events.send(Event::Question(question));
@@ -87,7 +86,7 @@ impl Host {
         let runtime = start_runtime().map_err(|cause| error::of_system(ruby, &cause))?;
         let (events, unread) = mpsc::unbounded_channel();
         log::send_to(events.clone());
-        Ok(Self(Local::new(Arc::new(Shared { runtime, facts: FactTable::default(), events, unread: unread.into() }))))
+        Ok(Self(Local::new(Arc::new(Shared { runtime, events, unread: unread.into() }))))
     }
 
     fn shared(&self, ruby: &Ruby) -> Result<Arc<Shared>, Error> {

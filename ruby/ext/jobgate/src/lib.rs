@@ -7,6 +7,7 @@ mod call;
 mod control;
 mod error;
 mod facts;
+mod function;
 mod gate;
 mod host;
 mod local;
@@ -53,6 +54,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     gate.define_method("gated?", method!(Gate::is_gated, 1))?;
     gate.define_method("enqueue", method!(Gate::enqueue, 1))?;
     gate.define_method("claim", method!(Gate::claim, 3))?;
+    gate.define_method("permit", method!(Gate::permit, 4))?;
     gate.define_method("control", method!(Gate::control, 1))?;
     gate.define_method("start_resuming", method!(Gate::start_resuming, 0))?;
     gate.define_method("stop_resuming", method!(Gate::stop_resuming, 0))?;
@@ -61,6 +63,10 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
 
     let permit = class("Permit")?;
     permit.define_method("lost?", method!(Permit::is_lost, 0))?;
+    permit.define_method("parked_for", method!(Permit::parked_for, 0))?;
+    permit.define_method("back_offs", method!(Permit::back_offs, 0))?;
+    permit.define_method("report_cost", method!(Permit::report_cost, 1))?;
+    permit.define_method("back_off", method!(Permit::back_off, 2))?;
     permit.define_method("finish", method!(Permit::finish, 0))?;
     Ok(())
 }

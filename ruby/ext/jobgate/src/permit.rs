@@ -1,11 +1,12 @@
 //! A running job's slots.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, time::Duration};
 
 use jobgate::Lease;
+use magnus::{Error, Ruby};
 use tokio::runtime::Handle;
 
-use crate::{call::Call, facts::Entered, local::Local};
+use crate::{call::Call, error, local::Local};
 
 #[magnus::wrap(class = "Jobgate::Native::Permit", free_immediately)]
 pub struct Permit(RefCell<Local<Held>>);
@@ -15,21 +16,37 @@ struct Held {
     runtime: Handle,
     /// A gate that a newer one has replaced must go on renewing this lease.
     _gate: jobgate::Gate,
-    _facts: Option<Entered>,
 }
 
 impl Permit {
-    pub fn new(permit: jobgate::Permit, gate: jobgate::Gate, runtime: Handle, facts: Option<Entered>) -> Self {
-        Self(Local::new(Held { permit, runtime, _gate: gate, _facts: facts }).into())
+    pub fn new(permit: jobgate::Permit, gate: jobgate::Gate, runtime: Handle) -> Self {
+        Self(Local::new(Held { permit, runtime, _gate: gate }).into())
     }
 
-    /// `None` once the job has ended, and in a process that the job has forked.
-    fn lease(&self) -> Option<Lease> {
-        self.0.borrow().get().map(|held| held.permit.lease())
+    /// Once the job has ended, and in a process that the job has forked, it is a lease on nothing.
+    fn lease(&self) -> Lease {
+        self.0.borrow().get().map_or_else(Lease::current, |held| held.permit.lease())
     }
 
     pub fn is_lost(&self) -> bool {
-        self.lease().is_some_and(|lease| lease.is_lost())
+        self.lease().is_lost()
+    }
+
+    pub fn parked_for(&self) -> f64 {
+        self.lease().parked_for().as_secs_f64()
+    }
+
+    pub fn back_offs(&self) -> u32 {
+        self.lease().back_offs()
+    }
+
+    pub fn report_cost(&self, cost: u32) {
+        self.lease().report_cost(cost);
+    }
+
+    pub fn back_off(ruby: &Ruby, this: &Self, millis: u64, whole_worker: bool) -> Result<(), Error> {
+        let back_off = if whole_worker { Lease::back_off_worker } else { Lease::back_off };
+        back_off(&this.lease(), Duration::from_millis(millis)).map_err(|cause| error::of_gate(ruby, &cause))
     }
 
     /// One poll of the call is enough for the slots to come back.

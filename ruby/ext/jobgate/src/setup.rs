@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jobgate::{BoxError, Error, Flipper, GateBuilder, Job, Limit, Rule, Rules, Sidekiq};
+use jobgate::{Error, Flipper, GateBuilder, Rule, Rules, Sidekiq};
 use magnus::Ruby;
 use serde::Deserialize;
 
-use crate::{error, host::Shared};
+use crate::{error, function::Function, host::Shared};
 
 /// Times are in milliseconds.
 #[derive(Deserialize)]
@@ -15,6 +15,7 @@ pub struct Setup {
     queue_url: String,
     namespace: Option<String>,
     flipper_url: Option<String>,
+    flipper_key_prefix: Option<String>,
     prefix: Option<String>,
     lease: Option<u64>,
     timeout: Option<u64>,
@@ -37,37 +38,9 @@ struct RubyRule {
     unused: bool,
 }
 
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Function {
-    Key,
-    LimitWith,
-    KeyLimitWith,
-}
-
 /// Raises what is wrong with rules on their own, without Redis.
 pub fn check_rules(ruby: &Ruby, document: String) -> Result<(), magnus::Error> {
     serde_json::from_str::<Rules>(&document).map(drop).map_err(|cause| error::of_json(ruby, &cause))
-}
-
-async fn ask_limit(host: Arc<Shared>, rule: String, function: &'static str, job: Job) -> Result<Limit, BoxError> {
-    // The parser's own message would quote the answer, which may be one of the job's arguments.
-    Ok(host.ask(rule, function, job).await?.parse().map_err(|_| "its answer is not a count, -1 or :unlimited")?)
-}
-
-impl RubyRule {
-    fn add_functions(&self, rule: Rule, host: &Arc<Shared>) -> Rule {
-        self.functions.iter().fold(rule, |rule, function| {
-            let (host, name) = (host.clone(), self.name.clone());
-            match function {
-                Function::Key => rule.key(host.facts.reader("key")),
-                Function::LimitWith => rule.limit_with(move |job| ask_limit(host.clone(), name.clone(), "limit", job)),
-                Function::KeyLimitWith => {
-                    rule.key_limit_with(move |job| ask_limit(host.clone(), name.clone(), "key_limit", job))
-                }
-            }
-        })
-    }
 }
 
 impl Setup {
@@ -84,7 +57,7 @@ impl Setup {
             builder = builder.prefix(prefix);
         }
         if let Some(url) = self.flipper_url {
-            builder = builder.flag_source(Flipper::new(&url)?);
+            builder = builder.flag_source(Flipper::new(&url)?.key_prefix(self.flipper_key_prefix.unwrap_or_default()));
         }
         Ok(builder.wait_for_replicas(self.wait_for_replicas.unwrap_or(0)))
     }
@@ -92,7 +65,11 @@ impl Setup {
     fn all_rules(&self, host: &Arc<Shared>) -> Result<Vec<Rule>, Error> {
         let (mut file, mut rules) = (self.rules_file.as_ref().map(Rules::from_file).transpose()?, Vec::new());
         for rule in &self.rules {
-            let complete = |rules: Rules| rules.with_functions(&rule.name, |plain| rule.add_functions(plain, host));
+            let complete = |rules: Rules| {
+                rules.with_functions(&rule.name, |plain| {
+                    rule.functions.iter().fold(plain, |plain, function| function.add_to(plain, &rule.name, host))
+                })
+            };
             match file.as_ref().filter(|_| rule.only_functions).cloned().map(complete) {
                 Some(Ok(completed)) => file = Some(completed),
                 _ if rule.unused => {}
