@@ -91,6 +91,8 @@ impl Declaration {
     pub fn needs_format_2(&self) -> bool {
         let of_rates = |rule: &SemaphoreRule| rule.rate_with || !rule.more_rates.is_empty();
         let of_worker = |rule: &WorkerRule| rule.priority || rule.cost || rule.unique.is_some() || of_rates(&rule.own);
-        of_rates(&self.group.own) || of_rates(&self.group.keys) || self.workers.iter().any(|worker| of_worker(&worker.1))
+        of_rates(&self.group.own)
+            || of_rates(&self.group.keys)
+            || self.workers.iter().any(|worker| of_worker(&worker.1))
     }
 }

@@ -13,8 +13,8 @@ use super::{
     setting::StoredControl,
 };
 use crate::{
-    Blocker, Cause, Change, Defer, FlagStatus, GroupStatus, LaneStatus, Level, Limit, LimitSource, MAX_PAYLOAD_BYTES, Priority,
-    ScopeStatus, link::Failure, types::rate::StoredRate,
+    Blocker, Cause, Change, Defer, FlagStatus, GroupStatus, LaneStatus, Level, Limit, LimitSource, MAX_PAYLOAD_BYTES,
+    Priority, ScopeStatus, link::Failure, types::rate::StoredRate,
 };
 
 /// The most that one question reads, so that none holds Redis up.
@@ -270,7 +270,12 @@ impl GroupStore {
     }
 
     /// How many entries of a priority a filtered purge has kept, and a page of those that it has not reached.
-    pub async fn unsifted(&self, lane: &LaneId, priority: Priority, count: usize) -> Result<(u64, Vec<Entry>), Failure> {
+    pub async fn unsifted(
+        &self,
+        lane: &LaneId,
+        priority: Priority,
+        count: usize,
+    ) -> Result<(u64, Vec<Entry>), Failure> {
         self.entries_of(lane, Question { priority: Some(priority), count, ..Question::default() }).await
     }
 

@@ -79,7 +79,11 @@ impl Claim {
 
     /// Its entry, as it parks again after so many back-offs.
     pub fn entry_after(&self, back_offs: u32, parked_at: u64) -> Entry {
-        Entry::asking(&self.job, parked_at, &Asks { back_offs: (back_offs > 0).then_some(back_offs), ..self.asks.clone() })
+        Entry::asking(
+            &self.job,
+            parked_at,
+            &Asks { back_offs: (back_offs > 0).then_some(back_offs), ..self.asks.clone() },
+        )
     }
 
     /// Whether it has a name, and is exempt from being a duplicate.

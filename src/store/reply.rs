@@ -189,7 +189,9 @@ fn next_result<'de, A: SeqAccess<'de>>(
             None => None,
         },
         Op::Submit(..) => next(results)?.map(Outcome::Submitted),
-        Op::Release(..) | Op::ReleaseAgain(..) | Op::Abandon { .. } | Op::BackOff { .. } => next(results)?.map(Outcome::Vacated),
+        Op::Release(..) | Op::ReleaseAgain(..) | Op::Abandon { .. } | Op::BackOff { .. } => {
+            next(results)?.map(Outcome::Vacated)
+        }
         Op::Permit { .. } => next(results)?.map(Outcome::Permitted),
         Op::Beat => next(results)?.map(Outcome::Beat),
         Op::Resend(_) => next(results)?.map(Outcome::Resent),

@@ -69,8 +69,15 @@ impl Serialize for Step<'_> {
                 entry = entry
             ),
             Op::BackOff { place, lane, copy, semaphore, hold, .. } => op!(
-                "ops.back_off", holder = place.holder, place = place.index, kept = place.kept, lane = lane, copy = copy,
-                entry = entry, semaphore = semaphore, hold = hold
+                "ops.back_off",
+                holder = place.holder,
+                place = place.index,
+                kept = place.kept,
+                lane = lane,
+                copy = copy,
+                entry = entry,
+                semaphore = semaphore,
+                hold = hold
             ),
             Op::Charge(lane, more) => op!("ops.charge", lane = lane, more = more),
             Op::Permit { admission: Admission { lane, ruled, .. }, holder, cost, waits } => op!(

@@ -90,9 +90,10 @@ impl Gate {
         let session = &route.session;
         let ((lane, asks), key_failure) = match route.lane_and_asks(&job) {
             Ok(computed) => (computed, None),
-            Err(error) => {
-                ((LaneId::new(job.worker(), None), Asks::default()), Some(error.to_string().chars().take(500).collect()))
-            }
+            Err(error) => (
+                (LaneId::new(job.worker(), None), Asks::default()),
+                Some(error.to_string().chars().take(500).collect()),
+            ),
         };
         loop {
             let fetched_at = session.store.clock.now();
@@ -103,7 +104,8 @@ impl Gate {
                 Some(_) => Answers::default(),
             };
             let (admission, key_failure) = (route.admission(lane.clone(), &answers), key_failure.clone());
-            let claim = Claim { admission, job: job.clone(), fetched_at, copy: copy.clone(), key_failure, asks: asks.clone() };
+            let claim =
+                Claim { admission, job: job.clone(), fetched_at, copy: copy.clone(), key_failure, asks: asks.clone() };
             let stamp = match session.claim(claim, on_outage).await {
                 Ok(verdict) => {
                     route.answered(&lane, &job, answers, verdict.stale, false).await;

@@ -7,7 +7,12 @@ use super::route::{Answers, Route};
 use crate::{
     EnqueueError, Enqueued, Error, Gate, Job, MAX_PAYLOAD_BYTES, PushError,
     gate::session::{Answered, BATCH, Refused},
-    store::{entry::{Asks, Entry}, ids::LaneId, op::Op, outcome::Submitted},
+    store::{
+        entry::{Asks, Entry},
+        ids::LaneId,
+        op::Op,
+        outcome::Submitted,
+    },
     types::name::{check_length, check_short},
 };
 

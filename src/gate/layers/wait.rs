@@ -65,7 +65,13 @@ impl Gate {
     }
 }
 
-async fn ask_until(route: &Route<'_>, lane: &LaneId, job: &Job, cost: Option<u32>, wait: Duration) -> Result<Permit, Error> {
+async fn ask_until(
+    route: &Route<'_>,
+    lane: &LaneId,
+    job: &Job,
+    cost: Option<u32>,
+    wait: Duration,
+) -> Result<Permit, Error> {
     let (deadline, mut request) = (Instant::now() + wait, PermitRequest::new(&route.session, lane, cost));
     let (mut first_in_line, mut pause) = (None, FIRST_PAUSE);
     loop {

@@ -122,7 +122,9 @@ fn values(rule: &Declared) -> Result<(), Error> {
     for (setting, rates) in [("rate", &rule.own.rates), ("key_rate", &rule.keys.rates)] {
         require(setting, rates.len() <= MOST_RATES, &format!("{setting} can be at most {MOST_RATES} rates"))?;
     }
-    for (setting, is_set) in [("unique_while_running", rule.unique.while_running), ("keep_newest", rule.unique.keep_newest)] {
+    for (setting, is_set) in
+        [("unique_while_running", rule.unique.while_running), ("keep_newest", rule.unique.keep_newest)]
+    {
         require(setting, !is_set || rule.expects(Function::Unique), &format!("{setting} needs unique"))?;
     }
     if let Some(Err(Error::Setting { problem, .. })) = rule.weight.map(check_weight) {

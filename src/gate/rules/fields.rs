@@ -13,7 +13,10 @@ use super::{
     rule::{Bound, Declared, asking},
     template::Template,
 };
-use crate::{BoxError, Error, Job, Limit, OnOutage, Overflow, Rate, store::{declaration::Unique, op::Says}};
+use crate::{
+    BoxError, Error, Job, Limit, OnOutage, Overflow, Rate,
+    store::{declaration::Unique, op::Says},
+};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "the tables `workers` and `groups`")]

@@ -21,7 +21,11 @@ use tokio::{
 };
 
 use super::rule::Asking;
-use crate::{Job, Level, gate::guard::guarded, store::op::{Answer, Says}};
+use crate::{
+    Job, Level,
+    gate::guard::guarded,
+    store::op::{Answer, Says},
+};
 
 pub(in crate::gate) const FUNCTION_TIMEOUT: Duration = Duration::from_secs(10);
 

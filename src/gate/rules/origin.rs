@@ -18,7 +18,18 @@ pub(in crate::gate) enum Function {
 }
 
 impl Function {
-    pub const ALL: [Self; 10] = [Self::Key, Self::Limit, Self::KeyLimit, Self::KeyRate, Self::KeyWeight, Self::Priority, Self::Cost, Self::Unique, Self::Health, Self::DeferMapping];
+    pub const ALL: [Self; 10] = [
+        Self::Key,
+        Self::Limit,
+        Self::KeyLimit,
+        Self::KeyRate,
+        Self::KeyWeight,
+        Self::Priority,
+        Self::Cost,
+        Self::Unique,
+        Self::Health,
+        Self::DeferMapping,
+    ];
 
     /// The method of [`Rule`](crate::Rule) that sets it.
     pub fn name(self) -> &'static str {

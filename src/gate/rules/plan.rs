@@ -68,9 +68,11 @@ impl Plan {
     }
 
     fn add_group(&mut self, group: &Declared, workers: &[&Declared], settings: &Settings) {
-        let memo = |level, function: &Option<Asking>| Some(Arc::new(Memo::new(level, function.clone()?, settings.memo)));
+        let memo =
+            |level, function: &Option<Asking>| Some(Arc::new(Memo::new(level, function.clone()?, settings.memo)));
         let total = if group.is_group { group.own.clone() } else { Bound::default() };
-        let of_keys = [&group.keys.function, &group.keys.rate_function, &group.key_weight].map(|of| memo(Level::Key, of));
+        let of_keys =
+            [&group.keys.function, &group.keys.rate_function, &group.key_weight].map(|of| memo(Level::Key, of));
         let total_memo = memo(Level::Group, &total.function);
         let rule = GroupRule {
             own: stored(&total),

@@ -4,8 +4,14 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 
-use super::{asks::{AskFunctions, OfJob}, origin::{Function, Origin}};
-use crate::{BoxError, Error, Health, Job, Limit, Rate, store::{declaration::Unique, op::Says}};
+use super::{
+    asks::{AskFunctions, OfJob},
+    origin::{Function, Origin},
+};
+use crate::{
+    BoxError, Error, Health, Job, Limit, Rate,
+    store::{declaration::Unique, op::Says},
+};
 
 pub(in crate::gate) type KeyFunction = OfJob<String>;
 /// Asked of one of a semaphore's jobs: its limit, its rate or its weight.

@@ -166,9 +166,10 @@ impl Batcher {
                 self.inbox.parking = (*ready == 0 && *parked > 0).then(|| to.lane.clone());
                 after_push = *ready > 0;
             }
-            (Op::Release(place, _) | Op::Abandon { place, .. } | Op::BackOff { place, .. }, Outcome::Vacated(result)) => {
-                self.session.holders.vacated(&self.session.group, place, *result)
-            }
+            (
+                Op::Release(place, _) | Op::Abandon { place, .. } | Op::BackOff { place, .. },
+                Outcome::Vacated(result),
+            ) => self.session.holders.vacated(&self.session.group, place, *result),
             _ => {}
         }
         match request.waiter {
@@ -183,6 +184,8 @@ impl Batcher {
 fn is_undeclared(outcome: &Outcome) -> bool {
     matches!(
         outcome,
-        Outcome::Claimed(Claimed::Undeclared) | Outcome::Permitted(Permitted::Undeclared) | Outcome::Submitted(Submitted { rest: Some(Rest::Undeclared), .. })
+        Outcome::Claimed(Claimed::Undeclared)
+            | Outcome::Permitted(Permitted::Undeclared)
+            | Outcome::Submitted(Submitted { rest: Some(Rest::Undeclared), .. })
     )
 }

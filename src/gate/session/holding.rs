@@ -50,7 +50,13 @@ impl Holding {
         Self { session, work: Work::Job(claim), place: Some(place), started: false, lease }
     }
 
-    pub(super) fn of_permit(session: Arc<Session>, lane: LaneId, cost: Option<u32>, place: Place, renewed: Instant) -> Self {
+    pub(super) fn of_permit(
+        session: Arc<Session>,
+        lane: LaneId,
+        cost: Option<u32>,
+        place: Place,
+        renewed: Instant,
+    ) -> Self {
         let lease = Lease::new(session.holders.occupy(&place, renewed), place.past, false);
         Self { session, work: Work::Permit(lane, cost), place: Some(place), started: true, lease }
     }
@@ -87,7 +93,11 @@ impl Holding {
         Some(match (end, told.back_off) {
             (End::Finished, Some(asked)) => Op::BackOff {
                 entry: claim.entry_after(back_offs.saturating_add(1), self.session.store.clock.now()),
-                semaphore: lane.semaphore(if asked.whole_worker || lane.key().is_none() { Level::Worker } else { Level::Key }),
+                semaphore: lane.semaphore(if asked.whole_worker || lane.key().is_none() {
+                    Level::Worker
+                } else {
+                    Level::Key
+                }),
                 hold: asked.hold.as_millis() as u64,
                 copy: copy(),
                 place,

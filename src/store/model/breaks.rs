@@ -160,7 +160,6 @@ impl Fault {
                 println!("{name}: {failure:.200}");
                 return Ok(());
             }
-            println!("  OTHER {name}: {failure:.200}"); //TEMP
             others.push(format!("{failure:.200}"));
         }
         others.truncate(5);
@@ -170,8 +169,7 @@ impl Fault {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_fault_put_into_the_lua_is_caught() {
-    #[allow(non_snake_case)] let FAULTS_: &'static [Fault] = match std::env::var("FAULTS") { Err(_) => FAULTS, Ok(f) => Vec::leak(serde_json::from_str::<Vec<(&'static str,String,String,&'static str,u64)>>(std::fs::read_to_string(f).unwrap().leak()).unwrap().into_iter().map(|(n,a,b,c,s)| fault(n,(a.leak(),b.leak()),c,match s {100=>TwoWorkers,101=>NarrowWorker,102=>Work,103=>Halfway,104=>Audit(0),s=>Model(s)})).collect()) }; //TEMP
-    let results = stream::iter(FAULTS_).map(|fault| tokio::spawn(fault.is_caught())).buffer_unordered(8);
+    let results = stream::iter(FAULTS).map(|fault| tokio::spawn(fault.is_caught())).buffer_unordered(8);
     let missed: Vec<String> = results.filter_map(async |result| result.unwrap().err()).collect().await;
     assert!(missed.is_empty(), "\n{}", missed.join("\n"));
 }

@@ -303,7 +303,7 @@ impl World {
                 plain.leave(id, State::Aside);
                 plain.jobs.get_mut(id).unwrap().valid = valid;
             }
-            EventKind::Returned | EventKind::Abandoned | EventKind::Resent => {}
+            EventKind::Returned | EventKind::Abandoned | EventKind::BackedOff | EventKind::Resent => {}
         }
         Ok(())
     }
@@ -378,5 +378,4 @@ impl World {
         ensure!(running == after.running, "{:?} are running, not {:?}", after.running, plain.leases);
         Ok(())
     }
-
 }

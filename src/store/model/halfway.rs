@@ -5,7 +5,10 @@
 //! model and the audit then check as usual.
 
 use super::{Check, Edit, UNEDITED, ensure, rig, world::World};
-use crate::{store::{op::Op, quick::Offers, reply::Reply}, testing::TestRedis};
+use crate::{
+    store::{op::Op, quick::Offers, reply::Reply},
+    testing::TestRedis,
+};
 
 const STEPS: usize = 30;
 
@@ -87,7 +90,8 @@ impl Attempt<'_> {
 
     async fn recovers_from(&mut self, cause: &str, clean: &(Check<String>, Vec<String>)) -> Check {
         let (answers, keys) = self.finish().await?;
-        let differ = Vec::from_iter(keys.iter().chain(&clean.1).filter(|key| keys.contains(key) != clean.1.contains(key)));
+        let differ =
+            Vec::from_iter(keys.iter().chain(&clean.1).filter(|key| keys.contains(key) != clean.1.contains(key)));
         ensure!(answers == clean.0 && differ.is_empty(), "after {cause}, a call left {differ:?} and said {answers:?}");
         Ok(())
     }

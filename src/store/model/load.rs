@@ -124,7 +124,14 @@ impl Load {
     /// Returns whether the job started.
     async fn claim(&mut self, lane: &LaneId, job: Job) -> Check<bool> {
         let copy = CopyId::new(job.stamp().unwrap_or(self.now), job.id());
-        let claim = Claim { admission: admission(lane), job, fetched_at: self.now, copy, key_failure: None };
+        let claim = Claim {
+            admission: admission(lane),
+            job,
+            fetched_at: self.now,
+            copy,
+            key_failure: None,
+            asks: Default::default(),
+        };
         let stage = Stage::WithEntry(claim.entry());
         match self.call(vec![Op::Claim(Arc::new(claim), stage)]).await? {
             Outcome::Claimed(Claimed::Granted(place)) => {

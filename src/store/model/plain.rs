@@ -7,7 +7,7 @@ use crate::{
     store::{
         declaration::{Declaration, SemaphoreRule, WorkerRule},
         ids::{CopyId, HolderId, LaneId, Place, SemaphoreId},
-        op::Answer,
+        op::{Answer, Says},
         setting::Setting,
     },
 };
@@ -189,8 +189,11 @@ impl Plain {
     pub fn answer(&mut self, lane: &LaneId, answer: &Answer) -> bool {
         let controls = self.controls(&lane.semaphore(answer.level));
         let stale = controls.refreshed.is_some_and(|(generation, _)| answer.generation < generation);
-        if !stale && (answer.fresh || controls.answer.is_none()) {
-            controls.answer = Some(answer.limit);
+        if let Says::Limit(limit) = answer.says
+            && !stale
+            && (answer.fresh || controls.answer.is_none())
+        {
+            controls.answer = Some(limit);
         }
         stale
     }

@@ -24,7 +24,6 @@ pub async fn edited_group(redis: &TestRedis, edit: impl Fn(String) -> String) ->
     let link = told(Link::new("url", &redis.url()))?.another(None, Duration::from_secs(60));
     told(link.command::<()>(&redis::cmd("FLUSHALL")).await)?;
     let edit = |source: String| edit(source.replace(r#"redis.call("TIME")"#, r#"{ 0, redis.call("GET", "clock") }"#));
-    let edit = |mut source: String| { if let Ok(f) = std::env::var("PATCH") { for (a, b) in serde_json::from_str::<Vec<(String, String)>>(&std::fs::read_to_string(f).unwrap()).unwrap() { source = source.replace(&a, &b) } } edit(source) }; //TEMP
     let store = Store { scripts: Arc::new(Scripts::edited(edit)), ..Store::new(link, "jobgate") }.group("G");
     set_clock(&store, START_TIME).await?;
     Ok(store)

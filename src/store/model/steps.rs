@@ -19,7 +19,7 @@ use crate::{
         declaration::{Declaration, GroupRule, SemaphoreRule, WorkerRule},
         ids::{CopyId, HolderId, LaneId, Place, SemaphoreId},
         inspect::Index,
-        op::{Admission, Answer, Claim, Op, Stage},
+        op::{Admission, Answer, Claim, Op, Says, Stage},
         outcome::{Claimed, Outcome, Rest, Submitted},
         setting::Setting,
     },
@@ -63,7 +63,7 @@ impl World {
                 max_lane_backlog: self.one_in(4).then_some(4),
                 max_wait: self.one_in(5).then_some(3000),
                 recover: (name == "B").then_some(1),
-                ceiling: None,
+                ..WorkerRule::default()
             };
             (name.to_owned(), rule, None)
         });
@@ -92,7 +92,7 @@ impl World {
     fn admission(&mut self, lane: LaneId, alone: bool) -> Admission {
         let asks = alone && lane.key().is_some() && self.plain.rules.group.keys.dynamic && !self.one_in(6);
         let generation = if self.one_in(4) { 0 } else { self.generation };
-        let answer = Answer { level: Level::Key, limit: self.limit(), fresh: self.one_in(4), generation };
+        let answer = Answer { level: Level::Key, says: Says::Limit(self.limit()), fresh: self.one_in(4), generation };
         Admission { lane, ruled: true, answers: Vec::from_iter(asks.then_some(answer)) }
     }
 
@@ -111,6 +111,7 @@ impl World {
             fetched_at: self.plain.now,
             copy: delivery.copy.clone().unwrap_or(CopyId::new(self.plain.now, &delivery.job)),
             key_failure: None,
+            asks: Default::default(),
         };
         let stage = match self.random.u8(..8) {
             0 => Stage::Granted(Place { holder: HolderId("reaped".into()), index: 0, kept: false }, claim.entry()),

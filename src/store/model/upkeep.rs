@@ -1,17 +1,12 @@
 //! The steps of the resume loop and of operators.
 
-use super::{
-    Check, ensure,
-    plain::path,
-    told,
-    world::World,
-};
+use super::{Check, ensure, plain::path, told, world::World};
 use crate::{
-    Level, Presence,
+    Level, Presence, Priority,
     store::{
         ids::SemaphoreId,
         inspect::Index,
-        op::{Answer, Op},
+        op::{Answer, Op, Says},
         setting::{Note, Setting},
     },
 };
@@ -71,7 +66,8 @@ impl World {
         };
         let overtaken =
             matches!(setting, Setting::Refresh(_)) && id.level() == Level::Key && self.plain.rules.group.keys.dynamic;
-        let answer = Answer { level: Level::Key, limit: self.limit(), fresh: true, generation: self.generation };
+        let answer =
+            Answer { level: Level::Key, says: Says::Limit(self.limit()), fresh: true, generation: self.generation };
         self.call(vec![Op::Set(id, setting, None)]).await?;
         if overtaken {
             self.call(vec![Op::Answer(lane, vec![answer])]).await?;
@@ -89,9 +85,9 @@ impl World {
             },
             // Often it stops halfway, and leaves the lane in two lists.
             _ => {
-                let entries = told(self.store.entries(&lane, None, 3).await)?.1;
+                let entries = told(self.store.unsifted(&lane, Priority::Normal, 3).await)?.1;
                 let verdicts = entries.iter().map(|entry| (entry.fingerprint().unwrap(), self.one_in(3))).collect();
-                Op::Sift { lane, purge: "purge".into(), first: true, verdicts }
+                Op::Sift { lane, priority: Priority::Normal, purge: "purge".into(), first: true, verdicts }
             }
         };
         self.call(vec![op]).await.map(drop)

@@ -110,7 +110,11 @@ impl World {
             holds: Vec::new(),
             settled: true,
             generation: 0,
-            waits: BTreeMap::new(), unheard_of: BTreeSet::new(), fails_halfway: false, audits: true, sent: Sent::new(),
+            waits: BTreeMap::new(),
+            unheard_of: BTreeSet::new(),
+            fails_halfway: false,
+            audits: true,
+            sent: Sent::new(),
             log: Vec::new(),
         };
         world.deploy().await?;
@@ -172,7 +176,7 @@ impl World {
     pub async fn read(&self) -> Check<Stored> {
         let mut stored = Stored::default();
         for (lane, _) in told(self.store.lanes(START).await)?.1 {
-            let entries = told(self.store.entries(&lane, Some(0), 1000).await)?.1;
+            let entries = told(self.store.entries(&lane, 0, 1000).await)?;
             stored.parked.insert(lane, entries.iter().map(|entry| entry.open("").unwrap().0.id().into()).collect());
         }
         for ticket in told(self.store.records(Index::Ready, 0, None).await)? {

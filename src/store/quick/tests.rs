@@ -132,7 +132,12 @@ impl Pair {
         for (level, is_dynamic, usual) in [(Level::Worker, of_worker, 12), (Level::Key, of_key, 2)] {
             if is_dynamic != self.one_in(40) {
                 let limit = if self.one_in(10) { self.limit(&[-1, 0, 1, 3]) } else { usual.into() };
-                answers.push(Answer { level, says: super::super::op::Says::Limit(limit), fresh: self.one_in(8), generation: 0 });
+                answers.push(Answer {
+                    level,
+                    says: super::super::op::Says::Limit(limit),
+                    fresh: self.one_in(8),
+                    generation: 0,
+                });
             }
         }
         Admission { lane, ruled: !self.one_in(30), answers }
@@ -146,7 +151,14 @@ impl Pair {
     }
 
     fn claim(&mut self, lane: LaneId, job: Job, copy: CopyId) -> Op {
-        let claim = Claim { admission: self.admission(lane), job, fetched_at: self.now, copy, key_failure: None, asks: Default::default() };
+        let claim = Claim {
+            admission: self.admission(lane),
+            job,
+            fetched_at: self.now,
+            copy,
+            key_failure: None,
+            asks: Default::default(),
+        };
         let stage = if self.one_in(4) { Stage::WithEntry(claim.entry()) } else { Stage::WithoutEntry };
         Op::Claim(Arc::new(claim), stage)
     }
