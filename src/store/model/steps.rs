@@ -114,7 +114,10 @@ impl World {
             asks: Default::default(),
         };
         let stage = match self.random.u8(..8) {
-            0 => Stage::Granted(Place { holder: HolderId("reaped".into()), index: 0, kept: false }, claim.entry()),
+            0 => Stage::Granted(
+                Place { holder: HolderId("reaped".into()), index: 0, kept: false, past: Default::default() },
+                claim.entry(),
+            ),
             1..4 => Stage::WithEntry(claim.entry()),
             _ => Stage::WithoutEntry,
         };
