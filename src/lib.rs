@@ -96,7 +96,7 @@ pub use crate::{
         rate::Rate,
         report::{
             Audit, Blocker, Cause, Change, Explanation, FlagStatus, GroupStatus, JobState, JobStatus, LaneStatus,
-            Level, LimitSource, ScopeStatus, Status,
+            Level, LimitSource, RateStatus, ScopeStatus, Status,
         },
         signal::{FlagSource, Flags, Health},
     },

@@ -88,6 +88,13 @@ function settings.rate(sem, by, rate, lasts)
   return true
 end
 
+function settings.weight(key, by, weight)
+  if weight == key.weight then return false end
+  key.weight, key.weight_by = weight, weight and by
+  if group.ranked then require("flow.share").note(key, -1) end
+  return true
+end
+
 function settings.max_queue_depth(_, by, depth)
   if depth == group.max_queue_depth then return false end
   group.max_queue_depth, group.depth_set = depth, depth and { depth = depth, by = by }

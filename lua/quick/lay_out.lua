@@ -74,7 +74,7 @@ local function worker(stored)
     rule = true, served = true, delegate = true, dropped = true, voided = true,
   }) and has_only(record.rule, {
     limit = true, dynamic = true, until_answered = true, ceiling = true, mapped = true, discard = true,
-    max_back_offs = true,
+    max_back_offs = true, keyless = true,
   })
   if not (plain and follows_rule(record)) or record.rule.discard then return nil end
 

@@ -8,12 +8,58 @@ local room = require("flow.room")
 local semaphores = require("state.semaphore")
 local store = require("store.buffer")
 
+-- Permits have no count of their own, so they are looked for among about this many holders.
+local HOLDERS_SEARCHED = 2000
+
+-- By semaphore, how many permits are held.
+local function count_permits()
+  local counts = {}
+  local found = group.running > 0
+    and redis.call("HSCAN", store.base .. "running", 0, "MATCH", "*/permit.*", "COUNT", HOLDERS_SEARCHED)[2] or {}
+  for i = 2, #found, 2 do
+    local lane_id = cmsgpack.unpack(found[i])[require("state.holder").FIRST_PLACE]
+    local worker, key = lane_id:match("^([^\t]*)\t(.*)$")
+    for _, id in ipairs({ "g", "w:" .. (worker or lane_id), key and "k:" .. key or "n:" .. lane_id }) do
+      counts[id] = (counts[id] or 0) + 1
+    end
+  end
+  return counts
+end
+
+local permits = count_permits()
+
+local function describe_rates(sem)
+  local rates, list = require("state.rate"), {}
+  for position, rate in ipairs(rates.all(sem)) do
+    local tokens, until_full = rates.tokens_at(sem, position, rate)
+    local wait = tokens < 1 and math.ceil(until_full - (rate.burst - 1) * rate.period / rate.count) or nil
+    list[position] = { rate = rate, tokens = tokens, wait = wait }
+  end
+  return list
+end
+
+-- Every limit that it has beneath a pause, each {limit, source}.
+local function bounds(sem)
+  local layers, limit, source = sem.layers or {}, limits.own(sem)
+  if layers.refresh then limit, source = layers.refresh.limit, "refresh" end
+  if layers.limit then limit, source = layers.limit.limit, "override" end
+  local list = { { limit = limit, source = source } }
+  for name, flag in pairs(sem.flags or {}) do
+    local percent = flags.allowed(flag)
+    if percent then table.insert(list, { limit = flags.limit_for(sem, percent), source = "flag", flag = name }) end
+  end
+  if sem.health and sem.health.limit then table.insert(list, { limit = sem.health.limit, source = "health" }) end
+  return list
+end
+
 local function describe_lane(key, name)
   local lane = lanes.open_at(key, name)
+  local backlog, record = require("state.backlog"), lane.record
   -- A lane that has left its key's ring has got past the reservations there.
-  local blocker, why = room.blocker(lane, "drain", lane.record.ring ~= require("state.ring").OF_KEY and 0 or nil)
+  local blocker, why = room.blocker(lane, "drain", record.ring ~= require("state.ring").OF_KEY and 0 or nil)
   return {
-    worker = name, parked = lane.record.parked, since = lane.record.since,
+    worker = name, parked = record.parked, since = record.since, weight = limits.weight(lane),
+    high = backlog.size(lane, "high"), low = backlog.size(lane, "low"), waiters = #(record.waiters or {}),
     blocker = blocker and blocker.id, why = why, blocker_limit = blocker and blocker.limit,
     blocker_source = blocker and select(2, limits.in_force(blocker)),
   }
@@ -21,7 +67,7 @@ end
 
 local function describe(sem)
   local limit, source = limits.in_force(sem)
-  local described_flags, described_lanes = {}, {}
+  local rule, described_flags, described_lanes = limits.rule(sem), {}, {}
   for name, flag in pairs(sem.flags or {}) do
     table.insert(described_flags, {
       source = name, allow = (flags.allowed(flag)), drop = flag.drop,
@@ -32,9 +78,14 @@ local function describe(sem)
   return {
     id = sem.id, parked = sem.parked, ready = sem.ready, running = sem.running, width = sem.width,
     limit = limit, source = source, override = sem.override, override_until = sem.override_until,
-    rate = limits.rate(sem), rate_set = sem.rate ~= nil, flags = described_flags,
+    rates = describe_rates(sem), rate_set = sem.rate ~= nil, flags = described_flags,
     lanes = described_lanes, since = sem.since, dropped = sem.dropped,
-    controls = require("state.controls").list(sem),
+    controls = require("state.controls").list(sem), hold_until = sem.hold_until, permits = permits[sem.id] or 0,
+    weight = limits.key_weight(sem) or rule.weight, unique = rule.unique ~= nil,
+    inner = {
+      known = store.get("semaphores", sem.id) ~= false, keyless = rule.keyless, bounds = bounds(sem),
+      put_by = sem.ready + (sem.extra_cost or 0), queue_room = sem.credit,
+    },
   }
 end
 
@@ -52,7 +103,8 @@ local function summary()
     group = describe(group), semaphores = describe_all(request.semaphores),
     aside = group.aside, lost = group.lost, max_queue_depth = require("flow.depth").most(),
     keys = redis.call("ZCARD", store.base .. "keys"), since = group.parked > 0 and lowest("waits") or nil,
-    ready_since = first_ready and math.floor(first_ready / 1000) or nil,
+    ready_since = first_ready and math.floor(first_ready / 1000) or nil, window_full = group.window_full,
+    first_lease_ends = group.running > 0 and lowest("leases") or nil,
   }
 end
 

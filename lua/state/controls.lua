@@ -3,7 +3,8 @@ local flags = require("state.flag")
 local group = require("state.group")
 local limits = require("state.limit")
 
--- Each is {kind, ends, by}, with a `limit`, a `rate`, a `depth`, or a flag's `source` and what it would `allow`.
+-- Each is {kind, ends, by}, with a `limit`, a `rate`, a `weight` or a `depth`, or with a flag's `source` and
+-- what it would `allow`.
 local function list(sem)
   local all = {}
   for _, kind in ipairs(require("state.override").ORDER) do
@@ -14,6 +15,7 @@ local function list(sem)
     table.insert(all, { kind = "refresh", limit = sem.answer, by = sem.refreshed ~= true and sem.refreshed or nil })
   end
   if sem.rate then table.insert(all, { kind = "rate", rate = sem.rate, ends = sem.rate.ends, by = sem.rate.by }) end
+  if sem.weight then table.insert(all, { kind = "weight", weight = sem.weight, by = sem.weight_by }) end
   for source, flag in pairs(sem.flags or {}) do
     local ramp, defer, allow = flag.ramp, flag.defer or {}, flags.allowed(flag)
     if ramp then

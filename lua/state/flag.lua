@@ -79,5 +79,6 @@ local function dropping(worker)
 end
 
 return {
-  ceiling = ceiling, allowed = allowed, new_ramp = new_ramp, lower = lower, expire = expire, dropping = dropping,
+  ceiling = ceiling, allowed = allowed, new_ramp = new_ramp, limit_for = limit_for, lower = lower, expire = expire,
+  dropping = dropping,
 }

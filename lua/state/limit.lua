@@ -32,11 +32,15 @@ local function rate(sem)
   return sem.rate or declared.rate or declared.rate_with and sem.answered_rate or nil
 end
 
--- An operator's for its key, or else the function's, or else its worker's.
-local function weight(lane)
-  local key, declared = lane.key, lane.worker.rule
-  return key.weight or key.answered_weight and (group.rule or NO_RULE).weight_with and key.answered_weight
-    or declared and declared.weight or 1
+-- An operator's, or else the function's; nil if it has neither.
+local function key_weight(key)
+  return key.weight or key.answered_weight and (group.rule or NO_RULE).weight_with and key.answered_weight or nil
 end
 
-return { rule = rule, own = own, in_force = in_force, rate = rate, weight = weight }
+-- Its key's, or else its worker's.
+local function weight(lane)
+  local declared = lane.worker.rule
+  return key_weight(lane.key) or declared and declared.weight or 1
+end
+
+return { rule = rule, own = own, in_force = in_force, rate = rate, key_weight = key_weight, weight = weight }

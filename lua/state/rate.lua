@@ -30,13 +30,16 @@ local function bucket_at(sem, position)
   return position == 1 and sem or sem.buckets and sem.buckets[position - 1] or FULL
 end
 
+-- The tokens in one rate's bucket, and the milliseconds until it is full.
+local function tokens_at(sem, position, rate)
+  local until_full = math.max((bucket_at(sem, position).refilled or 0) - exact_now, 0)
+  return rate.burst - math.ceil(until_full * rate.count / rate.period - 1e-3), until_full
+end
+
 -- The tokens in the emptiest bucket.
 local function tokens(sem)
   local fewest = math.huge
-  for position, rate in ipairs(all(sem)) do
-    local debt = math.max((bucket_at(sem, position).refilled or 0) - exact_now, 0)
-    fewest = math.min(fewest, rate.burst - math.ceil(debt * rate.count / rate.period - 1e-3))
-  end
+  for position, rate in ipairs(all(sem)) do fewest = math.min(fewest, (tokens_at(sem, position, rate))) end
   return fewest
 end
 
@@ -96,5 +99,6 @@ local function settle(sem)
 end
 
 return {
-  all = all, tokens = tokens, spend = spend, next_token = next_token, forgotten_at = forgotten_at, settle = settle,
+  all = all, tokens_at = tokens_at, tokens = tokens, spend = spend, next_token = next_token,
+  forgotten_at = forgotten_at, settle = settle,
 }

@@ -104,6 +104,10 @@ fn duration(text: &str) -> Result<Duration, String> {
         .map_err(|_| "give a number and a unit, such as 90s, 10m or 1h30m".into())
 }
 
+fn weight(text: &str) -> Result<u32, String> {
+    text.trim().parse().map_err(|_| "give a whole number from 1 to 100".into())
+}
+
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Show every group, or one group's keys by largest backlog
@@ -219,6 +223,19 @@ pub(super) enum Command {
         burst: Option<u32>,
         /// Go back to the rule's rate, or to none
         #[arg(long, conflicts_with_all = ["to", "burst"])]
+        clear: bool,
+    },
+    /// Give a key a larger share of the slots, while others wait for them too
+    Weight {
+        /// A group, or a worker
+        group: String,
+        /// One of its keys
+        key: String,
+        /// From 1 to 100; a key of weight 4 gets four times the share of one of weight 1
+        #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = weight, required_unless_present = "clear")]
+        to: Option<u32>,
+        /// Go back to the rule's weight
+        #[arg(long, conflicts_with = "to")]
         clear: bool,
     },
     /// Drain a group's backlog only while the job queue is shorter than this

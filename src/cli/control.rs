@@ -29,6 +29,7 @@ pub(super) async fn run(gate: &Gate, command: Command) -> Result<(), Stop> {
         Command::Undefer { worker: name, .. }
         | Command::Undrop { worker: name }
         | Command::QueueDepth { group: name, .. } => (name, gate.scope(name.trim()), false),
+        Command::Weight { group, key, .. } => (group, gate.scope(group.trim()).key(key), false),
         Command::Pause { place, .. }
         | Command::Limit { place, clear: false, .. }
         | Command::Rate { place, clear: false, .. } => (&place.group, scope(gate, place), true),
@@ -57,6 +58,7 @@ pub(super) async fn run(gate: &Gate, command: Command) -> Result<(), Stop> {
             let rate = to.map(|rate| burst.map_or(Ok(rate), |burst| rate.with_burst(burst))).transpose()?;
             scope.override_rate(rate).await
         }
+        Command::Weight { to, .. } => scope.override_weight(*to).await,
         Command::QueueDepth { to, .. } => {
             scope.override_max_queue_depth(*to).await?;
             return match scope.group_status().await?.max_queue_depth {

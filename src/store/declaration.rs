@@ -71,6 +71,9 @@ pub(crate) struct WorkerRule {
     pub weight: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_back_offs: Option<u32>,
+    /// Whether it has no key function. The first release does not say.
+    #[serde(skip_serializing_if = "is_false")]
+    pub keyless: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]

@@ -1,7 +1,7 @@
 //! A job as it is stored in a lane. `lua/state/entry.lua` reads the same layout.
 
 use bytes::Bytes;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes as Binary;
 
 use crate::{Job, Priority};
@@ -13,7 +13,7 @@ const KIND_JOB: u8 = 1;
 const HAS_ASKS: u8 = 0xC1;
 
 /// What a job asks for. Each is `None` where the job is like any other.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Asks {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority: Option<Priority>,
@@ -60,6 +60,16 @@ impl Entry {
         let (kind, parked_at, _, id, queue, start, length, payload): Layout = rmp_serde::from_slice(&self.0).ok()?;
         let job = Job::sharing(id.into(), worker.into(), queue.into(), self.0.slice_ref(payload));
         (kind == KIND_JOB).then(|| (job.with_args_at(start..start.saturating_add(length)), parked_at))
+    }
+
+    /// What its job asks for.
+    pub fn asks(&self) -> Asks {
+        let read = || {
+            let mut rest = self.0.strip_suffix(&[HAS_ASKS])?;
+            rmp_serde::from_read::<_, serde::de::IgnoredAny>(&mut rest).ok()?;
+            rmp_serde::from_slice(rest).ok()
+        };
+        read().unwrap_or_default()
     }
 
     /// What tells it from the other entries of its lane, if the Lua can read its header.

@@ -143,6 +143,10 @@ impl<'a> Places<'a> {
 }
 
 impl HolderId {
+    pub fn is_permit(&self) -> bool {
+        self.0.contains("/permit.")
+    }
+
     pub fn host_and_process(&self) -> (Option<String>, Option<u32>) {
         let mut parts = self.0.split('/');
         (parts.next().map(str::to_owned), parts.next().and_then(|pid| pid.parse().ok()))

@@ -14,7 +14,9 @@ use super::{
 };
 use crate::{
     Blocker, Cause, Change, Defer, FlagStatus, GroupStatus, LaneStatus, Level, Limit, LimitSource, MAX_PAYLOAD_BYTES,
-    Priority, ScopeStatus, link::Failure, types::rate::StoredRate,
+    Priority, RateStatus, ScopeStatus,
+    link::Failure,
+    types::{rate::StoredRate, report::Inner},
 };
 
 /// The most that one question reads, so that none holds Redis up.
@@ -84,13 +86,26 @@ struct Described {
     source: LimitSource,
     r#override: Option<Limit>,
     override_until: Option<u64>,
-    rate: Option<StoredRate>,
+    hold_until: Option<u64>,
+    rates: Vec<DescribedRate>,
     rate_set: bool,
     controls: Vec<StoredControl>,
     flags: Vec<DescribedFlag>,
     lanes: Vec<DescribedLane>,
     since: Option<u64>,
     dropped: Option<u64>,
+    weight: Option<u32>,
+    unique: bool,
+    permits: u64,
+    inner: Inner,
+}
+
+#[derive(Deserialize)]
+struct DescribedRate {
+    rate: StoredRate,
+    /// Below 0 for a debt.
+    tokens: i64,
+    wait: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -105,6 +120,10 @@ struct DescribedFlag {
 struct DescribedLane {
     worker: String,
     parked: u64,
+    high: u64,
+    low: u64,
+    waiters: u64,
+    weight: u32,
     since: Option<u64>,
     blocker: Option<SemaphoreId>,
     why: Option<Cause>,
@@ -122,6 +141,8 @@ struct Summary {
     since: Option<u64>,
     ready_since: Option<u64>,
     max_queue_depth: Option<u64>,
+    window_full: Option<bool>,
+    first_lease_ends: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -161,6 +182,16 @@ impl Described {
             oldest_wait: lane.since.map(|since| between(since, now)),
             worker: lane.worker,
             parked: lane.parked,
+            parked_high: lane.high,
+            parked_low: lane.low,
+            waiting_permits: lane.waiters,
+            weight: lane.weight,
+        };
+        let rate = |rate: &DescribedRate| RateStatus {
+            rate: rate.rate.into(),
+            left: u32::try_from(rate.tokens).unwrap_or_default(),
+            debt: rate.tokens.min(0).unsigned_abs(),
+            next_start_in: rate.wait.map(Duration::from_millis),
         };
         let mut status = ScopeStatus {
             level: self.id.level(),
@@ -169,8 +200,13 @@ impl Described {
             source: self.source,
             override_limit: self.r#override,
             override_ends_in: self.override_until.map(|at| between(now, at)),
-            rate: self.rate.map(Into::into),
+            back_off_ends_in: self.hold_until.map(|at| between(now, at)),
+            rate: self.rates.first().map(|first| first.rate.into()),
             rate_is_override: self.rate_set,
+            rates: self.rates.iter().map(rate).collect(),
+            weight: self.weight,
+            unique: self.unique,
+            held_permits: self.permits,
             parked: self.parked,
             ready: self.ready,
             running: self.running,
@@ -180,6 +216,7 @@ impl Described {
             controls: self.controls.iter().map(|control| control.report(now)).collect(),
             flags: self.flags.into_iter().map(flag).collect(),
             lanes: self.lanes.into_iter().map(lane).collect(),
+            inner: self.inner,
         };
         status.controls.sort_by(|a, b| a.source.cmp(&b.source));
         status.flags.sort_by(|a, b| a.source.cmp(&b.source));
@@ -233,6 +270,8 @@ impl GroupStore {
             lost_leases: summary.lost,
             max_queue_depth: summary.max_queue_depth,
             workers,
+            has_dead_lease: summary.first_lease_ends.is_some_and(|ends| ends < now),
+            window_is_full: summary.window_full.unwrap_or_default(),
         })
     }
 
@@ -254,6 +293,15 @@ impl GroupStore {
         };
         let (now, keys): (_, Vec<Described>) = self.ask(question).await?;
         Ok(keys.into_iter().map(|key| key.report(now)).collect())
+    }
+
+    /// A page of the keys that have jobs or controls, each with its backlog. The first page has the key
+    /// `wanted`, if there is one. A key may come twice.
+    pub async fn key_names(&self, cursor: &str, wanted: &str) -> Result<(String, Vec<(SemaphoreId, u64)>), Failure> {
+        let semaphores = &[SemaphoreId::key(wanted)];
+        let question =
+            Question { topic: "keys", question: "names", semaphores, cursor, count: 5 * PAGE, ..Question::default() };
+        Ok(self.ask(question).await?.1)
     }
 
     /// A page of the lanes that have a backlog, with its size. A lane may come twice.
@@ -307,7 +355,21 @@ impl GroupStore {
 
     /// A page of the records with scores above `from` and up to `to`.
     pub async fn records(&self, index: Index, from: u64, to: Option<u64>) -> Result<Vec<Record>, Failure> {
-        let with_entries = index == Index::Aside;
+        self.read_records(index, from, to, false).await
+    }
+
+    /// The same, with each record's entry.
+    pub async fn records_with_entries(&self, index: Index, from: u64) -> Result<Vec<Record>, Failure> {
+        self.read_records(index, from, None, true).await
+    }
+
+    async fn read_records(
+        &self,
+        index: Index,
+        from: u64,
+        to: Option<u64>,
+        with_entries: bool,
+    ) -> Result<Vec<Record>, Failure> {
         let question = Question {
             topic: "jobs",
             question: "tickets",

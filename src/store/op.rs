@@ -176,6 +176,8 @@ pub(crate) enum Op {
         first: bool,
         verdicts: HashMap<String, bool>,
     },
+    /// Discards the ready job of this ticket, if it still has this id.
+    PurgeReady(CopyId, String),
     EndAside {
         name: CopyId,
         replay: bool,

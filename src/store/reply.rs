@@ -197,7 +197,9 @@ fn next_result<'de, A: SeqAccess<'de>>(
         Op::Resend(_) => next(results)?.map(Outcome::Resent),
         Op::Set(..) => next(results)?.map(Outcome::Set),
         Op::Forget(_) => next(results)?.map(Outcome::Forgotten),
-        Op::Purge { .. } | Op::Sift { .. } | Op::EndAside { .. } => next(results)?.map(Outcome::Cleared),
+        Op::Purge { .. } | Op::Sift { .. } | Op::PurgeReady(..) | Op::EndAside { .. } => {
+            next(results)?.map(Outcome::Cleared)
+        }
         _ => next(results)?.map(Outcome::Done),
     };
     Ok(vec![outcome.unwrap_or(Outcome::Skipped)])

@@ -12,6 +12,7 @@ pub(crate) enum Setting {
     Unpause,
     Refresh(Limit),
     Rate(Option<Rate>, Option<u64>),
+    Weight(Option<u32>),
     MaxQueueDepth(Option<u64>),
     Defer(String, Option<f64>, Option<u64>),
     Ramp(String, u64),
@@ -25,6 +26,7 @@ impl Serialize for Setting {
             Self::Unpause => ("unpause",).serialize(s),
             Self::Refresh(limit) => ("refresh", limit).serialize(s),
             Self::Rate(rate, lasts) => ("rate", StoredRate::of(rate), lasts).serialize(s),
+            Self::Weight(weight) => ("weight", weight).serialize(s),
             Self::MaxQueueDepth(depth) => ("max_queue_depth", depth).serialize(s),
             Self::Defer(source, allow, lasts) => ("defer", source, allow, lasts).serialize(s),
             Self::Ramp(source, over) => ("ramp", source, over).serialize(s),
@@ -55,6 +57,7 @@ pub(crate) struct StoredControl {
     kind: ControlKind,
     limit: Option<Limit>,
     rate: Option<StoredRate>,
+    weight: Option<u32>,
     depth: Option<u64>,
     source: Option<String>,
     allow: Option<f64>,
@@ -79,6 +82,7 @@ impl StoredControl {
             ControlKind::Defer => Defer::allow_percent(self.allow?).ok()?.to_string(),
             ControlKind::Ramp => format!("on a ramp, {}% allowed", self.allow?),
             ControlKind::Drop => "dropping new jobs".into(),
+            ControlKind::Weight => format!("weight {}", self.weight?),
             ControlKind::QueueDepth => format!("queue depth {}", self.depth?),
         })
     }

@@ -113,6 +113,7 @@ impl Serialize for Step<'_> {
             Op::Sift { lane, priority, purge, first, verdicts } => {
                 op!("ops.sift", lane = lane, priority = priority, purge = purge, first = first, verdicts = verdicts)
             }
+            Op::PurgeReady(name, job_id) => op!("ops.purge_ready", copy = name, job_id = job_id),
             Op::EndAside { name, replay } => op!("ops.end_aside", copy = name, replay = replay),
         }
     }

@@ -52,6 +52,8 @@ pub enum ControlKind {
     Drop,
     /// [`Scope::override_max_queue_depth`](crate::Scope::override_max_queue_depth).
     QueueDepth,
+    /// [`Scope::override_weight`](crate::Scope::override_weight).
+    Weight,
 }
 
 impl Control {

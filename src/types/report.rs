@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Control, Defer, Job, Limit, Rate};
+use crate::{Control, Defer, Job, Limit, Priority, Rate};
 
 fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     duration.as_secs_f64().serialize(serializer)
@@ -22,7 +22,7 @@ impl fmt::Display for Rough {
         let ms = self.0.as_millis() as u64;
         let unit = match ms {
             0 => return f.pad("0s"),
-            0..1000 => 1,
+            1..1000 => 1,
             1000..3_600_000 => 1000,
             3_600_000..86_400_000 => 60_000,
             _ => 3_600_000,
@@ -72,6 +72,7 @@ impl Status {
 /// A group and its workers.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
+#[allow(dead_code)]
 pub struct GroupStatus {
     /// The group as a whole. For a worker that is its own group, this is the worker.
     #[serde(flatten)]
@@ -89,6 +90,12 @@ pub struct GroupStatus {
     pub max_queue_depth: Option<u64>,
     /// Its workers, by name.
     pub workers: Vec<ScopeStatus>,
+    /// Whether a lease has run out and has not been reaped.
+    #[serde(skip)]
+    pub(crate) has_dead_lease: bool,
+    /// Whether so many jobs are ready that no more become so.
+    #[serde(skip)]
+    pub(crate) window_is_full: bool,
 }
 
 /// A group, a worker or a key: one semaphore and the jobs that need it.
@@ -108,10 +115,22 @@ pub struct ScopeStatus {
     /// When the override ends by itself.
     #[serde(serialize_with = "optional_seconds")]
     pub override_ends_in: Option<Duration>,
-    /// The rate in force.
+    /// When the hold ends that a job asked for by [backing off](crate::Lease::back_off).
+    #[serde(serialize_with = "optional_seconds")]
+    pub back_off_ends_in: Option<Duration>,
+    /// The first of its [rates](Self::rates).
     pub rate: Option<Rate>,
     /// Whether an operator set that rate, rather than the rule.
     pub rate_is_override: bool,
+    /// Every rate in force, and what is left of each.
+    pub rates: Vec<RateStatus>,
+    /// A key's weight, if an operator or its function gave it one. A worker's, if its rule has one.
+    pub weight: Option<u32>,
+    /// Whether a worker's rule makes its jobs [unique](crate::Rule::unique).
+    pub unique: bool,
+    /// How many of those running are [permits](crate::Gate::permit). Only about the first 2,000 leases
+    /// of a group are looked at.
+    pub held_permits: u64,
     /// Jobs waiting in lanes.
     pub parked: u64,
     /// Jobs that hold their slots and have not started.
@@ -131,6 +150,72 @@ pub struct ScopeStatus {
     pub flags: Vec<FlagStatus>,
     /// A key's lanes.
     pub lanes: Vec<LaneStatus>,
+    #[serde(skip)]
+    pub(crate) inner: Inner,
+}
+
+/// What the gate needs to know of a semaphore to explain it, beyond what it reports.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+#[allow(dead_code)]
+pub(crate) struct Inner {
+    /// Whether Redis has a record of this key.
+    pub known: bool,
+    /// Whether this worker's rule is known to have no key function.
+    pub keyless: bool,
+    /// Every limit that it has, whether in force or covered by a lower one. A pause is not among them.
+    pub bounds: Vec<Bound>,
+    /// What its ready jobs will take from each rate.
+    pub put_by: u64,
+    /// How many more jobs fitted in this worker's job queue when it was last measured.
+    pub queue_room: Option<i64>,
+}
+
+/// One of a semaphore's limits.
+#[derive(Clone, Debug, Deserialize)]
+#[allow(dead_code)]
+pub(crate) struct Bound {
+    pub limit: Limit,
+    pub source: LimitSource,
+    /// For a defer flag, its source.
+    pub flag: Option<String>,
+}
+
+impl ScopeStatus {
+    /// Whether it is a key with no job, whose limit function has not been asked for want of one.
+    #[allow(dead_code)]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.level == Level::Key
+            && self.source == LimitSource::Unanswered
+            && self.parked + self.ready + self.running == 0
+    }
+}
+
+/// One rate of a group, a worker or a key.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RateStatus {
+    /// The rate.
+    #[serde(flatten)]
+    pub rate: Rate,
+    /// How much of its burst is left.
+    pub left: u32,
+    /// How much more than the burst was taken by jobs with a [cost](crate::Rule::cost). No job starts
+    /// until the rate has earned it back.
+    pub debt: u64,
+    /// When it next allows a start, if it does not now.
+    #[serde(serialize_with = "optional_seconds")]
+    pub next_start_in: Option<Duration>,
+}
+
+/// Such as `20/s`, or `900/min (debt of 400, next start in 27s)`.
+impl fmt::Display for RateStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.next_start_in.filter(|_| self.debt > 0) {
+            Some(wait) => write!(f, "{} (debt of {}, next start in {})", self.rate, self.debt, Rough(wait)),
+            None => write!(f, "{}", self.rate),
+        }
+    }
 }
 
 /// The kind of a semaphore.
@@ -221,8 +306,16 @@ impl fmt::Display for FlagStatus {
 pub struct LaneStatus {
     /// The worker.
     pub worker: String,
-    /// Jobs waiting in the lane.
+    /// Jobs waiting in the lane, and those who wait there for a permit.
     pub parked: u64,
+    /// How many of them have high [priority](crate::Rule::priority).
+    pub parked_high: u64,
+    /// How many of them have low priority.
+    pub parked_low: u64,
+    /// How many of them wait for a [permit](crate::Gate::permit). A process's waiters count as one.
+    pub waiting_permits: u64,
+    /// Its [weight](crate::Rule::weight) in force.
+    pub weight: u32,
     /// How long the first of them has waited.
     #[serde(serialize_with = "optional_seconds")]
     pub oldest_wait: Option<Duration>,
@@ -294,7 +387,19 @@ pub struct JobStatus {
     pub process: Option<u32>,
     /// For a job set aside, why, in words for a person.
     pub reason: Option<String>,
-    /// For a parked job or one set aside, the job itself. It is never serialized.
+    /// The runner's queue that it belongs on. This and the next four are not known of a running job.
+    pub queue: Option<String>,
+    /// Its [priority](crate::Rule::priority), unless that is normal.
+    pub priority: Option<Priority>,
+    /// Its [cost](crate::Rule::cost), unless that is 1.
+    pub cost: Option<u32>,
+    /// The [name](crate::Rule::unique) by which its duplicates are known.
+    pub unique_name: Option<String>,
+    /// How often it has [backed off](crate::Lease::back_off).
+    pub back_offs: u32,
+    /// Whether this is no job, but a [permit](crate::Gate::permit) that is held.
+    pub is_permit: bool,
+    /// Unless it is running, the job itself. It is never serialized.
     #[serde(skip)]
     pub job: Option<Job>,
 }

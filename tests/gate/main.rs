@@ -24,6 +24,7 @@ mod priorities;
 mod purge;
 mod rates;
 mod repair;
+mod reports;
 mod rules_file;
 mod shares;
 mod upgrade;

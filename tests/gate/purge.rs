@@ -86,3 +86,19 @@ async fn a_purge_that_was_cut_off_loses_no_order_and_the_next_sees_every_job() {
     assert_eq!(ids(parked(&gate)).await, Vec::from_iter((3..3000).step_by(2)));
     assert_sound(&gate).await;
 }
+
+#[tokio::test]
+async fn a_ready_job_is_purged_by_id_and_hands_on_its_slot_and_its_name() {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key().key_limit(2).unique(|job| Ok(job.arg(1)?)).keep_newest(true)]).await;
+    let named = |id: &str, name: &str| job(id, "W", serde_json::json!(["a", name]));
+    enqueue(&gate, [named("0", "x"), named("1", "y"), named("2", "z"), named("newer", "y")]).await;
+    let ready = || gate.scope("W").jobs(JobState::Ready);
+    assert!(ready().purge().await.is_err());
+    assert_eq!(ready().with_ids(["1"]).purge().await.unwrap(), 0);
+    assert_eq!(ready().with_ids(["0", "newer", "2"]).purge().await.unwrap(), 2);
+    assert_eq!(enqueue(&gate, [named("again", "x")]).await, [jobgate::Enqueued::Ready]);
+    assert_eq!(bench.run(&gate, 2).await, ["2", "again"]);
+    counts_become(&gate, (0, 0, 0)).await;
+    assert_sound(&gate).await;
+}

@@ -109,3 +109,18 @@ async fn a_workers_weight_counts_in_its_group_and_a_tenant_alone_has_every_slot(
     let served = simulate(&bench, &gate, 2, 120, |_| 1).await;
     assert!(served["other"].0.abs_diff(90) <= 9, "{served:?}");
 }
+
+#[tokio::test]
+async fn an_operators_weight_reaches_the_backlog_and_can_be_cleared() {
+    for limit in [1, 5] {
+        let bench = Bench::new();
+        let gate = bench.gate([weighted(limit)]).await;
+        fill(&gate, "W", backlogs(&["a1", "b1"])).await;
+        for (weight, due) in [(Some(4), 80), (None, 50)] {
+            gate.scope("W").key("a1").override_weight(weight).await.unwrap();
+            let served = simulate(&bench, &gate, limit, 100, |_| 1).await;
+            assert!(served["a1"].0.abs_diff(due) * 10 <= due, "limit {limit}, weight {weight:?}: {served:?}");
+        }
+        assert_sound(&gate).await;
+    }
+}

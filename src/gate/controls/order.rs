@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::gate::{
     controls::scope::{Scope, Target},
+    rules::asks::check_weight,
     settings::{OPERATOR, check_duration},
 };
 use crate::{
@@ -24,6 +25,7 @@ pub(crate) enum Order<'a> {
     Unpause,
     Refresh(Limit),
     Rate { rate: Option<Rate>, lasts: Option<Duration> },
+    Weight(Option<u32>),
     QueueDepth(Option<u64>),
     Defer { source: &'a str, defer: Defer, lasts: Option<Duration> },
     Ramp(Duration),
@@ -58,6 +60,7 @@ impl Order<'_> {
             Self::Unpause => Setting::Unpause,
             Self::Refresh(limit) => Setting::Refresh(limit),
             Self::Rate { rate, .. } => Setting::Rate(rate, lasts),
+            Self::Weight(weight) => Setting::Weight(weight.map(check_weight).transpose()?),
             Self::QueueDepth(jobs) => Setting::MaxQueueDepth(jobs),
             Self::Defer { source, defer, .. } => Setting::Defer(source.into(), defer.allowed_percent(), lasts),
             Self::Ramp(over) => Setting::Ramp(OPERATOR.into(), check_duration("ramp", over, Duration::from_millis(7))?),
@@ -75,6 +78,8 @@ impl Order<'_> {
             Self::Refresh(limit) => format!("refresh to {limit}"),
             Self::Rate { rate: Some(rate), .. } => format!("rate to {rate}, burst {}", rate.burst()),
             Self::Rate { rate: None, .. } => "clear the rate".into(),
+            Self::Weight(Some(weight)) => format!("weight to {weight}"),
+            Self::Weight(None) => "clear the weight".into(),
             Self::QueueDepth(Some(jobs)) => format!("queue depth to {jobs}"),
             Self::QueueDepth(None) => "clear the queue depth".into(),
             Self::Defer { defer, .. } => match defer.allowed_percent() {
@@ -104,9 +109,15 @@ impl Scope {
         if matches!(order, Order::QueueDepth(jobs) if jobs == Some(0) || self.key.is_some()) {
             return Err(Error::setting("queue depth", "it must be at least 1, and is set for a group, not a key"));
         }
+        if matches!(order, Order::Weight(_)) && self.key.is_none() {
+            return Err(Error::setting("weight", "it is set for a key; a worker's weight is part of its rule"));
+        }
         let target = if order.restricts() { self.target_or_enter().await } else { self.target().await }?;
         if matches!(order, Order::Defer { .. } | Order::Ramp(_) | Order::Drop { .. }) {
             self.need_worker(&target)?;
+        }
+        if order.restricts() || matches!(order, Order::Weight(Some(_))) {
+            self.need_keys(&target).await?;
         }
         let Set { changed, before, after } = self.apply(&target, order, setting).await?;
         let report = |control: &StoredControl| control.report(target.session.store.clock.now());

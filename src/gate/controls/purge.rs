@@ -1,4 +1,4 @@
-//! Discarding parked jobs, and discarding or replaying those set aside.
+//! Discarding parked and ready jobs, and discarding or replaying those set aside.
 
 use std::{
     ops::ControlFlow,
@@ -13,9 +13,9 @@ use crate::gate::{
     session::BATCH,
 };
 use crate::{
-    Error, JobState, Priority,
+    Error, JobState, JobStatus, Priority,
     store::{
-        ids::{LaneId, new_session},
+        ids::{CopyId, LaneId, new_session},
         op::Op,
         outcome::{Cleared, Done, Next},
     },
@@ -36,15 +36,19 @@ struct Clearing<'a> {
 }
 
 impl Jobs {
-    /// Discards them for good, and returns how many. They must be parked or set aside: to purge
-    /// ready jobs too, pause first, which parks them again. The jobs that remain keep their order.
+    /// Discards them for good, and returns how many. The jobs that remain keep their order.
+    ///
+    /// Ready jobs must be chosen, [by id](Self::with_ids) or by a filter, and one that starts meanwhile
+    /// runs. To purge them all, pause first, which parks them again. Running jobs cannot be purged.
     ///
     /// After an error, or if the future is dropped, some may be gone; a new purge takes the rest.
     pub async fn purge(&self) -> Result<u64, Error> {
         match self.state {
             JobState::Parked => self.clear("purge parked jobs", false).await,
             JobState::SetAside => self.clear("purge jobs set aside", false).await,
-            _ => Err(Error::setting("state", "only parked jobs and those set aside can be purged")),
+            JobState::Ready if self.is_filtered() => self.clear("purge ready jobs", false).await,
+            JobState::Ready => Err(Error::setting("state", "ready jobs are purged only by id or by a filter")),
+            JobState::Running => Err(Error::setting("state", "a running job cannot be purged")),
         }
     }
 
@@ -66,8 +70,8 @@ impl Jobs {
         let record =
             |what: String| session.call_and_settle::<Done>(Op::Record(clearing.target.semaphore(), gate.note(what)));
         // It is on the record even if this process dies halfway.
-        record(format!("{what}{}: begun", if self.filter.is_some() { ", by a filter" } else { "" })).await?;
-        if self.state == JobState::Parked { clearing.parked().await } else { clearing.set_aside(replay).await }?;
+        record(format!("{what}{}: begun", if self.is_filtered() { ", by a filter" } else { "" })).await?;
+        if self.state == JobState::Parked { clearing.parked().await } else { clearing.by_record(replay).await }?;
         let done = clearing.done.load(Ordering::Relaxed);
         tracing::warn!(name = self.scope.name, key = self.scope.key, jobs = done, "{what}");
         record(format!("{what}: {done} done")).await?;
@@ -86,7 +90,7 @@ impl Clearing<'_> {
     async fn parked(&self) -> Result<(), Error> {
         let mut lanes = Lanes::of(&self.target);
         while let Some(page) = lanes.next_page().await? {
-            let at_once = self.jobs.filter.as_ref().map(|_| SIFTS_AT_ONCE);
+            let at_once = self.jobs.is_filtered().then_some(SIFTS_AT_ONCE);
             stream::iter(page.into_iter().map(Ok))
                 .try_for_each_concurrent(at_once, |(lane, _)| self.lane(lane))
                 .await?;
@@ -95,7 +99,7 @@ impl Clearing<'_> {
     }
 
     async fn lane(&self, lane: LaneId) -> Result<(), Error> {
-        if self.jobs.filter.is_none() {
+        if !self.jobs.is_filtered() {
             while self.step(Op::Purge { lane: lane.clone(), cutoff: self.cutoff }).await? {}
             return Ok(());
         }
@@ -116,8 +120,9 @@ impl Clearing<'_> {
             let mut verdicts = std::collections::HashMap::new();
             for entry in entries {
                 let opened = entry.open(lane.worker());
-                let discard =
-                    opened.is_some_and(|(job, parked_at)| parked_at <= self.cutoff && self.jobs.matches(Some(&job)));
+                let discard = opened.is_some_and(|(job, parked_at)| {
+                    parked_at <= self.cutoff && self.jobs.matches(job.id(), Some(&job))
+                });
                 // Two entries that look alike are discarded only if both match.
                 if let Some(fingerprint) = entry.fingerprint() {
                     *verdicts.entry(fingerprint).or_insert(true) &= discard;
@@ -131,17 +136,21 @@ impl Clearing<'_> {
         }
     }
 
-    async fn set_aside(&self, replay: bool) -> Result<(), Error> {
-        let mut names = Vec::new();
-        let collect = |_, name| {
-            names.extend(name);
+    /// Ready jobs and those set aside have a record each.
+    async fn by_record(&self, replay: bool) -> Result<(), Error> {
+        let mut ops = Vec::new();
+        let collect = |job: JobStatus, name: Option<CopyId>| {
+            ops.extend(name.map(|name| match self.jobs.state {
+                JobState::Ready => Op::PurgeReady(name, job.id),
+                _ => Op::EndAside { name, replay },
+            }));
             ControlFlow::Continue(())
         };
         self.jobs.each(&self.target, Some(self.cutoff), 0, collect).await?;
-        for chunk in names.chunks(BATCH / 4) {
+        for chunk in ops.chunks(BATCH / 4) {
             let mut left = Vec::from_iter(chunk);
             while !left.is_empty() {
-                let steps = left.iter().map(|&name| self.step(Op::EndAside { name: name.clone(), replay }));
+                let steps = left.iter().map(|&op| self.step(op.clone()));
                 let mut again = try_join_all(steps).await?.into_iter();
                 left.retain(|_| again.next().unwrap_or_default());
             }

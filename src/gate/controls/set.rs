@@ -143,6 +143,12 @@ impl Scope {
         self.set(Order::Rate { rate: Some(rate), lasts: Some(lasts) }).await
     }
 
+    /// Gives a key a [weight](crate::Rule::weight) from 1 to 100, in place of its function's and its workers';
+    /// `None` brings those back. It applies to the jobs that are already parked.
+    pub async fn override_weight(&self, weight: Option<u32>) -> Result<(), Error> {
+        self.set(Order::Weight(weight)).await
+    }
+
     /// Replaces the group's [`max_queue_depth`](crate::Rule::max_queue_depth); `None` brings the rule's back.
     pub async fn override_max_queue_depth(&self, jobs: Option<u64>) -> Result<(), Error> {
         self.set(Order::QueueDepth(jobs)).await

@@ -11,7 +11,7 @@ use crate::gate::controls::scope::{Scope, Target};
 use crate::{
     Error, Job, JobState, JobStatus,
     store::{
-        entry::Entry,
+        entry::{Asks, Entry},
         ids::{CopyId, LaneId},
         inspect::{Index, PAGE, Record, START, between},
     },
@@ -37,7 +37,8 @@ type Filter = Arc<dyn Fn(&Job) -> bool + Send + Sync>;
 pub struct Jobs {
     pub(in crate::gate) scope: Scope,
     pub(in crate::gate) state: JobState,
-    pub(in crate::gate) filter: Option<Filter>,
+    filter: Option<Filter>,
+    ids: Option<HashSet<String>>,
     pub(in crate::gate) progress: Arc<dyn Fn(u64) + Send + Sync>,
     cutoff: OnceLock<u64>,
 }
@@ -45,7 +46,7 @@ pub struct Jobs {
 impl Scope {
     /// Its jobs in one state.
     pub fn jobs(&self, state: JobState) -> Jobs {
-        Jobs { scope: self.clone(), state, filter: None, progress: Arc::new(drop), cutoff: OnceLock::new() }
+        Jobs { scope: self.clone(), state, filter: None, ids: None, progress: Arc::new(drop), cutoff: OnceLock::new() }
     }
 }
 
@@ -59,7 +60,28 @@ fn status(lane: &LaneId, id: &str, since: u64, now: u64) -> JobStatus {
         host: None,
         process: None,
         reason: None,
+        queue: None,
+        priority: None,
+        cost: None,
+        unique_name: None,
+        back_offs: 0,
+        is_permit: false,
         job: None,
+    }
+}
+
+/// Adds what its entry says of a job. A newer duplicate that has taken a ready job's place has its own id.
+fn with_entry(listed: JobStatus, entry: &Entry, job: Job) -> JobStatus {
+    let Asks { priority, name, cost, back_offs } = entry.asks();
+    JobStatus {
+        id: job.id().into(),
+        queue: Some(job.queue().into()),
+        priority,
+        cost,
+        unique_name: name,
+        back_offs: back_offs.unwrap_or_default(),
+        job: Some(job),
+        ..listed
     }
 }
 
@@ -103,10 +125,15 @@ impl<'a> Lanes<'a> {
 }
 
 impl Jobs {
-    /// Only the jobs for which `filter` is true. It needs the job itself, so it applies to parked
-    /// jobs and those set aside, and never matches one that cannot be decoded.
+    /// Only the jobs for which `filter` is true. It needs the job itself, so it does not apply
+    /// to running jobs, and never matches one that cannot be decoded.
     pub fn matching(self, filter: impl Fn(&Job) -> bool + Send + Sync + 'static) -> Self {
         Self { filter: Some(Arc::new(filter)), ..self }
+    }
+
+    /// Only the jobs with these ids. It applies in every state.
+    pub fn with_ids(self, ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { ids: Some(ids.into_iter().map(Into::into).collect()), ..self }
     }
 
     /// Has `purge` and `replay` call `progress` with the number of jobs done so far.
@@ -141,7 +168,7 @@ impl Jobs {
     pub async fn count(&self) -> Result<u64, Error> {
         let target = self.scope.target().await?;
         let (cutoff, mut count) = (self.cutoff(&target).await?, 0);
-        if self.state == JobState::Parked && self.filter.is_none() {
+        if self.state == JobState::Parked && !self.is_filtered() {
             let status = target.session.store.semaphore(target.semaphore()).await?;
             let lanes = status.lanes.iter().filter(|lane| target.workers().contains(&&*lane.worker));
             return Ok(if target.key.is_some() { lanes.map(|lane| lane.parked).sum() } else { status.parked });
@@ -161,8 +188,13 @@ impl Jobs {
         Ok(*self.cutoff.get_or_init(|| store.clock.now()))
     }
 
-    pub(in crate::gate) fn matches(&self, job: Option<&Job>) -> bool {
-        self.filter.as_ref().is_none_or(|filter| job.is_some_and(|job| filter(job)))
+    pub(in crate::gate) fn is_filtered(&self) -> bool {
+        self.filter.is_some() || self.ids.is_some()
+    }
+
+    pub(in crate::gate) fn matches(&self, id: &str, job: Option<&Job>) -> bool {
+        self.ids.as_ref().is_none_or(|ids| ids.contains(id))
+            && self.filter.as_ref().is_none_or(|filter| job.is_some_and(|job| filter(job)))
     }
 
     /// Visits the jobs, each with the name of its record if it has one.
@@ -173,14 +205,13 @@ impl Jobs {
         mut skip: u64,
         mut visit: impl FnMut(JobStatus, Option<CopyId>) -> ControlFlow<()>,
     ) -> Result<(), Error> {
-        if self.filter.is_some() && matches!(self.state, JobState::Ready | JobState::Running) {
-            return Err(Error::setting("filter", "it applies to parked jobs and those set aside"));
+        if self.filter.is_some() && self.state == JobState::Running {
+            return Err(Error::setting("filter", "the gate does not keep a running job's arguments"));
         }
         // Without a filter, whole stretches of a lane are skipped unread.
-        let unread =
-            if self.filter.is_none() && self.state == JobState::Parked { std::mem::take(&mut skip) } else { 0 };
+        let unread = if !self.is_filtered() && self.state == JobState::Parked { std::mem::take(&mut skip) } else { 0 };
         let mut offer = |job: JobStatus, name, since: u64| {
-            if cutoff.is_some_and(|cutoff| since > cutoff) || !self.matches(job.job.as_ref()) {
+            if cutoff.is_some_and(|cutoff| since > cutoff) || !self.matches(&job.id, job.job.as_ref()) {
                 return false;
             }
             let skipped = skip > 0;
@@ -213,10 +244,12 @@ async fn each_parked(target: &Target, mut skip: u64, offer: &mut impl Offer) -> 
                 let entries = store.entries(&lane, from, 4 * PAGE).await?;
                 from = if entries.is_empty() { parked } else { from + entries.len() as u64 };
                 let now = store.clock.now();
-                for opened in entries.iter().map(|entry| entry.open(lane.worker())) {
-                    let (id, since) = opened.as_ref().map_or(("", now), |(job, since)| (job.id(), *since));
-                    let listed = status(&lane, id, since, now);
-                    if offer(JobStatus { job: opened.map(|(job, _)| job), ..listed }, None, since) {
+                for entry in &entries {
+                    let opened = entry.open(lane.worker());
+                    let since = opened.as_ref().map_or(now, |(_, since)| *since);
+                    let listed = status(&lane, "", since, now);
+                    let listed = opened.into_iter().fold(listed, |listed, (job, _)| with_entry(listed, entry, job));
+                    if offer(listed, None, since) {
                         return Ok(());
                     }
                 }
@@ -230,7 +263,8 @@ async fn each_running(target: &Target, offer: &mut impl Offer) -> Result<(), Err
     let store = &target.session.store;
     for (holder, lane, copy, since) in store.holders().await?.into_iter().filter(|held| target.covers(&held.1)) {
         let (host, process) = holder.host_and_process();
-        if offer(JobStatus { host, process, ..status(&lane, copy.job_id(), since, store.clock.now()) }, None, since) {
+        let listed = status(&lane, copy.job_id(), since, store.clock.now());
+        if offer(JobStatus { host, process, is_permit: holder.is_permit(), ..listed }, None, since) {
             break;
         }
     }
@@ -240,18 +274,19 @@ async fn each_running(target: &Target, offer: &mut impl Offer) -> Result<(), Err
 async fn each_record(target: &Target, index: Index, offer: &mut impl Offer) -> Result<(), Error> {
     let (store, mut from) = (&target.session.store, 0);
     loop {
-        let page = store.records(index, from, None).await?;
+        let page = store.records_with_entries(index, from).await?;
         let Some(last) = page.last() else { return Ok(()) };
         from = last.score;
         for record in &page {
             let Some(lane) = record.lane.as_ref().filter(|lane| target.covers(lane)) else { continue };
-            let job = record.entry.as_ref().and_then(|entry| Entry::open(entry, lane.worker())).map(|(job, _)| job);
             let since = record.score / 1000;
-            let listed = JobStatus {
-                job,
-                reason: reason(record),
-                ..status(lane, record.name.job_id(), since, store.clock.now())
-            };
+            let mut listed =
+                JobStatus { reason: reason(record), ..status(lane, record.name.job_id(), since, store.clock.now()) };
+            if let Some(entry) = &record.entry
+                && let Some((job, _)) = entry.open(lane.worker())
+            {
+                listed = with_entry(listed, entry, job);
+            }
             if offer(listed, Some(record.name.clone()), since) {
                 return Ok(());
             }

@@ -1,5 +1,7 @@
 //! Looking at the gate, without changing it.
 
 pub(crate) mod jobs;
+#[allow(dead_code)]
+pub(crate) mod search;
 mod status;
 mod why;

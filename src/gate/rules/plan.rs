@@ -98,6 +98,7 @@ impl Plan {
                 unique: worker.asks.name.as_ref().map(|_| worker.unique),
                 weight: worker.weight,
                 max_back_offs: worker.max_back_offs,
+                keyless: worker.key.is_none(),
             };
             let mapping = worker.mapping.as_deref().map(|mapping| (1..=100).map(mapping).collect());
             declaration.workers.push((worker.name.clone(), rule, mapping));

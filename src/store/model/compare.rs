@@ -203,7 +203,7 @@ impl World {
                 let job = plain.jobs.get_mut(name.job_id()).unwrap();
                 (job.parked_at, job.recoveries) = (plain.now, 0);
             }
-            (Op::EndAside { name, .. }, Outcome::Cleared(Cleared { jobs: 1, .. })) => {
+            (Op::EndAside { name, .. } | Op::PurgeReady(name, _), Outcome::Cleared(Cleared { jobs: 1, .. })) => {
                 plain.leave(name.job_id(), State::Over)
             }
             (_, Outcome::Done(_) | Outcome::Resent(_)) => {}

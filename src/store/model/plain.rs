@@ -226,6 +226,8 @@ impl Plain {
                 (controls.allow, controls.ramp) = (None, Some((now, over, controls.allowed(now).unwrap_or(0.0))))
             }
             Setting::Drop(_, drop) => controls.drop = drop,
+            // It changes only the order of lanes.
+            Setting::Weight(_) => {}
             Setting::MaxQueueDepth(depth) => self.rules.group.max_queue_depth = depth,
         }
     }

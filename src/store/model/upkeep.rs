@@ -77,7 +77,11 @@ impl World {
 
     pub async fn purge(&mut self) -> Check {
         let lane = self.lane();
-        let op = match self.random.u8(..4) {
+        let op = match self.random.u8(..5) {
+            4 => match self.pick(&self.stored.ready.clone()) {
+                Some(ticket) => Op::PurgeReady(ticket.1.clone(), ticket.1.job_id().into()),
+                None => Op::Continue,
+            },
             0 => Op::Purge { lane, cutoff: self.plain.now - 300 },
             1 => match self.pick(&self.stored.aside.clone()) {
                 Some(name) => Op::EndAside { name, replay: !self.one_in(3) },
