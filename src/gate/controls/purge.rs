@@ -117,6 +117,9 @@ impl Clearing<'_> {
         let (purge, mut midway) = (new_session(), None);
         loop {
             let (kept, entries) = self.target.session.store.unsifted(lane, priority, SIFT_PAGE).await?;
+            if kept == 0 && entries.is_empty() && midway.is_none() {
+                return Ok(false);
+            }
             let mut verdicts = std::collections::HashMap::new();
             for entry in entries {
                 let opened = entry.open(lane.worker());
