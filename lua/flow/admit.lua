@@ -38,10 +38,20 @@ local function others_are_served()
   return (group.parked == 0 or require("flow.schedule").run()) and not (group.next_timer and group.next_timer <= now)
 end
 
+-- A newcomer that starts at once needs no room in the window. If it took the last slot from a lane that
+-- waits for the window, that lane might never find both.
+local function takes_a_last_slot(lane)
+  local key, worker = lane.key, lane.worker
+  return require("flow.room").at_group("drain") == "window"
+    and (key.parked > 0 and semaphores.lack(key, key.ready + 1)
+      or (worker.waiting > 0 or worker.delegate and group.waiting > 0) and semaphores.lack(worker, worker.ready + 1))
+end
+
 -- Lets a newcomer in if there is room once the others are served. Returns whether it did. `goal` is
 -- "start" or "queue".
 local function let_in(lane, goal)
   if not others_are_served() or lane.record.parked > 0 or require("flow.room").blocker(lane, goal) then return false end
+  if group.parked > 0 and takes_a_last_slot(lane) then return false end
   if lane.worker.parked > 0 then lane.worker.served = group.turn end
   return true
 end

@@ -15,6 +15,7 @@ end
 local function measured(worker, depth)
   if not most() then return end
   worker.credit, worker.credit_until = most() - depth, now + 2 * SAMPLE_EVERY
+  worker.too_deep = worker.credit <= 0 or nil
   if worker.credit > 0 then worker.sample_at = nil end
 end
 

@@ -1,7 +1,7 @@
 -- The copies that the caller is to push.
 local report = require("flow.report")
 
--- How a copy goes, as the caller reads it.
+-- How a copy goes, as the caller reads it. To the last is added the number of the group's other ready jobs.
 local NEW, RESUMED, RESUMED_AT_FRONT = 0, 1, 2
 
 -- A larger entry would hold up the call, so the caller is told where to fetch it.
@@ -14,7 +14,8 @@ local by_copy = {}
 local function send(copy, name, ticket, entry, resumed)
   if type(entry) == "string" and #entry > LARGEST_SENT then entry = { name, #entry } end
   report.add("copies", copy)
-  by_copy[copy] = { lane = ticket.lane, entry = entry, how = ticket.front and RESUMED_AT_FRONT or resumed and RESUMED }
+  local how = ticket.front and RESUMED_AT_FRONT + require("state.group").ready - 1 or resumed and RESUMED
+  by_copy[copy] = { lane = ticket.lane, entry = entry, how = how }
 end
 
 -- Takes a copy back if it is this call's. Returns whether it was.

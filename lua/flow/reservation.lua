@@ -2,9 +2,10 @@
 -- That may never happen: another worker's lane takes the key's slot while this worker is full, and
 -- another lane takes this worker's slot while the key is full.
 --
--- So a lane that its worker has passed over reserves a slot of its key when one comes free, and
--- keeps it while it waits for the wider ones. Nothing waits the other way round, so this cannot
--- deadlock. A worker has one reservation, its oldest such lane's, so at most one slot idles for it:
+-- So a lane that its worker has passed over, or that needs a new sample of its queue, reserves a slot
+-- of its key when one comes free, and keeps it while it waits for the wider ones. Nothing waits the
+-- other way round, so this cannot deadlock. A worker has one reservation, its oldest such lane's, so
+-- at most one slot idles for it:
 -- `worker.reserves` is {key, turn}, and `worker.served` is the latest turn that it has served.
 local limits = require("state.limit")
 local now = require("store.clock").now
@@ -21,7 +22,7 @@ local function in_force(worker)
     local rate = limits.rate(worker)
     return rate.period / rate.count <= (now - worker.reserves.turn / 1000) * SHARE_OF_WAIT
   end
-  return why == nil or why == "limit" and worker.limit > 0
+  return why == nil or why == "limit" and worker.limit > 0 or why == "queue_depth" and not worker.too_deep
 end
 
 -- How many of a key's slots are reserved by lanes older than `turn`; or by any, without one.
@@ -48,7 +49,8 @@ end
 -- A lane that its key allows again has moved to its worker's ring.
 local function consider(lane, turn)
   local worker = lane.worker
-  if turn > (worker.served or 0) or worker.reserves and worker.reserves.turn < turn then return end
+  local may_lose_its_key = turn <= (worker.served or 0) or room.at_worker(worker, "drain") == "queue_depth"
+  if not may_lose_its_key or worker.reserves and worker.reserves.turn < turn then return end
   if worker.reserves then offer_key(worker) end
   worker.reserves = { key = lane.key.id, turn = turn }
 end

@@ -88,7 +88,7 @@ return function()
   for _, key in ipairs(semaphores.keys) do write(key, settle_key(key) and key_record.encode) end
   for _, worker in ipairs(semaphores.workers) do
     if worker.parked == 0 then
-      worker.served, worker.delegate, worker.reserves, worker.sample_at = nil, nil, nil, nil
+      worker.served, worker.delegate, worker.reserves, worker.sample_at, worker.too_deep = nil, nil, nil, nil, nil
     end
     set_timer(worker)
     write(worker, not worker.forgotten and cmsgpack.pack)

@@ -1,5 +1,7 @@
 -- What the queue says of the `copy` of a ticket or a void mark: its `presence` is "present", "gone"
 -- or "unknown". `as_of` is the record's time when the queue was asked: a verdict on an older one is ignored.
+-- Returns "again" if the call has moved enough bytes.
+local budget = require("flow.budget")
 local group = require("state.group")
 local now = require("store.clock").now
 local store = require("store.buffer")
@@ -35,6 +37,7 @@ end
 local function never_claimed(name, ticket)
   local lane = require("state.lane").open(ticket.lane)
   local entry = require("state.limit").rule(lane.worker).recover and tickets.entry_of(name, ticket)
+  budget.spend(0, entry)
   if not entry then return require("flow.aside").add_ticket(name, ticket, "never_claimed") end
   tickets.close(name, ticket)
   require("flow.recover")(lane, entry, name)
@@ -48,6 +51,7 @@ return function(op)
     located_void(name, record, presence)
   elseif (presence == "gone" and record.gone and now - record.gone >= voids.lease()
     or presence == "unknown" and now - record.confirmed > UNKNOWN_TICKET) and not spare(record) then
+    if budget.left <= 0 then return "again" end
     never_claimed(name, record)
   else
     record.gone = presence == "gone" and (record.gone or now) or nil

@@ -57,7 +57,7 @@ local function issue(key, entry, sent, how)
   local turn = next_turn()
   local ticket = { lane = key.lane, queue = queue, turn = turn, sent = now }
   if how ~= NEW then ticket.waited = math.max(now - parked_at, 0) end
-  if how == RESUMED_AT_FRONT then ticket.front = true end
+  if how == RESUMED_AT_FRONT then ticket.front, how = true, how + group.ready end
   issued[#issued + 1] = { copy = format("%d:", now) .. job_id, ticket = ticket, entry = entry, sent = sent, how = how }
   key.ready, group.ready = key.ready + 1, group.ready + 1
   return true

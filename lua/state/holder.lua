@@ -59,7 +59,8 @@ end
 
 -- Frees the slots of the jobs in these places, and ends the holder with its last job. Returns those
 -- jobs, each {lane, copy, since, turn, entry if it was kept}; or nil if there is no such holder.
-local function vacate(name, places)
+-- The entries of jobs that are `finished` are not read.
+local function vacate(name, places, finished)
   local stored = store.get("running", name)
   if not stored then return nil end
   local record, jobs = cmsgpack.unpack(stored), {}
@@ -68,7 +69,7 @@ local function vacate(name, places)
     if record[at] then
       local job = { lane = lanes.open(record[at]), copy = record[at + 1], since = record[SINCE] }
       if record[TURN] then
-        job.turn, job.entry = record[TURN], store.get("entries", name)
+        job.turn, job.entry = record[TURN], not finished and store.get("entries", name)
         store.put("entries", name, false)
         if store.get("keepers", job.copy) == name then store.put("keepers", job.copy, false) end
       end

@@ -20,7 +20,7 @@ pub(crate) enum Outcome {
     Permitted(Permitted),
     Vacated(Vacated),
     Beat(Beat),
-    Resent(Resent),
+    Tended(Tended),
     Forgotten(Forgotten),
     Cleared(Cleared),
     Set(Set),
@@ -40,7 +40,7 @@ macro_rules! results {
         }
     )*};
 }
-results!(Done, Submitted, Permitted, Beat, Resent, Forgotten, Cleared, Set);
+results!(Done, Submitted, Permitted, Beat, Tended, Forgotten, Cleared, Set);
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -136,7 +136,7 @@ pub(crate) struct Beat {
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Resent {
+pub(crate) enum Tended {
     Done,
     /// The call had no budget left for it.
     Again,

@@ -43,6 +43,8 @@ pub(crate) struct Push {
     pub resumed: bool,
     /// Whether it goes to the front of its queue.
     pub at_front: bool,
+    /// If so, how many of the group's jobs were ready before it.
+    pub ready_before: u64,
 }
 
 #[derive(Debug)]
@@ -124,8 +126,9 @@ impl Reply {
                 }
                 stored => Delivery::Enclosed(Entry(Bytes::from(bytes(stored)?))),
             };
-            let Some(Value::Int(how @ 0..=2)) = parts.next() else { return Err(garbled("a push is cut short")) };
-            reply.pushes.push(Push { copy, lane, entry, resumed: how > 0, at_front: how == 2 });
+            let Some(Value::Int(how @ 0..)) = parts.next() else { return Err(garbled("a push is cut short")) };
+            let ready_before = (how as u64).saturating_sub(2);
+            reply.pushes.push(Push { copy, lane, entry, resumed: how > 0, at_front: how >= 2, ready_before });
         }
         let timer = head.timer.map(|at| Duration::from_millis(at.saturating_sub(head.now)));
         let Head { generation, depth_wanted, more, pressed, .. } = head;
@@ -194,7 +197,7 @@ fn next_result<'de, A: SeqAccess<'de>>(
         }
         Op::Permit { .. } => next(results)?.map(Outcome::Permitted),
         Op::Beat => next(results)?.map(Outcome::Beat),
-        Op::Resend(_) => next(results)?.map(Outcome::Resent),
+        Op::Resend(_) | Op::Located { .. } => next(results)?.map(Outcome::Tended),
         Op::Set(..) => next(results)?.map(Outcome::Set),
         Op::Forget(_) => next(results)?.map(Outcome::Forgotten),
         Op::Purge { .. } | Op::Sift { .. } | Op::PurgeReady(..) | Op::EndAside { .. } => {

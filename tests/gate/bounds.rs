@@ -35,7 +35,7 @@ async fn thirty_pauses_leave_at_most_two_windows_in_the_queue() {
 }
 
 #[tokio::test]
-async fn jobs_with_one_id_cost_few_more_commands_than_others() {
+async fn jobs_with_one_id_cost_about_one_command_more_each() {
     let commands = async |id: fn(u32) -> u32| {
         let bench = Bench::new();
         let gate = bench.gate([Rule::worker("W").limit(1000)]).await;
@@ -48,7 +48,7 @@ async fn jobs_with_one_id_cost_few_more_commands_than_others() {
         commands
     };
     let (distinct, same) = (commands(|n| n).await, commands(|_| 7).await);
-    assert!(same < distinct * 3, "{same} commands against {distinct}");
+    assert!(same < distinct + 1500, "{same} commands against {distinct}");
 }
 
 /// A queue that takes nothing until it is opened.

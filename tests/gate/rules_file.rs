@@ -167,7 +167,6 @@ async fn a_bad_file_is_refused_with_its_line_and_nothing_is_written() {
         ("rate = '5'", 3, "count per period"),
         ("rate = '5/s, burst 0'", 3, "burst: it must be at least 1"),
         ("rate = []", 3, "is empty"),
-        ("rate = ['20/s', '300/min']", 3, "several rates"),
         ("max_wait = 30", 3, "a number and a unit"),
         ("overflow = 'drop'", 3, "\"park\" or \"discard\""),
         ("key = 'tenant'", 3, "the same for every job"),

@@ -156,10 +156,7 @@ fn conclude(session: &Session, fate: Fate, lane: &LaneId, copy: &CopyId) -> Opti
             holding.start();
             Claimed::Granted(Permit(Slots::Held(holding)))
         }
-        Fate::Dropped => {
-            tracing::warn!(worker = lane.worker(), key = lane.key(), job = copy.job_id(), "dropped");
-            Claimed::Dropped
-        }
+        Fate::Dropped => Claimed::Dropped,
         Fate::Parked => Claimed::Parked,
         Fate::Void => Claimed::Void,
         Fate::SetAside => Claimed::SetAside,

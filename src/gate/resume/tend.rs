@@ -12,7 +12,7 @@ use crate::{
     store::{
         inspect::{Index, Record},
         op::Op,
-        outcome::{Beat, Resent},
+        outcome::{Beat, Tended},
     },
 };
 
@@ -127,7 +127,7 @@ async fn settle(session: &Session, outlet: &Outlet, records: Vec<Record>, now: u
     let (mut resends, mut verdicts) = (Vec::new(), Vec::new());
     for (record, presence) in records.into_iter().zip(presences) {
         let Some(as_of) = record.void.or(record.confirmed) else {
-            resends.push(record.name);
+            resends.push(Op::Resend(record.name));
             continue;
         };
         let news = record.void.is_some()
@@ -137,11 +137,11 @@ async fn settle(session: &Session, outlet: &Outlet, records: Vec<Record>, now: u
         verdicts.extend(news.then_some(Op::Located { name: record.name, presence, as_of }));
     }
     // Recovered jobs go to the front of their lanes, so the newest goes first.
-    try_join_all(verdicts.into_iter().rev().map(|op| session.run(op))).await?;
-    while !resends.is_empty() {
-        let sent = try_join_all(resends.iter().map(|name| session.call::<Resent>(Op::Resend(name.clone())))).await?;
-        let mut again = sent.iter().map(|resent| *resent == Resent::Again);
-        resends.retain(|_| again.next().unwrap_or_default());
+    let mut left = Vec::from_iter(verdicts.into_iter().rev().chain(resends));
+    while !left.is_empty() {
+        let answers = try_join_all(left.iter().map(|op| session.call::<Tended>(op.clone()))).await?;
+        let mut again = answers.iter().map(|answer| *answer == Tended::Again);
+        left.retain(|_| again.next().unwrap_or_default());
     }
     Ok(())
 }

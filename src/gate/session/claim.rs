@@ -15,6 +15,7 @@ use tokio::{sync::oneshot, time::Instant};
 use super::{Holding, Refused, Session, delivery::Trouble};
 use crate::{
     OnOutage, Survivor,
+    gate::telemetry,
     store::{
         ids::Place,
         op::{Claim, Op, Stage},
@@ -71,6 +72,11 @@ impl Claiming {
 
     pub fn is_stamped(&self) -> bool {
         self.claim.is_stamped()
+    }
+
+    /// Redis copies a ticket's entry if the rule keeps it.
+    pub fn bytes(&self) -> usize {
+        if self.is_stamped() { self.claim.job.payload().len() } else { self.op().bytes() }
     }
 
     fn is_awaited(&self) -> bool {
@@ -135,7 +141,10 @@ impl Claiming {
                 return self.waiter.is_some().then_some(self);
             }
             (Some(Claimed::Parked), _) => Fate::Parked,
-            (Some(Claimed::Dropped), _) => Fate::Dropped,
+            (Some(Claimed::Dropped), _) => {
+                telemetry::dropped(&self.claim.admission.lane, &self.claim.job);
+                Fate::Dropped
+            }
             (Some(Claimed::Void), _) => Fate::Void,
             (Some(Claimed::SetAside), _) => Fate::SetAside,
             (Some(Claimed::Duplicate(survivor)), _) => Fate::Duplicate(survivor),

@@ -112,7 +112,7 @@ impl Inbox {
     pub fn take_batch(&mut self, expect_parking: bool) -> Vec<Pending> {
         let (mut batch, mut jobs, mut bytes, mut noted) = (Vec::new(), 0, 0, 0);
         while let Some(release) = self.releases.pop_front_if(|_| jobs < BATCH && bytes < BATCH_BYTES) {
-            (jobs, bytes) = (jobs + self.weight(&release), bytes + release.op().bytes());
+            (jobs, bytes) = (jobs + self.weight(&release), bytes + release.bytes());
             batch.push(release);
         }
         while let Some(note) = self.notes.pop_front_if(|_| noted < BATCH) {
@@ -130,7 +130,7 @@ impl Inbox {
             // A flush must come after everything that was sent before it.
             let is_flush = matches!(next, Pending::Request(Request { op: Op::Continue, .. }));
             let early = is_flush && !(self.notes.is_empty() && self.releases.is_empty());
-            (jobs, bytes) = (jobs + self.weight(&next), bytes + next.op().bytes());
+            (jobs, bytes) = (jobs + self.weight(&next), bytes + next.bytes());
             if early || batch.len() > first && (jobs > BATCH || bytes > BATCH_BYTES) {
                 self.ordered.push_front(next);
                 break;

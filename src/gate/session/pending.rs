@@ -78,6 +78,14 @@ impl Pending {
         }
     }
 
+    /// The bytes of jobs that Redis may have to handle for it.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Claim(claiming) => claiming.bytes(),
+            Self::Request(request) => request.op.bytes(),
+        }
+    }
+
     /// Whether its future was dropped, and it need not be sent.
     pub fn is_called_off(&self) -> bool {
         match self {

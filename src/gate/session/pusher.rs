@@ -121,8 +121,9 @@ async fn deliver(session: &Session, outlet: &Outlet, works: &[Work]) {
         let next_goes_along = pushes.get(position + 1).is_some_and(|(next, _)| next.at_front == push.at_front);
         if !next_goes_along || bytes >= BYTES_PER_PUSH {
             bytes = 0;
+            let at_front = push.at_front && has_other_work(outlet, &jobs, push.ready_before).await;
             // After a failure the rest would only wait out the same time-out.
-            if !send(session, outlet, std::mem::take(&mut copies), std::mem::take(&mut jobs), push.at_front).await {
+            if !send(session, outlet, std::mem::take(&mut copies), std::mem::take(&mut jobs), at_front).await {
                 break;
             }
         }
@@ -133,6 +134,14 @@ async fn deliver(session: &Session, outlet: &Outlet, works: &[Work]) {
             Err(error) => tracing::warn!(group = session.group, queue, %error, "cannot measure the job queue"),
         }
     }
+}
+
+/// Whether the queue of these jobs holds more than their group's earlier ready jobs. If not, going to its
+/// front would gain nothing, and would put a lane out of order. `ready_before` is that of the last.
+async fn has_other_work(outlet: &Outlet, jobs: &[Job], ready_before: u64) -> bool {
+    let earlier = (ready_before + 1).saturating_sub(jobs.len() as u64);
+    let Some(job) = jobs.first().filter(|_| earlier > 0) else { return true };
+    outlet.depth(job.queue()).await.is_ok_and(|depth| depth.is_none_or(|depth| depth > earlier))
 }
 
 /// The job, and when it was parked. If it cannot be fetched, the resume loop sends it again.

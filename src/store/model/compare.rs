@@ -206,7 +206,7 @@ impl World {
             (Op::EndAside { name, .. } | Op::PurgeReady(name, _), Outcome::Cleared(Cleared { jobs: 1, .. })) => {
                 plain.leave(name.job_id(), State::Over)
             }
-            (_, Outcome::Done(_) | Outcome::Resent(_)) => {}
+            (_, Outcome::Done(_) | Outcome::Tended(_)) => {}
             _ => return Err(format!("{op:?} answered {outcome:?}")),
         }
         Ok(())

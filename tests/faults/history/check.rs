@@ -241,6 +241,16 @@ impl<'a> Check<'a> {
         !job.lane.0.recovers() && (granted || cut_short)
     }
 
+    /// Whether a job that was put back, and so had no ticket, was last claimed under a drop flag by a
+    /// `perform` that did not stay to hear the answer.
+    fn dropped_unheard(&self, job: &JobFacts) -> bool {
+        let Some(at) = job.aborted.filter(|_| job.requeued) else { return false };
+        self.events().any(|event| {
+            matches!(*event, Event::Dropping { worker, from, until }
+                if worker == job.lane.0 && from <= at + self.lease && at <= until + self.lease)
+        })
+    }
+
     fn losses(&mut self) {
         let (mut chosen, mut reported, mut unreported) = (HashSet::<u64>::new(), 0, 0);
         for event in self.events() {
@@ -258,6 +268,8 @@ impl<'a> Check<'a> {
             }
             if self.died_with_runner(*id, job) {
                 self.tally.died_with_runner += 1;
+            } else if self.dropped_unheard(job) {
+                self.tally.dropped += 1;
             } else if chosen.contains(id) {
                 self.tally.purged += 1;
             } else {

@@ -32,6 +32,8 @@ pub struct JobFacts {
     pub swallowed: bool,
     /// When the server layer dropped it.
     pub dropped: Option<Time>,
+    /// When a `perform` of it was last dropped before it started.
+    pub aborted: Option<Time>,
     /// The processes that took a copy and have not said what became of it, and when they took it.
     pub in_hand: Vec<(u32, Time)>,
     /// Positions in [`Facts::runs`].
@@ -70,6 +72,7 @@ impl Facts {
                     put_back_in_doubt: 0,
                     swallowed: false,
                     dropped: None,
+aborted: None,
                     in_hand: Vec::new(),
                     runs: Vec::new(),
                 };
@@ -125,7 +128,7 @@ impl Facts {
                 let run = &mut self.runs[positions[&(by, run)]];
                 (run.ended, run.cancelled) = (Some(at), true);
             }
-            Event::Aborted(id) => _ = self.put_down(id, by),
+            Event::Aborted(id) => self.put_down(id, by).aborted = Some(at),
             Event::LostLease(run) => self.runs[positions[&(by, run)]].lost_lease = true,
             Event::Released(ref runs) => runs.iter().for_each(|&run| self.runs[positions[&(by, run)]].released = true),
             Event::NotRun(id, why) => {
