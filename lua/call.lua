@@ -22,6 +22,7 @@
 --   more, timer       call again at once, or at that time
 --   pressed           jobs wait for slots
 --   depth_wanted      {worker, queue} pairs to measure
+--   loads             {lane, kind, record} for each chunk to load
 local now = require("store.clock").now
 local request = require("store.request")
 local store = require("store.buffer")
@@ -77,5 +78,6 @@ local more, timer = require("flow.save")()
 local answers = pack({ results = results, stale = report.stale, events = report.events })
 store.write({ "SET", last_call, pack(request.number, answers, report.copies or false), "PX", request.keep })
 return store.commit() or reply({
-  more = more, timer = timer, depth_wanted = report.depth_wanted, pressed = group.parked > 0 and not group.window_full,
+  more = more, timer = timer, depth_wanted = report.depth_wanted, loads = report.loads,
+  pressed = group.parked > 0 and not group.window_full,
 }, answers)

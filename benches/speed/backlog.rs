@@ -75,7 +75,7 @@ pub async fn bulk() {
     ratio("bulk enqueue into a paused lane, over pipelined LPUSH", &ours, &theirs, "jobs/s", Target::AtLeast(0.5));
 }
 
-fn resident_megabytes() -> f64 {
+pub fn resident_megabytes() -> f64 {
     let ps =
         std::process::Command::new("ps").args(["-o", "rss=", "-p", &std::process::id().to_string()]).output().unwrap();
     String::from_utf8_lossy(&ps.stdout).trim().parse::<f64>().unwrap() / 1024.0

@@ -13,6 +13,7 @@ mod peers;
 mod proxy;
 mod runner;
 mod scheduler;
+mod spread;
 mod stage;
 mod table;
 mod workloads;
@@ -47,8 +48,14 @@ async fn main() {
         backlog::keys,
         backlog::key_memory,
         backlog::inspection,
+        spread::spread_memory,
+        spread::spread_drain,
+        spread::spread_bulk,
         alone::cluster,
         latency::next_start,
         latency::rate
     );
+    if names.iter().any(|name| name == "ten_million") {
+        spread::ten_million().await;
+    }
 }

@@ -45,6 +45,11 @@ return function(sem, id, score)
 
   if worker.reserves and worker.reserves.key == lane.key.id then require("flow.reservation").cancel(worker) end
   worker.served = math.max(worker.served or 0, turn)
+  if record.spread and backlog.is_waiting(lane) then
+    -- Unless it has waiters to serve, it stays out of line until its chunk is loaded.
+    record.permit_went_last = nil
+    if not record.waiters then return budget.spend(1) end
+  end
   serve(lane)
   if record.parked > 0 then
     schedule.enter(lane, (record.round or limits.weight(lane) > 1) and require("flow.share").next_turn(lane, turn))

@@ -79,7 +79,7 @@ end
 local function due(more)
   if more or group.waking then return now end
   local beat = group.ready + group.running > 0 and (group.next_beat or now) or math.huge
-  local time = math.min(group.next_timer or beat, group.next_void or beat, beat)
+  local time = math.min(group.next_timer or beat, group.next_void or beat, group.next_move or beat, beat)
   return time < math.huge and time or nil
 end
 

@@ -23,7 +23,7 @@ local function for_key(key)
   local idle = not next(key.lanes)
   local time = earlier(key.refilled and for_rate(key, idle), idle and key.keep_until or nil)
   for name, record in pairs(key.lanes) do
-    local max_wait = record.since and limits.rule(semaphores.open("w:" .. name)).max_wait
+    local max_wait = record.since and not record.stalled and limits.rule(semaphores.open("w:" .. name)).max_wait
     time = earlier(time, max_wait and record.since + max_wait)
     for _, waiter in ipairs(record.waiters or {}) do time = earlier(time, waiter.lapses) end
   end
@@ -47,7 +47,7 @@ end
 local function set_aside_overdue(lane, max_wait)
   local backlog, budget = require("state.backlog"), require("flow.budget")
   for _, priority in ipairs(backlog.priorities(lane)) do
-    while backlog.size(lane, priority) > 0 and budget.left > 0 do
+    while backlog.size(lane, priority) > 0 and budget.left > 0 and not backlog.is_waiting(lane, priority) do
       local header = require("state.entry").header(backlog.peek(lane, priority) or "")
       if header and header.parked_at + max_wait > now then break end
       local entry = backlog.pop(lane, priority)

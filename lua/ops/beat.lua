@@ -1,6 +1,7 @@
 -- The resume loop's turn: reaps dead leases. While slots are held the loop comes at least four
 -- times a lease, which is what tells a dead holder from an outage.
--- Returns {lease = the group's, ours = the caller can push to its runner, dead_leases = some remain}.
+-- Returns {lease = the group's, ours = the caller can push to its runner, dead_leases = some remain,
+-- moves = `ops.moves` has work}.
 local budget = require("flow.budget")
 local group = require("state.group")
 local holders = require("state.holder")
@@ -48,5 +49,7 @@ return function()
   local stray = group.strays and sorted.lowest("strays")
   group.strays, group.next_void = stray and group.strays, sorted.lowest("voids")
   if stray then group.next_void = math.min(group.next_void or stray, stray) end
-  return { lease = lease, ours = require("flow.schedule").can_push(), dead_leases = first <= now }
+  local moves = group.next_move ~= nil and group.next_move <= now
+  if moves then group.next_move = now + require("state.move").PAUSE end
+  return { lease = lease, ours = require("flow.schedule").can_push(), dead_leases = first <= now, moves = moves }
 end

@@ -6,6 +6,8 @@ local KEY_RING = 3 -- as in `state.ring`
 local NEW, RESUMED, RESUMED_AT_FRONT = 0, 1, 2 -- as in `flow.outbox`
 local CHAIN = 1000 -- as in `flow.front`
 local MOST_READY = 128 -- as in `ops.submit`
+local FEWEST_TO_SPREAD, LARGE = 100, 65536 -- as in `state.backlog`
+local LONG = 1024 * 1024 -- as in `flow.packing`
 local BYTES_PER_UNIT = 8192 -- as in `flow.budget`
 
 -- `window` is 0 while it is full.
@@ -110,13 +112,21 @@ local function submit(key, first, count)
     ready = ready + 1
   end
   if ready < count then
+    local length = key.parked + count - ready
+    if length >= FEWEST_TO_SPREAD and length * #ARGV[first + count - 1] >= LONG
+      and call("HGET", KEYS[1], "format") == "2" then
+      return
+    end
     local backlog = backlog_of(key)
     if key.parked == 0 then
       key.since, key.ring, backlog.turn = header(ARGV[first + ready]), KEY_RING, next_turn()
       if not key.since then return end
     end
     local appended = backlog.appended or {}
-    for i = first + ready, first + count - 1 do appended[#appended + 1] = ARGV[i] end
+    for i = first + ready, first + count - 1 do
+      if #ARGV[i] > LARGE then return end
+      appended[#appended + 1] = ARGV[i]
+    end
     backlog.appended, key.parked, group.parked = appended, key.parked + count - ready, group.parked + count - ready
   end
   return { ready = ready, parked = count - ready }

@@ -57,14 +57,15 @@ local function audit_lane(lane)
   local id, record = lane.key.id, lane.record
   local backlog = require("state.backlog")
   for _, priority in ipairs(backlog.PRIORITIES) do
-    local parked, sifted = backlog.lengths(lane, priority)
+    local parked, sifted, is_spread_as_noted = backlog.lengths(lane, priority)
+    if not is_spread_as_noted then fault(id, "a lane's head or chunks are not what its record says") end
     expect("the parked count", id, backlog.size(lane, priority), parked)
     expect("the sifted count", id, backlog.sifted(lane, priority), sifted)
   end
   for number, sem in ipairs({ group, lane.worker, lane.key }) do
     expect("the lane's place in the ring of " .. sem.id, id, is_in("ring:" .. sem.id, lane.id), record.ring == number)
   end
-  expect("being in a ring", id, record.ring ~= nil, record.parked > 0)
+  if not backlog.is_waiting(lane) then expect("being in a ring", id, record.ring ~= nil, record.parked > 0) end
 end
 
 -- A page of keys, and their lanes' counts for the caller to add up:
@@ -111,6 +112,9 @@ local function totals()
   if holders > group.running or holders == 0 then expect("the running count", "g", group.running, holders) end
   expect("the count of jobs set aside", "g", group.aside, call("ZCARD", base .. "aside"))
   expect("the count of void copies in the queue", "g", group.strays or 0, call("ZCARD", base .. "strays"))
+  if group.parked + group.ready + group.running == 0 and not group.damaged_at then
+    expect("the count of names with no job", "g", call("HLEN", base .. "names") + call("HLEN", base .. "newest"), 0)
+  end
   local kept = call("HLEN", base .. "entries") - group.ready - group.aside
   if kept < 0 or kept > holders then
     fault("g", "the entries kept do not match the ready, running and set-aside jobs")

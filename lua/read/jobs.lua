@@ -23,7 +23,8 @@ local function backlogs()
 end
 
 -- A lane's entries from a position on, in the order in which they will start. With a `priority`, those
--- of that tier from where a filtered purge has got to. Returns {how many that purge has kept, entries}.
+-- of that tier from where a filtered purge has got to. Returns {how many that purge has kept, entries}, and
+-- after them {record, position} if the entries are in that chunk instead.
 local function entries()
   local backlog, lane, from = require("state.backlog"), lanes.open(request.lane), request.from
   if request.priority then

@@ -60,6 +60,7 @@ local function describe_lane(key, name)
   return {
     worker = name, parked = record.parked, since = record.since, weight = limits.weight(lane),
     high = backlog.size(lane, "high"), low = backlog.size(lane, "low"), waiters = #(record.waiters or {}),
+    trouble = record.stalled and select(2, require("state.spread").is_stalled(record)),
     blocker = blocker and blocker.id, why = why, blocker_limit = blocker and blocker.limit,
     blocker_source = blocker and select(2, limits.in_force(blocker)),
   }

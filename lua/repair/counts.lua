@@ -69,8 +69,8 @@ end
 local function recount_parked(lane)
   local backlog = require("state.backlog")
   for _, priority in ipairs(backlog.PRIORITIES) do
-    local counted, parked, sifted = backlog.size(lane, priority), backlog.lengths(lane, priority)
-    if counted ~= parked or backlog.sifted(lane, priority) ~= sifted then
+    local counted, parked, sifted, is_spread_as_noted = backlog.size(lane, priority), backlog.lengths(lane, priority)
+    if counted ~= parked or backlog.sifted(lane, priority) ~= sifted or not is_spread_as_noted then
       note("a wrong count of a lane's parked jobs", counted < parked and CONTROLS or nil)
       if counted > parked then
         local losses, text = findings.reply.losses, "a parked job that is gone from its lane"
@@ -97,6 +97,12 @@ local function place(lane)
     end
   end
   record.ring = stays
+  if record.stalled and not score_in("moves", "lane:" .. lane.id) then
+    note("a lane that waits for a chunk which nothing would load")
+    record.look_at = nil
+    require("state.move").look_soon(lane)
+  end
+  if not (stays or named) and require("state.backlog").is_waiting(lane) then return end
   if not stays and (named or record.parked > 0) then note("a lane missing from its ring") end
   if not stays and record.parked > 0 then require("flow.schedule").enter(lane) end
 end
@@ -143,8 +149,14 @@ local function lists()
   for _, name in ipairs(request.names) do
     if call("TYPE", base .. name).ok == "list" and not name:match("^damaged:") and name:find(":", 1, true) then
       want_lane(name:match(":(.*)"))
+      if name:match("^head%-") then lanes.open(name:match(":(.*)")).may_be_spread = true end
     end
   end
+  mend_wanted()
+end
+
+local function one_lane(lane)
+  want_lane(lane.id)
   mend_wanted()
 end
 
@@ -221,10 +233,14 @@ local function summary()
     note("work in `wake` that nothing would take up")
     group.waking = true
   end
+  if not group.next_move and call("ZCARD", base .. "moves") > 0 then
+    note("work in `moves` that nothing would take up")
+    group.next_move = require("store.clock").now
+  end
   require("flow.room").review_window()
 end
 
 return {
   held = held, lists = lists, key_rings = key_rings, records = records, index = index, totals = totals,
-  summary = summary,
+  summary = summary, lane = one_lane,
 }

@@ -12,12 +12,14 @@ local TYPES = {
   lane = "list", sifted = "list", changes = "list", call = "string",
   ring = "zset", ready = "zset", aside = "zset", voids = "zset", strays = "zset", leases = "zset",
   keys = "zset", waits = "zset", timers = "zset", asking = "zset", wake = "zset", unproven = "zset",
+  moves = "zset", head = "list", chunks = "zset",
 }
 
 -- A key of the wrong type may be somebody's data, so it is renamed and not deleted.
 local function types()
   for _, name in ipairs(request.names) do
-    local kind, key = name:match("^[^:]*"), store.base .. name
+    local kind = name:match("^(head)%-") or name:match("^(chunks)%-") or name:match("^[^:]*")
+    local key = store.base .. name
     local found = redis.call("TYPE", key).ok
     if TYPES[kind] and found ~= "none" and found ~= TYPES[kind] then
       findings.note("a `" .. kind .. "` key of the wrong type",

@@ -1,18 +1,25 @@
 -- A Redis list as it will be once this call's changes are written. Its entries are, in order:
--- `prepended` from last to first, the stored ones but the first `taken`, and `appended` from `from` on.
+-- `prepended` from last to first, the stored ones but the first `skipped` and then `taken`, and
+-- `appended` from `from` on.
 local store = require("store.buffer")
 
 -- Stored entries are read in growing runs, up to about this many bytes, going by the last one read.
 local RUN_BYTES, LONGEST_RUN = 65536, 32
 
-local function open(name)
-  return { key = store.base .. name, prepended = {}, read = {}, taken = 0, ended = false, appended = {}, from = 1 }
+-- If the list may have `large` entries, they are read one at a time.
+local function open(name, large)
+  return {
+    key = store.base .. name, large = large,
+    prepended = {}, skipped = 0, read = {}, taken = 0, ended = false, appended = {}, from = 1,
+  }
 end
 
 local function read_on(list)
   local read, count = list.read, #list.read
-  local run = count == 0 and 2 or math.min(3 * count, LONGEST_RUN, math.ceil(RUN_BYTES / (#read[count] + 1)))
-  local found = redis.call("LRANGE", list.key, string.format("%d", count), string.format("%d", count + run - 1))
+  local run = list.large and 1 or count == 0 and 2
+    or math.min(3 * count, LONGEST_RUN, math.ceil(RUN_BYTES / (#read[count] + 1)))
+  local at = list.skipped + count
+  local found = redis.call("LRANGE", list.key, string.format("%d", at), string.format("%d", at + run - 1))
   for i = 1, #found do read[count + i] = found[i] end
   list.ended = #found < run
 end
@@ -37,6 +44,20 @@ local function pop(list)
   return entry
 end
 
+-- Removes the first stored entries unread. None may have been taken.
+local function skip(list, count)
+  list.skipped, list.read, list.ended = list.skipped + count, {}, false
+end
+
+-- The entry that was appended last, or nil.
+local function last(list)
+  return list.appended[#list.appended] or redis.call("LRANGE", list.key, -1, -1)[1]
+end
+
+local function prepend(list, entry)
+  table.insert(list.prepended, entry)
+end
+
 local function push(list, verb, entries, from)
   for first = from, #entries, 2000 do
     store.write({ verb, list.key, unpack(entries, first, math.min(first + 1999, #entries)) })
@@ -44,9 +65,10 @@ local function push(list, verb, entries, from)
 end
 
 local function save(list)
-  if list.taken > 0 then store.write({ "LTRIM", list.key, string.format("%d", list.taken), "-1" }) end
+  local removed = list.skipped + list.taken
+  if removed > 0 then store.write({ "LTRIM", list.key, string.format("%d", removed), "-1" }) end
   if list.prepended[1] then push(list, "LPUSH", list.prepended, 1) end
   if list.appended[1] then push(list, "RPUSH", list.appended, list.from) end
 end
 
-return { open = open, peek = peek, pop = pop, save = save }
+return { open = open, peek = peek, pop = pop, prepend = prepend, skip = skip, last = last, save = save }

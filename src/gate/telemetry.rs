@@ -71,13 +71,24 @@ fn count_jobs(group: &str, outcome: &'static str, jobs: usize) {
     counter!("jobgate_jobs_total", "group" => group.to_owned(), "outcome" => outcome).increment(jobs as u64);
 }
 
+/// The application's recorder and subscriber may panic, which must not cost a call its operations.
+fn shielded(report: impl FnOnce()) {
+    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(report));
+}
+
 pub(super) fn call_failed(group: &str) {
-    counter!("jobgate_call_failures_total", "group" => group.to_owned()).increment(1);
+    shielded(|| counter!("jobgate_call_failures_total", "group" => group.to_owned()).increment(1));
 }
 
 pub(super) fn lease_lost(group: &str) {
-    tracing::warn!(group, "a job has lost its lease");
-    counter!("jobgate_lost_leases_total", "group" => group.to_owned(), "side" => "holder").increment(1);
+    shielded(|| {
+        tracing::warn!(group, "a job has lost its lease");
+        counter!("jobgate_lost_leases_total", "group" => group.to_owned(), "side" => "holder").increment(1);
+    });
+}
+
+pub(super) fn dropped(lane: &LaneId, job: &Job) {
+    shielded(|| tracing::warn!(worker = lane.worker(), key = lane.key(), job = job.id(), "dropped"));
 }
 
 /// For what happens to a job without a call: `requeued` and `ran_unlimited`.

@@ -74,12 +74,32 @@ impl Entry {
 
     /// What tells it from the other entries of its lane, if the Lua can read its header.
     pub fn fingerprint(&self) -> Option<String> {
+        self.header().map(|(parked_at, id)| format!("{parked_at}:{id}"))
+    }
+
+    pub fn parked_at(&self) -> Option<u64> {
+        self.header().map(|(parked_at, _)| parked_at)
+    }
+
+    /// False only if it has no [`Asks`].
+    pub fn may_have_asks(&self) -> bool {
+        self.0.last() == Some(&HAS_ASKS)
+    }
+
+    /// When the job was parked, and its id.
+    fn header(&self) -> Option<(u64, String)> {
         let mut header = rmp_serde::Deserializer::new(self.0.get(1..)?);
         fn next<'a, T: serde::Deserialize<'a>>(from: impl serde::Deserializer<'a>) -> Option<T> {
             T::deserialize(from).ok()
         }
         let (_, parked_at, _): (u8, u64, u32) = (next(&mut header)?, next(&mut header)?, next(&mut header)?);
-        Some(format!("{parked_at}:{}", next::<String>(&mut header)?))
+        Some((parked_at, next(&mut header)?))
+    }
+}
+
+impl Serialize for Entry {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
     }
 }
 

@@ -97,6 +97,11 @@ impl GroupStore {
         [&self.base, name].concat()
     }
 
+    /// The group's name, as it is written in keys.
+    pub(super) fn tag(&self) -> &str {
+        &self.base[self.store.prefix.len() + ":group:{".len()..self.base.len() - "}:".len()]
+    }
+
     pub(super) fn add_keys(&self, command: &mut Cmd, first: &str) {
         command.arg(2).arg(self.key(first)).arg(self.key("never-exists"));
     }

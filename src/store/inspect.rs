@@ -6,6 +6,7 @@ use redis::Cmd;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
+    chunk::ChunkRecord,
     entry::Entry,
     garbled,
     group::GroupStore,
@@ -42,7 +43,17 @@ pub(super) struct Question<'a> {
     pub count: usize,
     pub priority: Option<Priority>,
     pub with_entries: bool,
+    /// The kind of one of the lane's lists.
+    pub kind: Option<&'a str>,
+    pub record: Option<&'a ChunkRecord>,
+    /// These follow the question, as arguments of their own.
+    #[serde(skip)]
+    pub entries: &'a [Entry],
 }
+
+/// How many entries a filtered purge has kept, then a page of entries, or else their chunk and position in it.
+#[derive(Deserialize)]
+struct Page(u64, Vec<Entry>, #[serde(default)] Option<(ChunkRecord, usize)>);
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -125,6 +136,7 @@ struct DescribedLane {
     waiters: u64,
     weight: u32,
     since: Option<u64>,
+    trouble: Option<String>,
     blocker: Option<SemaphoreId>,
     why: Option<Cause>,
     blocker_limit: Option<Limit>,
@@ -180,6 +192,7 @@ impl Described {
                 })
             }),
             oldest_wait: lane.since.map(|since| between(since, now)),
+            stalled: lane.trouble,
             worker: lane.worker,
             parked: lane.parked,
             parked_high: lane.high,
@@ -231,6 +244,9 @@ impl GroupStore {
         let add = |command: &mut Cmd| {
             self.add_keys(command, "semaphores");
             command.arg(&encoded);
+            for entry in question.entries {
+                command.arg(&*entry.0);
+            }
         };
         // A page of entries ends with the first that takes it past its size, and that may be the largest.
         let link = self.store.link.expecting(if question.with_entries { MAX_PAYLOAD_BYTES } else { 0 });
@@ -314,20 +330,31 @@ impl GroupStore {
 
     /// A page of a lane's entries, from a position in the order in which they will start.
     pub async fn entries(&self, lane: &LaneId, from: u64, count: usize) -> Result<Vec<Entry>, Failure> {
-        Ok(self.entries_of(lane, Question { from, count, ..Question::default() }).await?.1)
+        let mut failed = None;
+        loop {
+            let page = self.entries_of(lane, Question { from, count, ..Question::default() }).await?;
+            let Some((record, skip)) = page.2 else { return Ok(page.1) };
+            // A chunk may have been loaded and deleted since the lane named it.
+            match self.entries_in(lane, &record, skip).await {
+                Err(_) if failed.as_ref() != Some(&record) => failed = Some(record),
+                read => return read,
+            }
+        }
     }
 
     /// How many entries of a priority a filtered purge has kept, and a page of those that it has not reached.
+    /// `None` if the lane has no job of that priority.
     pub async fn unsifted(
         &self,
         lane: &LaneId,
         priority: Priority,
         count: usize,
-    ) -> Result<(u64, Vec<Entry>), Failure> {
-        self.entries_of(lane, Question { priority: Some(priority), count, ..Question::default() }).await
+    ) -> Result<Option<(u64, Vec<Entry>)>, Failure> {
+        let page = self.entries_of(lane, Question { priority: Some(priority), count, ..Question::default() }).await?;
+        Ok((page.0 > 0 || !page.1.is_empty() || page.2.is_some()).then_some((page.0, page.1)))
     }
 
-    async fn entries_of(&self, lane: &LaneId, which: Question<'_>) -> Result<(u64, Vec<Entry>), Failure> {
+    async fn entries_of(&self, lane: &LaneId, which: Question<'_>) -> Result<Page, Failure> {
         let question = Question { topic: "jobs", question: "entries", lane: Some(lane), with_entries: true, ..which };
         Ok(self.ask(question).await?.1)
     }

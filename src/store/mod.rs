@@ -2,6 +2,7 @@
 
 pub(crate) mod audit;
 mod batch;
+pub(crate) mod chunk;
 pub(crate) mod clock;
 mod continuity;
 pub(crate) mod declaration;
@@ -22,14 +23,17 @@ pub(crate) mod reply;
 mod script;
 mod server;
 pub(crate) mod setting;
+mod shelf;
+pub(crate) mod spread;
 mod step;
+mod stocktaking;
 mod survey;
 
 use std::sync::{Arc, atomic::AtomicU32};
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use self::{clock::Clock, continuity::Continuity, group::GroupStore, script::Scripts};
+use self::{clock::Clock, continuity::Continuity, group::GroupStore, script::Scripts, shelf::Shelf};
 use crate::{
     Error,
     link::{Failure, Link},
@@ -46,11 +50,13 @@ pub(crate) struct Store {
     continuity: Arc<Continuity>,
     format: Arc<AtomicU32>,
     scripts: Arc<Scripts>,
+    shelf: Arc<Shelf>,
 }
 
 impl Store {
     pub fn new(link: Link, prefix: &str) -> Self {
         Self {
+            shelf: Arc::new(Shelf::new(&link)),
             link: Arc::new(link),
             prefix: prefix.into(),
             clock: Arc::default(),

@@ -5,6 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use super::{
+    chunk::{ChunkId, ChunkRecord, Tail, Wanted},
     declaration::Declaration,
     entry::{Asks, Entry},
     ids::{CopyId, HolderId, LaneId, Place, SemaphoreId},
@@ -178,6 +179,24 @@ pub(crate) enum Op {
     },
     /// Discards the ready job of this ticket, if it still has this id.
     PurgeReady(CopyId, String),
+    Moves {
+        by: u64,
+        deleted: Vec<ChunkId>,
+    },
+    PackBegin {
+        lane: LaneId,
+        head: u32,
+    },
+    PackNote(ChunkId),
+    PackEnd {
+        lane: LaneId,
+        tail: Tail,
+        record: ChunkRecord,
+        /// The fingerprint of the chunk's last entry.
+        last: Option<String>,
+    },
+    /// A chunk's entries, or why it could not be read.
+    Load(Wanted, Result<Vec<Entry>, String>),
     EndAside {
         name: CopyId,
         replay: bool,
@@ -192,6 +211,7 @@ impl Op {
             Self::Claim(_, Stage::WithEntry(entry) | Stage::Granted(_, entry)) => std::slice::from_ref(entry),
             Self::Abandon { unstarted, .. } => unstarted.as_slice(),
             Self::BackOff { entry, .. } => std::slice::from_ref(entry),
+            Self::Load(_, Ok(entries)) => entries,
             _ => &[],
         }
     }
@@ -221,6 +241,7 @@ impl Op {
         use Op::*;
         matches!(self, Release(..) | Confirm(_) | Reject(..) | Seen(_) | Ran(_) | Depth(..) | Continue | Beat)
             || matches!(self, ReleaseAgain(..) | Declare { .. } | Health { .. } | Resend(_) | Located { .. })
+            || matches!(self, Moves { .. } | PackBegin { .. } | PackNote(_) | PackEnd { .. } | Load(..))
             || matches!(self, Stray(..) | Asked(_))
     }
 }

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use super::{
+    chunk::{ChunkId, Tail},
     ids::{CopyId, LaneId, Place},
     setting::StoredControl,
 };
@@ -23,6 +24,9 @@ pub(crate) enum Outcome {
     Tended(Tended),
     Forgotten(Forgotten),
     Cleared(Cleared),
+    Moves(Moves),
+    Packing(Packing),
+    Moved(Moved),
     Set(Set),
 }
 
@@ -40,7 +44,7 @@ macro_rules! results {
         }
     )*};
 }
-results!(Done, Submitted, Permitted, Beat, Tended, Forgotten, Cleared, Set);
+results!(Done, Submitted, Permitted, Beat, Tended, Forgotten, Cleared, Moves, Packing, Moved, Set);
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -132,6 +136,8 @@ pub(crate) struct Beat {
     pub ours: bool,
     /// Whether dead leases remain.
     pub dead_leases: bool,
+    /// Whether long backlogs need the resume loop.
+    pub moves: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -168,8 +174,38 @@ pub(crate) struct Cleared {
 pub(crate) enum Next {
     Done,
     Again,
+    /// The lane is waiting for a chunk.
+    Load,
     /// Another filtered purge has the lane now.
     TakenOver,
+}
+
+/// A page of the resume loop's work on long backlogs.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub(crate) struct Moves {
+    /// The lanes to pack.
+    pub lanes: Vec<LaneId>,
+    /// The chunks to delete.
+    pub spent: Vec<ChunkId>,
+    pub more: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub(crate) struct Packing {
+    /// `None` if the lane has nothing to pack.
+    pub tail: Option<Tail>,
+}
+
+/// The last step of a move into a chunk, or out of one.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Moved {
+    Done,
+    /// The lane has changed since the move began.
+    Refused,
+    /// The chunk could not be read, for a new reason or for the same as before.
+    Stuck,
+    StillStuck,
 }
 
 /// Something that a call did beside its operations.

@@ -9,6 +9,7 @@ use super::{
     Store, garbled,
     group::GroupStore,
     inspect::{PAGE, START},
+    stocktaking::Stock,
 };
 use crate::{MAX_PAYLOAD_BYTES, link::Failure};
 
@@ -20,6 +21,7 @@ struct Request<'a> {
     cursor: &'a str,
     names: &'a [&'a str],
     carry: Option<&'a Carry>,
+    chunks: Option<&'a Stock>,
     look_only: bool,
     format: u32,
     /// One of the group's workers, and a lease in milliseconds, in case its record has lost its own.
@@ -90,6 +92,9 @@ impl<'a> Mending<'a> {
 
         if !self.request.look_only {
             self.step(Request { topic: "counts", step: "held", ..self.request }).await?;
+        }
+        for stock in &self.store.take_stock(&keys, self.request.look_only).await? {
+            self.step(Request { topic: "chunks", step: "index", chunks: Some(stock), ..self.request }).await?;
         }
         for names in keys.chunks(PAGE) {
             self.step(Request { topic: "counts", step: "lists", names, ..self.request }).await?;

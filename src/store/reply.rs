@@ -11,6 +11,7 @@ use serde::{
 
 use super::{
     batch::Batch,
+    chunk::Wanted,
     entry::Entry,
     garbled,
     ids::{CopyId, LaneId, Past, Place, Places},
@@ -31,6 +32,7 @@ pub(super) struct Head {
     pressed: bool,
     timer: Option<u64>,
     depth_wanted: Vec<(String, String)>,
+    loads: Vec<Wanted>,
 }
 
 /// A copy that the caller is to push.
@@ -77,6 +79,8 @@ pub(crate) struct Reply {
     pub pushes: Vec<Push>,
     /// Workers, and the queue of each, whose depth the caller is to report.
     pub depth_wanted: Vec<(String, String)>,
+    /// The chunks that the caller is to load.
+    pub loads: Vec<Wanted>,
     /// Whether work remains for another call.
     pub more: bool,
     /// Whether jobs wait for slots, rather than only for the window.
@@ -131,8 +135,8 @@ impl Reply {
             reply.pushes.push(Push { copy, lane, entry, resumed: how > 0, at_front: how >= 2, ready_before });
         }
         let timer = head.timer.map(|at| Duration::from_millis(at.saturating_sub(head.now)));
-        let Head { generation, depth_wanted, more, pressed, .. } = head;
-        Ok(Self { generation, depth_wanted, more, pressed, timer, ..reply })
+        let Head { generation, depth_wanted, loads, more, pressed, .. } = head;
+        Ok(Self { generation, depth_wanted, loads, more, pressed, timer, ..reply })
     }
 }
 
@@ -196,6 +200,9 @@ fn next_result<'de, A: SeqAccess<'de>>(
             next(results)?.map(Outcome::Vacated)
         }
         Op::Permit { .. } => next(results)?.map(Outcome::Permitted),
+        Op::Moves { .. } => next(results)?.map(Outcome::Moves),
+        Op::PackBegin { .. } => next(results)?.map(Outcome::Packing),
+        Op::PackEnd { .. } | Op::Load(..) => next(results)?.map(Outcome::Moved),
         Op::Beat => next(results)?.map(Outcome::Beat),
         Op::Resend(_) | Op::Located { .. } => next(results)?.map(Outcome::Tended),
         Op::Set(..) => next(results)?.map(Outcome::Set),

@@ -114,6 +114,16 @@ impl Serialize for Step<'_> {
                 op!("ops.sift", lane = lane, priority = priority, purge = purge, first = first, verdicts = verdicts)
             }
             Op::PurgeReady(name, job_id) => op!("ops.purge_ready", copy = name, job_id = job_id),
+            Op::Moves { by, deleted } => op!("ops.moves", by = by, deleted = deleted),
+            Op::PackBegin { lane, head } => op!("ops.pack_begin", lane = lane, head = head),
+            Op::PackNote(chunk) => op!("ops.pack_note", chunk = chunk),
+            Op::PackEnd { lane, tail, record, last } => op!(
+                "ops.pack_end", lane = lane, kind = tail.kind, edition = tail.edition, record = record; last = last
+            ),
+            Op::Load(chunk, found) => op!(
+                "ops.load", lane = chunk.lane, kind = chunk.kind, record = chunk.record;
+                entry = entry, trouble = found.as_ref().err()
+            ),
             Op::EndAside { name, replay } => op!("ops.end_aside", copy = name, replay = replay),
         }
     }

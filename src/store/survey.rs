@@ -5,17 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use percent_encoding::percent_decode_str;
 use redis::{Value, cluster_routing::Slot};
 
-use super::{Store, garbled, inspect::START};
+use super::{Store, garbled, inspect::START, stocktaking::CHUNK};
 use crate::link::Failure;
 
 /// As a script, `SCAN` runs on the Cluster node that has the script's key.
 const SCAN: &str = "#!lua flags=no-writes\nreturn redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 1000)";
 
 impl Store {
-    /// By group, the names of its keys, without the part that they share.
+    /// By group, the names of its keys, without the part that they share. Its chunks are among them.
     pub async fn survey(&self) -> Result<BTreeMap<String, BTreeSet<String>>, Failure> {
         let (start, mut groups) = (format!("{}:group:{{", self.prefix), BTreeMap::<_, BTreeSet<_>>::new());
-        let pattern = String::from_iter(start.chars().flat_map(|c| ['\\', c])) + "*";
+        let pattern = String::from_iter(self.prefix.chars().flat_map(|c| ['\\', c])) + ":[gc]*";
+        let chunk_start = format!("{}:chunk:{{", self.prefix);
         for on_node in self.a_key_on_each_primary().await? {
             let mut cursor = START.to_owned();
             loop {
@@ -23,9 +24,12 @@ impl Store {
                 scan.arg((SCAN, 1, &on_node, &cursor, &pattern));
                 let (next, keys): (String, Vec<Vec<u8>>) = self.link.command(&scan).await?;
                 for key in keys.iter().filter_map(|key| str::from_utf8(key).ok()) {
-                    if let Some((group, name)) = key.strip_prefix(&start).and_then(|rest| rest.split_once("}:")) {
+                    let parts = |start: &str| key.strip_prefix(start).and_then(|rest| rest.split_once("}:"));
+                    let chunk = || parts(&chunk_start).map(|(id, group)| (group, [CHUNK, id].concat()));
+                    if let Some((group, name)) = parts(&start).map(|(group, name)| (group, name.into())).or_else(chunk)
+                    {
                         let group = percent_decode_str(group).decode_utf8_lossy().into_owned();
-                        groups.entry(group).or_default().insert(name.to_owned());
+                        groups.entry(group).or_default().insert(name);
                     }
                 }
                 cursor = next;

@@ -321,6 +321,8 @@ pub struct LaneStatus {
     pub oldest_wait: Option<Duration>,
     /// What keeps them waiting.
     pub blocked_by: Option<Blocker>,
+    /// Why its next jobs cannot be had, if its backlog is spread and a chunk is out of reach, missing or damaged.
+    pub stalled: Option<String>,
 }
 
 /// The semaphore that a lane waits for.

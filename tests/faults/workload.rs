@@ -41,6 +41,10 @@ const SHOP_LIMIT: u32 = 10;
 const LARGE_ONE_IN: u64 = 2000;
 const LARGE_BYTES: usize = 600 << 10;
 
+/// From this key on, jobs are so large that 100 of them are a long backlog.
+pub const LONG_LANES: u32 = 1 << 20;
+const LONG_LANE_BYTES: usize = 16 << 10;
+
 /// A job of this length runs until [`finish`] is called for it.
 pub const UNTIL_FINISHED: u64 = u64::MAX;
 
@@ -113,7 +117,14 @@ impl Lane {
         let Self(worker, key) = self;
         let rest = r#""queue":"default","retry":true,"created_at":1700000000.5"#;
         let large = is_of_a_storm(id) && id % LARGE_ONE_IN == 7;
-        let more = if large { format!(r#","{}""#, "x".repeat(LARGE_BYTES)) } else { String::new() };
+        let padding = if large {
+            LARGE_BYTES
+        } else if key >= LONG_LANES {
+            LONG_LANE_BYTES
+        } else {
+            0
+        };
+        let more = if padding > 0 { format!(r#","{}""#, "x".repeat(padding)) } else { String::new() };
         let args = format!("[{key},{millis}{more}]");
         Sidekiq::parse(format!(r#"{{"class":"{worker:?}","jid":"{id}","args":{args},{rest}}}"#)).unwrap()
     }
@@ -161,8 +172,13 @@ pub fn unhealthy_file(folder: &Path) -> PathBuf {
 }
 
 pub fn rules(folder: &Path) -> Vec<Rule> {
+    rules_with(folder, |rule, _| rule)
+}
+
+/// `more` adds to each worker's rule.
+pub fn rules_with(folder: &Path, more: fn(Rule, Worker) -> Rule) -> Vec<Rule> {
     let rule = |worker: Worker| {
-        let rule = Rule::worker(worker.name()).limit(worker.limit());
+        let rule = more(Rule::worker(worker.name()).limit(worker.limit()), worker);
         if worker.recovers() { rule.recover(1000) } else { rule }
     };
     let keyed = |worker| rule(worker).key(|job| Ok(job.arg::<u32>(0)?.to_string()));

@@ -27,4 +27,5 @@ mod repair;
 mod reports;
 mod rules_file;
 mod shares;
+mod spread;
 mod upgrade;

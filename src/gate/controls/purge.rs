@@ -10,6 +10,7 @@ use futures_util::{TryStreamExt, future::try_join_all, stream};
 use crate::gate::{
     controls::scope::Target,
     inspect::jobs::{Jobs, Lanes},
+    resume::mover,
     session::BATCH,
 };
 use crate::{
@@ -26,6 +27,10 @@ const SIFT_PAGE: usize = 256;
 
 /// How many lanes a filtered purge reads at once. A page of each may hold a job of the largest size.
 const SIFTS_AT_ONCE: usize = 4;
+
+/// A filtered purge unpacks a spread backlog as it goes. It packs what it has kept after this many bytes,
+/// so that it needs no room for the whole.
+const PACK_EVERY: usize = 1 << 20;
 
 /// One purge or replay under way.
 struct Clearing<'a> {
@@ -82,9 +87,14 @@ impl Jobs {
 impl Clearing<'_> {
     /// Sends one step. Returns whether more remain.
     async fn step(&self, op: Op) -> Result<bool, Error> {
+        let lane = if let Op::Purge { lane, .. } | Op::Sift { lane, .. } = &op { Some(lane.clone()) } else { None };
         let Cleared { jobs, next } = self.target.session.call(op).await?;
         (self.jobs.progress)(self.done.fetch_add(jobs, Ordering::Relaxed) + jobs);
-        if next == Next::TakenOver { Err(Error::PurgeTakenOver) } else { Ok(next == Next::Again) }
+        match (next, lane) {
+            (Next::TakenOver, _) => Err(Error::PurgeTakenOver),
+            (Next::Load, Some(lane)) => self.target.session.load_awaited(&lane).await.map(|()| true),
+            _ => Ok(next == Next::Again),
+        }
     }
 
     async fn parked(&self) -> Result<(), Error> {
@@ -114,11 +124,16 @@ impl Clearing<'_> {
     /// Goes through the lane's jobs of one priority. Returns whether it began midway, where another purge
     /// had stopped.
     async fn sift(&self, lane: &LaneId, priority: Priority) -> Result<bool, Error> {
-        let (purge, mut midway) = (new_session(), None);
+        let (purge, mut midway, mut unpacked) = (new_session(), None, 0);
         loop {
-            let (kept, entries) = self.target.session.store.unsifted(lane, priority, SIFT_PAGE).await?;
-            if kept == 0 && entries.is_empty() && midway.is_none() {
+            let Some((kept, entries)) = self.target.session.store.unsifted(lane, priority, SIFT_PAGE).await? else {
                 return Ok(false);
+            };
+            unpacked += entries.iter().map(|entry| entry.0.len()).sum::<usize>();
+            if unpacked >= PACK_EVERY {
+                // If this fails, the resume loop tries again.
+                let _ = mover::pack(&self.target.session, lane, true).await;
+                unpacked = 0;
             }
             let mut verdicts = std::collections::HashMap::new();
             for entry in entries {

@@ -130,7 +130,7 @@ impl Scope {
         let lanes = keys.iter().flat_map(|key| key.lanes.iter().map(move |lane| (key, lane)));
         let longest = lanes
             .filter(|(_, lane)| lane.parked > 0 && names.contains(&&*lane.worker))
-            .min_by_key(|(_, lane)| !lane.parked);
+            .min_by_key(|(_, lane)| (lane.stalled.is_none(), !lane.parked));
 
         let parked = jobs(here.parked, "is parked", "are parked");
         let oldest = here.oldest_wait.map(|wait| format!(", the oldest for {},", Rough(wait))).unwrap_or_default();
@@ -139,6 +139,10 @@ impl Scope {
                 &here,
                 &Vec::from_iter(group.workers.iter().filter(|worker| names.contains(&&*worker.name))),
                 &args,
+            ),
+            Some((_, LaneStatus { stalled: Some(trouble), parked: in_lane, .. })) => (
+                format!("{parked}{oldest} and a lane of {in_lane} waits because {}", trouble.escape_debug()),
+                Some(command_line("doctor", &[], "")),
             ),
             Some((key, lane @ LaneStatus { blocked_by: Some(blocker), .. })) => {
                 let (reason, command) = blocked(&group, key, lane, blocker);

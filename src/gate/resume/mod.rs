@@ -1,6 +1,7 @@
 //! The resume loop: everything that is done by the clock rather than by a job.
 
 mod flags;
+pub(super) mod mover;
 mod signals;
 mod tend;
 

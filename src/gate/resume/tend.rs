@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
-use super::PASS;
+use super::{
+    PASS,
+    mover::{self, Mover},
+};
 use crate::{
     Error, Presence, PushedCopy,
     gate::{core::Core, session::Session, session::outlet::Outlet},
@@ -31,7 +34,7 @@ const WORTH_GIVING_UP: u64 = 3600 * 1000;
 pub(super) async fn for_ever(core: Arc<Core>, group: String) {
     let session = core.session(&group);
     let (mut tended, mut failing) = (None::<Instant>, false);
-    let mut looked = Instant::now();
+    let (mut looked, mut mover) = (Instant::now(), Mover::default());
     loop {
         let turn = async {
             let overdue = tended.is_none_or(|at| at.elapsed() > LONGEST_SILENCE);
@@ -41,6 +44,9 @@ pub(super) async fn for_ever(core: Arc<Core>, group: String) {
                 _ => tended = Some(Instant::now()),
             }
             let beat: Beat = session.call(Op::Beat).await?;
+            if beat.moves {
+                mover.start(&session).await;
+            }
             // A fast rate makes a group due all the time. Its tickets are no more urgent for that.
             if overdue || looked.elapsed() >= Duration::from_millis(beat.lease / 5).min(PASS) {
                 looked = Instant::now();
@@ -63,7 +69,7 @@ pub(super) async fn to_the_end(core: Arc<Core>, group: String) -> Result<(), Err
         let beat: Beat = session.call(Op::Beat).await?;
         if !beat.dead_leases {
             look_after_copies(&core, &session, beat.lease, beat.ours).await?;
-            return session.flush().await;
+            return mover::round(&session).await.and(session.flush().await);
         }
         sleep(session.store.due_in().await?.unwrap_or_default().clamp(LEAST_PAUSE, PASS)).await;
     }

@@ -124,7 +124,9 @@ impl Batcher {
     }
 
     fn dispatch(&mut self, call: Delivery, reply: Reply) {
-        let unsettled = reply.more || !reply.pushes.is_empty() || !reply.depth_wanted.is_empty();
+        let unsettled =
+            reply.more || !reply.loads.is_empty() || !reply.pushes.is_empty() || !reply.depth_wanted.is_empty();
+        self.session.load_soon(reply.loads);
         let handed_on = reply.pushes.iter().any(|push| push.at_front);
         let mut work = Work::new(&self.session, reply.pushes, reply.depth_wanted);
         let mut again = Vec::new();

@@ -7,6 +7,7 @@ mod delivery;
 mod holding;
 mod inbox;
 pub(crate) mod lease;
+mod loader;
 mod outage;
 pub(super) mod outlet;
 mod pending;
@@ -34,6 +35,7 @@ use tokio_util::sync::CancellationToken;
 use self::{
     batcher::Batcher,
     claim::Claiming,
+    loader::Loads,
     outage::Outage,
     outlet::Outlet,
     pending::{Pending, Request},
@@ -83,6 +85,7 @@ pub(super) struct Session {
     timeout: Duration,
     quiet: CancellationToken,
     holders: Holders,
+    loads: Loads,
     permits: Permits,
     generation: AtomicU64,
     has_called: AtomicBool,
@@ -118,6 +121,7 @@ impl Session {
             timeout: gate.settings.timeout,
             quiet: gate.quiet.clone(),
             holders: Holders::default(),
+            loads: Loads::default(),
             permits: Permits::default(),
             generation: AtomicU64::new(0),
             has_called: AtomicBool::new(false),
@@ -134,6 +138,11 @@ impl Session {
     /// The group's generation, as last heard.
     pub fn generation(&self) -> u64 {
         self.generation.load(Ordering::Relaxed)
+    }
+
+    /// How many replicas must have each call.
+    pub fn replicas(&self) -> u32 {
+        self.caller.replicas
     }
 
     fn is_pressed(&self) -> bool {
@@ -208,7 +217,8 @@ impl Session {
         // The first round waits for earlier pushes, and the second carries their confirmations.
         while settled < 2 {
             let answered = self.send(Op::Continue).await?;
-            settled = if answered.unsettled && Instant::now() < until { 1 } else { settled + 1 };
+            let loaded = tokio::time::timeout_at(until, self.loads.finish()).await.unwrap_or_default();
+            settled = if (answered.unsettled || loaded) && Instant::now() < until { 1 } else { settled + 1 };
         }
         Ok(())
     }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Check, ensure,
+    Check,
+    asking::{MAX_BACK_OFFS, PERMIT, rank},
+    ensure,
     plain::{LEASE, State, path},
     world::{Stored, WORKERS, World},
 };
@@ -21,9 +23,14 @@ use crate::{
 #[derive(Default)]
 pub struct Moves {
     max_waits: [Option<u64>; 2],
-    /// The lanes in which a job took slots, and in which one started.
+    /// The lanes in which a job took slots, and in which one started, with its cost.
     pub admitted: Vec<LaneId>,
-    pub started: Vec<LaneId>,
+    pub started: Vec<(LaneId, u64)>,
+    /// The jobs that an event of this call is about, and those that are parked or ready after it.
+    pub eventful: BTreeSet<String>,
+    pub listed: BTreeSet<String>,
+    /// Jobs that have backed off once too often.
+    exhausted: Vec<String>,
     pub resumed: Vec<LaneId>,
     /// Jobs that went to the front of their lane's parked jobs.
     fronted: BTreeSet<String>,
@@ -33,6 +40,10 @@ pub struct Moves {
     rejected: Vec<String>,
     /// Jobs that started with no ticket, and the jobs that were parked in their lane then.
     passed: Vec<(String, Vec<String>)>,
+}
+
+fn as_stored(id: &str) -> &str {
+    if id.starts_with(PERMIT) { PERMIT } else { id }
 }
 
 impl World {
@@ -47,6 +58,9 @@ impl World {
         let max_waits =
             WORKERS.map(|worker| plain.rules.workers.iter().find(|old| old.0 == worker).and_then(|old| old.1.max_wait));
         let (after, mut moves) = (self.read().await?, Moves { max_waits, ..Moves::default() });
+        moves.eventful = reply.events.iter().map(|event| event.copy.job_id().to_owned()).collect();
+        moves.listed = after.parked.values().flatten().cloned().collect();
+        moves.listed.extend(after.ready.iter().map(|ticket| ticket.1.job_id().to_owned()));
         for ((position, op), outcome) in (0..).zip(ops).zip(&reply.outcomes) {
             let answers = match op {
                 Op::Answer(lane, answers) => Some((lane, answers)),
@@ -71,7 +85,9 @@ impl World {
         for event in &reply.events {
             self.happened(event, &mut moves)?;
         }
+        self.follow_permit(&after, 2 * LEASE, &mut moves);
         self.place_jobs(&after, reply, &mut moves)?;
+        self.check_priorities(&after, reply)?;
         self.stored = after;
         self.check_strays(ops, reply).await?;
         self.settled = !reply.more;
@@ -98,6 +114,9 @@ impl World {
         let plain = &mut self.plain;
         match (op, outcome) {
             (Op::Submit(..), Outcome::Submitted(Submitted { rest: Some(Rest::Again), .. })) => {}
+            (Op::Submit(_, entries), Outcome::Submitted(Submitted { rest: Some(Rest::Duplicate(survivor)), .. })) => {
+                self.found_duplicate(entries[0].open("").unwrap().0.id(), survivor.id(), moves)?
+            }
             (Op::Submit(to, entries), &Outcome::Submitted(Submitted { ready, parked, rest })) => {
                 let (rule, backlog) =
                     (plain.worker_rule(to.lane.worker()).clone(), after.parked.get(&to.lane).map_or(0, Vec::len));
@@ -114,6 +133,9 @@ impl World {
                 for (position, entry) in entries.iter().enumerate() {
                     let id = entry.open("").unwrap().0.id().to_owned();
                     if position < ready + parked { plain.park(&id) } else { plain.leave(&id, State::Over) }
+                }
+                if ready + parked > 0 {
+                    self.took_name(entries[0].open("").unwrap().0.id(), moves)?;
                 }
             }
             (Op::Claim(claim, stage), Outcome::Claimed(claimed)) => {
@@ -146,6 +168,28 @@ impl World {
                     plain.leave(id, State::Over);
                     moves.kept.extend(place.kept.then(|| id.into()));
                 }
+            }
+            (Op::BackOff { place, copy, semaphore, hold, .. }, Outcome::Vacated(Vacated::Done)) => {
+                let (id, now) = (copy.job_id(), plain.now);
+                plain.leases.remove(place);
+                plain.controls(semaphore).hold = plain.controls(semaphore).hold.max(now + hold);
+                plain.park(id);
+                let job = plain.jobs.get_mut(id).unwrap();
+                (job.parked_at, job.recoveries) = (now, if place.kept { job.recoveries } else { 0 });
+                moves.fronted.insert(id.into());
+                moves.exhausted.extend((place.past.back_offs >= MAX_BACK_OFFS).then(|| id.into()));
+            }
+            (Op::Charge(lane, more), _) => match u64::try_from(*more) {
+                Ok(more) => plain.pay(lane, more),
+                Err(_) => path(lane).iter().for_each(|id| plain.controls(id).starts.clear()),
+            },
+            (Op::Permit { waits, .. }, Outcome::Permitted(answer)) => {
+                self.asked_for_permit(*waits, *answer, after, moves)?
+            }
+            (Op::Withdraw(..), _) => {
+                let (place, id) = self.asked_permit.as_ref().unwrap();
+                plain.leases.remove(place);
+                plain.leave(id, State::Over);
             }
             (Op::Reject(copy, ..), Outcome::Done(_)) => {
                 let job = &plain.jobs[copy.job_id()];
@@ -206,7 +250,10 @@ impl World {
             (Op::EndAside { name, .. } | Op::PurgeReady(name, _), Outcome::Cleared(Cleared { jobs: 1, .. })) => {
                 plain.leave(name.job_id(), State::Over)
             }
-            (_, Outcome::Done(_) | Outcome::Tended(_)) => {}
+            (
+                _,
+                Outcome::Done(_) | Outcome::Tended(_) | Outcome::Moves(_) | Outcome::Packing(_) | Outcome::Moved(_),
+            ) => {}
             _ => return Err(format!("{op:?} answered {outcome:?}")),
         }
         Ok(())
@@ -223,6 +270,7 @@ impl World {
             Claimed::Held => granted.is_some_and(|hold| plain.renew(&hold.holder)),
             _ if state == State::Running && granted.is_some_and(|hold| plain.leases.contains_key(hold)) => false,
             Claimed::NeedsEntry => fresh,
+            Claimed::Duplicate(_) => fresh && !claim.is_stamped(),
             Claimed::Void => !valid && !fresh,
             Claimed::Granted(hold) if hold.kept != plain.worker_rule(lane.worker()).recover.is_some() => false,
             Claimed::Granted(_) | Claimed::Parked if fresh => !dropping,
@@ -243,8 +291,11 @@ impl World {
             let job = plain.jobs.get_mut(id).unwrap();
             (job.parked_at, job.recoveries) = (plain.now, 0);
         }
+        let is_new = fresh && !claim.is_stamped() && granted.is_none();
+        let while_running = self.asking.is_some_and(|unique| unique.while_running);
         match outcome {
             Claimed::Granted(hold) => {
+                let had_its_name = plain.jobs[id].has_its_name;
                 if !matches!(state, State::Ready(_)) {
                     moves.admitted.push(lane.clone());
                     moves.passed.push((id.into(), plain.parked(&lane)));
@@ -252,12 +303,21 @@ impl World {
                 plain.leave(id, State::Running);
                 plain.leases.insert(hold.clone(), (id.into(), plain.now + LEASE));
                 self.holds.push(hold);
-                moves.started.push(lane);
+                moves.started.push((lane, claim.asks.cost.unwrap_or(1).into()));
+                if is_new {
+                    self.took_name(id, moves)?;
+                }
+                let job = self.plain.jobs.get_mut(id).unwrap();
+                job.has_its_name = while_running && (job.has_its_name || had_its_name);
             }
             Claimed::Parked => {
                 plain.park(id);
                 moves.fronted.extend((!fresh).then(|| id.into()));
+                if is_new {
+                    self.took_name(id, moves)?;
+                }
             }
+            Claimed::Duplicate(survivor) => self.found_duplicate(id, survivor.id(), moves)?,
             Claimed::Dropped => plain.leave(id, State::Over),
             _ => {}
         }
@@ -274,7 +334,11 @@ impl World {
         match kind {
             EventKind::Reaped => {
                 let holder = HolderId(detail.as_str().into());
-                let lease = plain.leases.extract_if(.., |hold, lease| hold.holder == holder && lease.0 == id).next();
+                let lease = plain
+                    .leases
+                    .extract_if(.., |hold, lease| hold.holder == holder && as_stored(&lease.0) == id)
+                    .next();
+                let id = &*lease.as_ref().map_or(id.into(), |(_, (id, _))| id.clone());
                 moves.kept.extend(lease.iter().filter(|(place, _)| place.kept).map(|_| id.into()));
                 ensure!(lease.is_some_and(|(_, (_, ends))| ends <= plain.now), "a live lease was reaped");
                 ensure!(plain.grace_until <= plain.now, "a lease was reaped just after an outage");
@@ -295,6 +359,7 @@ impl World {
                     }
                     "recoveries_used" => (job.recoveries >= rule.recover.unwrap_or(0), false),
                     "never_claimed" => (job.valid.len() > 1 || !in_queue, true),
+                    "back_offs_used" => (moves.exhausted.iter().any(|exhausted| exhausted == id), false),
                     "undeliverable" => (moves.rejected.iter().any(|rejected| rejected == id), true),
                     _ => (false, false),
                 };
@@ -303,7 +368,8 @@ impl World {
                 plain.leave(id, State::Aside);
                 plain.jobs.get_mut(id).unwrap().valid = valid;
             }
-            EventKind::Returned | EventKind::Abandoned | EventKind::BackedOff | EventKind::Resent => {}
+            EventKind::BackedOff => ensure!(moves.exhausted.is_empty(), "{id} has backed off once too often"),
+            EventKind::Returned | EventKind::Abandoned | EventKind::Resent => {}
         }
         Ok(())
     }
@@ -318,18 +384,21 @@ impl World {
             let stored: Vec<String> =
                 tickets.iter().map(|copy| copy.job_id().to_owned()).chain(parked.clone()).collect();
             let line = plain.lines.get(lane).cloned().unwrap_or_default();
-            let in_turn =
-                |jobs: &[String]| Vec::from_iter(jobs.iter().filter(|id| !moves.fronted.contains(*id)).cloned());
+            let rank = |id: &String| plain.jobs.get(id).map(|_| rank(plain.priority(id)));
+            let in_turn = |jobs: &[String]| {
+                let mut jobs = Vec::from_iter(jobs.iter().filter(|id| !moves.fronted.contains(*id)).cloned());
+                jobs.sort_by_key(rank);
+                jobs
+            };
             let same_jobs = BTreeSet::from_iter(&line) == BTreeSet::from_iter(&stored) && line.len() == stored.len();
             ensure!(same_jobs && in_turn(&line) == in_turn(&stored), "{lane:?} holds {stored:?}, not {line:?}");
             let waiting = |id: &&String| {
                 self.stored.parked.get(lane).is_some_and(|before| before.contains(id)) && parked.contains(id)
             };
-            let first_waiting = stored.iter().position(|id| waiting(&id)).unwrap_or(stored.len());
-            ensure!(
-                !stored[first_waiting..].iter().any(|id| moves.fronted.contains(id)),
-                "a job did not go to the front"
-            );
+            for (position, id) in stored.iter().enumerate().filter(|(_, id)| moves.fronted.contains(*id)) {
+                let is_first = !stored[..position].iter().filter(waiting).any(|other| rank(other) == rank(id));
+                ensure!(is_first, "a job did not go to the front");
+            }
 
             for (position, id) in stored.iter().enumerate() {
                 let job = plain.jobs.get_mut(id).unwrap();
@@ -373,8 +442,9 @@ impl World {
         for (id, ahead) in &moves.passed {
             ensure!(ahead.iter().all(|other| plain.jobs[other].state != State::Parked), "{id} overtook {ahead:?}");
         }
-        let running =
-            BTreeSet::from_iter(plain.leases.iter().map(|(hold, (job, _))| (hold.holder.clone(), job.clone())));
+        let running = BTreeSet::from_iter(
+            plain.leases.iter().map(|(hold, (job, _))| (hold.holder.clone(), as_stored(job).into())),
+        );
         ensure!(running == after.running, "{:?} are running, not {:?}", after.running, plain.leases);
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use super::{
     Check,
+    asking::TOKEN,
     compare::Moves,
     ensure,
     plain::{State, path},
@@ -52,23 +53,22 @@ impl World {
         }
         let window = i64::from(plain.rules.group.window.unwrap());
         ensure!(moves.resumed.is_empty() || plain.ready(&group) <= window, "more than a window of jobs is ready");
-        for id in moves.started.iter().flat_map(path) {
+        for (id, cost) in moves.started.iter().flat_map(|(lane, cost)| path(lane).map(|id| (id, *cost))) {
             ensure!(plain.held(&id) - plain.ready(&id) <= plain.limit(&id), "{id:?} started a job over its limit");
             let (now, rate) = (plain.now, plain.rate(&id));
             let controls = plain.controls(&id);
-            controls.starts.push(now);
-            controls.last_start = now;
-            for (since, starts) in controls.starts.iter().rev().zip(1..) {
-                let earned =
-                    |rate: crate::Rate| (now - since + 20) * u64::from(rate.count()) / rate.period().as_millis() as u64;
-                ensure!(
-                    rate.is_none_or(|rate| starts <= u64::from(rate.burst()) + earned(rate)),
-                    "{id:?} is over its rate"
-                );
+            // A start needs one token, whatever it then costs.
+            let mut taken = 1;
+            for (since, cost) in controls.starts.iter().rev() {
+                taken += cost;
+                let allowed = |rate: crate::Rate| u64::from(rate.burst()) + (now - since + 20) / TOKEN;
+                ensure!(rate.is_none_or(|rate| taken <= allowed(rate)), "{id:?} is over its rate");
             }
+            controls.starts.push((now, cost));
         }
+        moves.started.iter().for_each(|(lane, cost)| plain.pay(lane, cost - 1));
         let plain = &self.plain;
-        for lane in self.lanes.iter().filter(|_| self.settled) {
+        for lane in self.lanes.iter().filter(|lane| self.settled && !self.stored.stalled.contains(lane)) {
             let (path, parked) = (path(lane), plain.parked(lane));
             let free = path.iter().all(|id| plain.has_room(id)) && plain.rules.group.max_queue_depth.is_none();
             ensure!(

@@ -33,7 +33,7 @@ impl World {
 
     /// A consumer gives a job up, before or after it starts, and perhaps only once its lease has run out.
     pub async fn abandon(&mut self) -> Check {
-        let Some((place, (job, _))) = self.pick(&Vec::from_iter(self.plain.leases.clone())) else { return Ok(()) };
+        let Some((place, job)) = self.running_job() else { return Ok(()) };
         let (lane, copy) = (self.plain.jobs[&job].lane.clone(), self.spent[&job].clone());
         for _ in 0..if self.one_in(4) { 4 } else { 0 } {
             self.advance(LEASE / 2).await.and(self.tend().await)?;

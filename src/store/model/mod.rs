@@ -4,7 +4,7 @@
 //! | files | |
 //! |---|---|
 //! | `world`, `plain` | the real store with everything around it, and the model |
-//! | `steps`, `mishaps`, `upkeep`, `operations` | what a run does |
+//! | `steps`, `mishaps`, `upkeep`, `asking`, `chunks`, `operations` | what a run does |
 //! | `compare`, `limits`, `turns` | what is checked after each call |
 //! | `fairness`, `work`, on `load` | starvation and cost under steady load |
 //! | `halfway` | scripts that fail |
@@ -12,7 +12,9 @@
 //!
 //! `JOBGATE_SEEDS=500 cargo test --lib model` runs more seeds.
 
+mod asking;
 mod breaks;
+mod chunks;
 mod compare;
 mod fairness;
 mod halfway;
@@ -57,7 +59,7 @@ fn told<T>(result: Result<T, impl std::fmt::Display>) -> Check<T> {
 }
 
 fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("JOBGATE_SEEDS").map_or(12, |seeds| seeds.parse().unwrap())
+    0..std::env::var("JOBGATE_SEEDS").map_or(16, |seeds| seeds.parse().unwrap())
 }
 
 /// The names of the operations that a run has sent.

@@ -18,5 +18,5 @@ macro_rules! operations {
 operations! {
     Submit, Claim, Release, ReleaseAgain, Abandon, Answer, Confirm, Reject, Seen, Ran, Depth, Continue,
     Declare, Forget, Set, Record, Health, Beat, Resend, Located, Stray, Asked, Purge, Sift, EndAside,
-    BackOff, Charge, Permit, Withdraw, PurgeReady,
+    BackOff, Charge, Permit, Withdraw, Moves, PackBegin, PackNote, PackEnd, Load, PurgeReady,
 }

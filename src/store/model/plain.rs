@@ -6,6 +6,7 @@ use crate::{
     Level, Limit, Rate,
     store::{
         declaration::{Declaration, SemaphoreRule, WorkerRule},
+        entry::Asks,
         ids::{CopyId, HolderId, LaneId, Place, SemaphoreId},
         op::{Answer, Says},
         setting::Setting,
@@ -35,6 +36,8 @@ pub struct Job {
     pub valid: BTreeSet<CopyId>,
     pub parked_at: u64,
     pub recoveries: u32,
+    pub asks: Asks,
+    pub has_its_name: bool,
 }
 
 #[derive(Default)]
@@ -43,6 +46,8 @@ pub struct Controls {
     pub refreshed: Option<(u64, u64)>,
     /// When the pause ends.
     pub pause: u64,
+    /// When a back-off ends.
+    pub hold: u64,
     /// Each of these three has its end with it.
     pub limit: Option<(Limit, u64)>,
     pub rate: Option<(Rate, u64)>,
@@ -54,8 +59,8 @@ pub struct Controls {
     pub drop: bool,
     /// The limit, the worst reading since it was set, when it is next set, and when it expires.
     pub health: Option<(Option<i64>, u8, u64, u64)>,
-    /// The starts since its rate last changed, and the last of all.
-    pub starts: Vec<u64>,
+    /// The starts since its rate last changed, with their costs, and when it last owed nothing beyond one.
+    pub starts: Vec<(u64, u64)>,
     pub last_start: u64,
 }
 
@@ -135,7 +140,10 @@ impl Plain {
             _ => ((percent * self.ceiling(id) as f64 / 100.0).ceil() as i64).max(1),
         });
         let health = controls.health.filter(|health| health.3 > self.now).and_then(|health| health.0);
-        flag.into_iter().chain(health).fold(number(controls.r#override(self.now).unwrap_or(own)), i64::min)
+        flag.into_iter()
+            .chain(health)
+            .chain((controls.hold > self.now).then_some(0))
+            .fold(number(controls.r#override(self.now).unwrap_or(own)), i64::min)
     }
 
     pub fn rate(&self, id: &SemaphoreId) -> Option<Rate> {
@@ -167,6 +175,21 @@ impl Plain {
         self.lines.get(lane).into_iter().flatten().filter(|id| self.jobs[*id].state == State::Parked).cloned().collect()
     }
 
+    pub fn add_job(&mut self, id: &str, lane: &LaneId, asks: Asks) {
+        let (lane, path, valid) = (lane.clone(), path(lane), BTreeSet::new());
+        let job = Job {
+            lane,
+            path,
+            state: State::Outside,
+            valid,
+            parked_at: self.now,
+            recoveries: 0,
+            asks,
+            has_its_name: false,
+        };
+        self.jobs.insert(id.into(), job);
+    }
+
     /// Extends a holder's lease, if it has any job left.
     pub fn renew(&mut self, holder: &HolderId) -> bool {
         let leases = self.leases.iter_mut().filter(|(hold, _)| hold.holder == *holder);
@@ -177,7 +200,7 @@ impl Plain {
     pub fn leave(&mut self, id: &str, state: State) {
         let job = self.jobs.get_mut(id).unwrap();
         self.lines.entry(job.lane.clone()).or_default().retain(|other| other != id);
-        job.state = state;
+        (job.state, job.has_its_name) = (state, false);
         job.valid.clear();
     }
 
@@ -216,7 +239,7 @@ impl Plain {
             }
             Setting::Rate(rate, lasts) => {
                 controls.rate = rate.map(|rate| (rate, end(lasts)));
-                (controls.starts, controls.last_start) = (Vec::new(), now);
+                (controls.starts, controls.last_start) = (Vec::new(), controls.last_start.max(now));
             }
             Setting::Defer(_, allow, lasts) => {
                 let standing = controls.allow.filter(|set| Some(set.0) == allow).map_or(0, |set| set.1);

@@ -8,8 +8,10 @@ use std::{
 };
 
 use super::{
-    Check, ensure,
-    plain::{Job, LEASE, State, path},
+    Check,
+    asking::MAX_BACK_OFFS,
+    ensure,
+    plain::{LEASE, State, path},
     told,
     world::{Delivery, WORKERS, World},
 };
@@ -63,6 +65,8 @@ impl World {
                 max_lane_backlog: self.one_in(4).then_some(4),
                 max_wait: self.one_in(5).then_some(3000),
                 recover: (name == "B").then_some(1),
+                unique: self.asking.filter(|_| name == "B"),
+                max_back_offs: self.asking.map(|_| MAX_BACK_OFFS),
                 ..WorkerRule::default()
             };
             (name.to_owned(), rule, None)
@@ -73,17 +77,9 @@ impl World {
         self.call(vec![Op::Declare { rules, only_missing: false }, depth]).await.map(drop)
     }
 
-    fn new_job(&mut self, lane: &LaneId) -> String {
-        let id = format!("j{}", self.plain.jobs.len());
-        let job = Job {
-            lane: lane.clone(),
-            path: path(lane),
-            state: State::Outside,
-            valid: BTreeSet::new(),
-            parked_at: self.plain.now,
-            recoveries: 0,
-        };
-        self.plain.jobs.insert(id.clone(), job);
+    fn new_job(&mut self, lane: &LaneId, alone: bool) -> String {
+        let (id, asks) = (format!("j{}", self.plain.jobs.len()), self.asks(lane, alone));
+        self.plain.add_job(&id, lane, asks);
         id
     }
 
@@ -98,7 +94,8 @@ impl World {
 
     pub fn submit(&mut self, alone: bool) -> Op {
         let lane = self.lane();
-        let ids: Vec<_> = (0..self.random.usize(1..5)).map(|_| self.new_job(&lane)).collect();
+        let most = if self.asking.is_some() && lane.worker() == "B" { 1 } else { 4 }; // a job with a name goes alone
+        let ids: Vec<_> = (0..self.random.usize(1..=most)).map(|_| self.new_job(&lane, alone)).collect();
         Op::Submit(self.admission(lane, alone), ids.iter().map(|id| self.entry(id)).collect())
     }
 
@@ -111,7 +108,7 @@ impl World {
             fetched_at: self.plain.now,
             copy: delivery.copy.clone().unwrap_or(CopyId::new(self.plain.now, &delivery.job)),
             key_failure: None,
-            asks: Default::default(),
+            asks: self.plain.jobs[&delivery.job].asks.clone(),
         };
         let stage = match self.random.u8(..8) {
             0 => Stage::Granted(
@@ -187,7 +184,7 @@ impl World {
         }
         // Some jobs fail, and the runner retries them with the old ticket inside.
         for job in ended {
-            if self.one_in(5) {
+            if self.spent.contains_key(&job) && self.one_in(5) {
                 self.plain.leave(&job, State::Outside);
                 self.queue.push(Delivery { copy: self.spent.get(&job).cloned(), job, is_retry: true });
             }
@@ -210,7 +207,7 @@ impl World {
 
     /// The answer to a claim came late, so the consumer asks whether it still stands.
     async fn claim_again(&mut self) -> Check {
-        let Some((hold, (job, _))) = self.pick(&Vec::from_iter(self.plain.leases.clone())) else { return Ok(()) };
+        let Some((hold, job)) = self.running_job() else { return Ok(()) };
         let delivery = Delivery { copy: self.spent.get(&job).cloned(), job, is_retry: false };
         let Op::Claim(claim, _) = self.claim(&delivery, false) else { unreachable!() };
         self.call(vec![Op::Claim(claim.clone(), Stage::Granted(hold, claim.entry()))]).await?;
@@ -229,7 +226,7 @@ impl World {
     pub async fn burst(&mut self) -> Check {
         let lane = self.lane();
         for _ in 0..4 {
-            let job = self.new_job(&lane);
+            let job = self.new_job(&lane, false);
             self.queue.insert(0, Delivery { job, copy: None, is_retry: true });
         }
         self.work(4, 4, 0).await
@@ -237,6 +234,15 @@ impl World {
 
     pub async fn step(&mut self) -> Check {
         self.push(true);
+        if self.asking.is_some() {
+            self.load_chunks(true).await?;
+            match self.random.u8(..16) {
+                0 | 1 => return self.report().await,
+                2 => return self.permit().await,
+                3 | 4 => return self.move_chunks().await,
+                _ => {}
+            }
+        }
         let [few, some] = [self.random.usize(..3), self.random.usize(..4)];
         match self.random.u8(..110) {
             0..14 => self.work(0, 0, 1).await,
@@ -246,7 +252,7 @@ impl World {
             54..58 => {
                 let lane = self.lane();
                 for _ in 0..=few {
-                    let job = self.new_job(&lane);
+                    let job = self.new_job(&lane, false);
                     self.queue.push(Delivery { job, copy: None, is_retry: true });
                 }
                 Ok(())
@@ -297,6 +303,7 @@ impl World {
         for id in self.lanes.iter().flat_map(path).collect::<BTreeSet<_>>() {
             let mut settings =
                 vec![Setting::Override(None, None), Setting::Rate(None, None), Setting::MaxQueueDepth(None)];
+            settings.extend((id.level() == Level::Key).then_some(Setting::Weight(None)));
             if id.level() == Level::Worker {
                 settings
                     .extend([Setting::Defer("operator".into(), None, None), Setting::Drop("operator".into(), false)]);
@@ -316,17 +323,18 @@ impl World {
             fewest = fewest.min(left.len());
             ensure!(idle_rounds < 80, "these never ran: {left:?}");
             self.push(false);
+            self.load_chunks(false).await?;
             if let Some(name) = self.stored.aside.first().cloned() {
                 self.call(vec![Op::EndAside { name, replay: true }]).await?;
             } else if self.queue.is_empty() && self.plain.leases.is_empty() && self.notes.is_empty() {
-                self.advance(LEASE / 2).await.and(self.tend().await)?;
+                self.advance(LEASE / 2).await.and(self.tend().await).and(self.move_chunks().await)?;
             } else {
                 self.work(12, 9, 0).await?;
             }
         }
         self.advance(200 * LEASE).await?;
         for _ in 0..24 {
-            self.advance(LEASE / 2).await.and(self.tend().await)?;
+            self.advance(LEASE / 2).await.and(self.tend().await).and(self.move_chunks().await)?;
         }
         let mut keys: Vec<String> = self.redis(redis::cmd("KEYS").arg("jobgate:*")).await?;
         keys.retain(|key| !key.contains(":call:") && !key.ends_with(":changes"));

@@ -1,6 +1,6 @@
 //! The steps of the resume loop and of operators.
 
-use super::{Check, ensure, plain::path, told, world::World};
+use super::{Check, asking::MAX_WEIGHT, ensure, plain::path, told, world::World};
 use crate::{
     Level, Presence, Priority,
     store::{
@@ -42,6 +42,9 @@ impl World {
         let (worker, source) = (lane.semaphore(Level::Worker), String::from("operator"));
         let any = path(&lane)[self.random.usize(..if lane.key().is_some() { 3 } else { 2 })].clone();
         let (id, setting) = match self.random.u8(..16) {
+            3 if self.asking.is_some() && any.level() == Level::Key => {
+                (any, Setting::Weight(Some(self.random.u32(1..=MAX_WEIGHT))))
+            }
             0..=2 => (any, Setting::Override(Some(self.limit()), self.pick(&[None, Some(200), Some(900)]).unwrap())),
             3..=5 => (any, Setting::Override(None, None)),
             6 => (any, Setting::Unpause),
@@ -89,9 +92,10 @@ impl World {
             },
             // Often it stops halfway, and leaves the lane in two lists.
             _ => {
-                let entries = told(self.store.unsifted(&lane, Priority::Normal, 3).await)?.1;
+                let priority = self.pick(&Priority::ALL).filter(|_| self.asking.is_some()).unwrap_or_default();
+                let entries = told(self.store.unsifted(&lane, priority, 3).await)?.unwrap_or_default().1;
                 let verdicts = entries.iter().map(|entry| (entry.fingerprint().unwrap(), self.one_in(3))).collect();
-                Op::Sift { lane, priority: Priority::Normal, purge: "purge".into(), first: true, verdicts }
+                Op::Sift { lane, priority, purge: "purge".into(), first: true, verdicts }
             }
         };
         self.call(vec![op]).await.map(drop)

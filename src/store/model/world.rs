@@ -12,6 +12,8 @@ use super::{
     turns::Wait,
 };
 use crate::store::{
+    chunk::Wanted,
+    declaration::Unique,
     entry::Entry,
     group::{Call, Caller, GroupStore},
     ids::{CopyId, HolderId, LaneId, Place},
@@ -46,6 +48,8 @@ pub struct Stored {
     pub ready: Vec<(LaneId, CopyId)>,
     pub running: BTreeSet<(HolderId, String)>,
     pub aside: Vec<CopyId>,
+    /// The lanes that wait for a chunk.
+    pub stalled: BTreeSet<LaneId>,
 }
 
 pub struct World {
@@ -80,6 +84,12 @@ pub struct World {
     /// Whether the audit runs after each call, which takes most of the time.
     pub audits: bool,
     pub sent: Sent,
+    /// If the fleet is at format 2, and its jobs ask for things: how B's are unique.
+    pub asking: Option<Unique>,
+    /// The permit that is being asked for, and its job.
+    pub asked_permit: Option<(Place, String)>,
+    /// The chunks that processes have been asked to load.
+    pub loads: Vec<Wanted>,
     log: Vec<String>,
 }
 
@@ -94,6 +104,8 @@ impl World {
         let keys =
             [("A", Some("x")), ("A", Some("y")), ("A", Some("}\t{")), ("A", None), ("B", Some("x")), ("B", Some(""))];
         let now = rig::START_TIME;
+        let asking = (seed % 2 == 1).then_some(Unique { while_running: seed & 2 > 0, keep_newest: seed & 4 > 0 });
+        store.store.saw_format(if asking.is_some() { 2 } else { 1 });
         let mut world = Self {
             random,
             store,
@@ -115,6 +127,9 @@ impl World {
             fails_halfway: false,
             audits: true,
             sent: Sent::new(),
+            asking,
+            asked_permit: None,
+            loads: Vec::new(),
             log: Vec::new(),
         };
         world.deploy().await?;
@@ -135,7 +150,13 @@ impl World {
     }
 
     pub fn entry(&self, job: &str) -> Entry {
-        Entry::new(&crate::Job::new(job, "", "default", "[]"), self.plain.now)
+        Entry::asking(&crate::Job::new(job, "", "default", "[]"), self.plain.now, &self.plain.jobs[job].asks)
+    }
+
+    /// One that is running, and is no permit.
+    pub fn running_job(&mut self) -> Option<(Place, String)> {
+        let jobs = self.plain.leases.iter().filter(|(_, (job, _))| self.spent.contains_key(job));
+        self.pick(&Vec::from_iter(jobs.map(|(place, (job, _))| (place.clone(), job.clone()))))
     }
 
     /// By the time that a call is sent again, some of its callers have given up.
@@ -166,6 +187,7 @@ impl World {
         }
         self.processes[process].calls.push((ops.clone(), reply.outcomes.clone()));
         self.compare(&ops, &reply).await?;
+        self.loads.extend(reply.loads);
         self.unpushed.extend(reply.pushes.into_iter().map(|push| (push.copy, self.plain.now)));
         self.notes.extend(reply.depth_wanted.into_iter().map(|(worker, _)| Op::Depth(worker, self.queue.len() as u64)));
         // No two copies of one job are stamped in the same millisecond but by the gate's own count.
@@ -175,9 +197,20 @@ impl World {
 
     pub async fn read(&self) -> Check<Stored> {
         let mut stored = Stored::default();
-        for (lane, _) in told(self.store.lanes(START).await)?.1 {
-            let entries = told(self.store.entries(&lane, 0, 1000).await)?;
-            stored.parked.insert(lane, entries.iter().map(|entry| entry.open("").unwrap().0.id().into()).collect());
+        for (lane, parked) in told(self.store.lanes(START).await)?.1 {
+            let mut ids = Vec::new();
+            while let page = told(self.store.entries(&lane, ids.len() as u64, 1000).await)?
+                && !page.is_empty()
+            {
+                ids.extend(page.iter().map(|entry| entry.open("").unwrap().0.id().to_owned()));
+                if ids.len() as u64 >= parked {
+                    break;
+                }
+            }
+            if self.asking.is_some() && !told(self.store.awaited(&lane).await)?.is_empty() {
+                stored.stalled.insert(lane.clone());
+            }
+            stored.parked.insert(lane, ids);
         }
         for ticket in told(self.store.records(Index::Ready, 0, None).await)? {
             stored.ready.push((ticket.lane.ok_or("a ticket has no lane")?, ticket.name));

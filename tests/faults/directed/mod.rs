@@ -10,6 +10,7 @@ mod recovery;
 mod shards;
 mod shutdown;
 mod slow_link;
+mod spread;
 
 use std::time::Duration;
 

@@ -10,7 +10,7 @@ use super::{
     Answer, Entry, Event, Time,
     facts::{Facts, JobFacts, Run},
 };
-use crate::workload::{Lane, Semaphore, Worker};
+use crate::workload::{IDS_OF_A_PRODUCER, Lane, Semaphore, Worker};
 
 #[derive(Debug, PartialEq)]
 pub enum Violation {
@@ -75,6 +75,8 @@ pub struct Tally {
     /// Dropped futures of `perform`: before the job started, and in its run.
     pub aborted: u64,
     pub cancelled: u64,
+    pub backed_off: u64,
+    pub permits: u64,
     pub lost_leases: u64,
     /// Second runs that an edge allows.
     pub run_again: u64,
@@ -168,7 +170,7 @@ impl<'a> Check<'a> {
         }
     }
 
-    /// Only `recover` runs a job again, and only in place of a run that was reaped or cancelled. In the
+    /// Only `recover` runs a job again, and only in place of a run that was reaped, cancelled or backed off. In the
     /// first release, a job that is put back may also be in the queue once more for each try in doubt.
     fn repeats(&mut self) {
         let facts = self.facts;
@@ -179,7 +181,10 @@ impl<'a> Check<'a> {
         self.tally.aborted = self.events().filter(|event| matches!(event, Event::Aborted(_))).count() as u64;
         self.tally.failed_put_backs =
             self.events().filter(|event| matches!(event, Event::PutBackFailed(_))).count() as u64;
-        self.tally.cancelled = facts.runs.iter().filter(|run| run.cancelled).count() as u64;
+        self.tally.cancelled = self.events().filter(|event| matches!(event, Event::Cancelled(_))).count() as u64;
+        self.tally.backed_off = self.events().filter(|event| matches!(event, Event::BackedOff(_))).count() as u64;
+        let is_permit = |run: &&Run| run.job / IDS_OF_A_PRODUCER % 10 == 9;
+        self.tally.permits = facts.runs.iter().filter(is_permit).count() as u64;
         for (&id, job) in facts.jobs.iter().filter(|(_, job)| job.runs.len() > 1) {
             let mut runs: Vec<_> = job.runs.iter().map(|&run| &facts.runs[run]).collect();
             runs.sort_by_key(|run| run.started);

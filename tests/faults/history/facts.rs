@@ -72,7 +72,7 @@ impl Facts {
                     put_back_in_doubt: 0,
                     swallowed: false,
                     dropped: None,
-aborted: None,
+                    aborted: None,
                     in_hand: Vec::new(),
                     runs: Vec::new(),
                 };
@@ -124,7 +124,7 @@ aborted: None,
                 });
             }
             Event::Ended(run) => self.runs[positions[&(by, run)]].ended = Some(at),
-            Event::Cancelled(run) => {
+            Event::Cancelled(run) | Event::BackedOff(run) => {
                 let run = &mut self.runs[positions[&(by, run)]];
                 (run.ended, run.cancelled) = (Some(at), true);
             }

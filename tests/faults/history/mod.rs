@@ -66,6 +66,8 @@ pub enum Event {
     Ended(u64),
     /// The future of `perform` was dropped: in this run, or before the job had started.
     Cancelled(u64),
+    /// The run has ended, and its job is to run again.
+    BackedOff(u64),
     Aborted(u64),
     /// The gate told this run that it had lost its lease.
     LostLease(u64),

@@ -14,8 +14,9 @@ use jobgate::{Job, Lease, Performed, Sidekiq, testing::TestRedis};
 use redis::aio::MultiplexedConnection;
 use tokio::{sync::Semaphore, time::sleep};
 
-use super::Context;
+use super::{Context, permits};
 use crate::{
+    asking,
     history::{Event, NotRun, now},
     rig::server::ask,
     workload::{UNTIL_FINISHED, Worker, finished_file, id_of, is_of_a_storm},
@@ -66,7 +67,7 @@ impl Fetcher {
 }
 
 /// By worker, the runs that have ended, and whose releases are not known to have been answered.
-type Ended = Mutex<HashMap<String, Vec<(u64, Lease)>>>;
+pub(super) type Ended = Mutex<HashMap<String, Vec<(u64, Lease)>>>;
 
 pub(super) async fn run(context: &Arc<Context>) {
     let ended = Arc::new(Ended::default());
@@ -75,7 +76,7 @@ pub(super) async fn run(context: &Arc<Context>) {
         context.gate.quiet();
     };
     tokio::select! {
-        _ = async { tokio::join!(consume(context, &ended), quiet) } => {}
+        _ = async { tokio::join!(consume(context, &ended), permits::run(context, &ended), quiet) } => {}
         () = follow_releases(context, &ended) => {}
     }
     match context.gate.shutdown().await {
@@ -111,6 +112,7 @@ async fn consume(context: &Arc<Context>, ended: &Arc<Ended>) {
 async fn perform(context: &Context, job: Job, run: u64, ended: &Ended) {
     let (id, worker, millis, journal) = (id_of(&job), job.worker().to_owned(), job.arg(1).unwrap(), &context.journal);
     let (asked, started, over) = (now(), AtomicBool::new(false), AtomicBool::new(false));
+    let backs_off = context.setup.asking && asking::backs_off(&job);
     let work = async |lease: Lease| {
         journal.write(Event::Started { job: id, run, asked });
         started.store(true, Relaxed);
@@ -127,7 +129,13 @@ async fn perform(context: &Context, job: Job, run: u64, ended: &Ended) {
             }
             _ => sleep(Duration::from_millis(millis)).await,
         }
-        journal.write(Event::Ended(run));
+        if backs_off && lease.back_offs() == 0 {
+            lease.report_cost(1);
+            lease.back_off(asking::HOLD).unwrap();
+            journal.write(Event::BackedOff(run));
+        } else {
+            journal.write(Event::Ended(run));
+        }
         over.store(true, Relaxed);
         lease
     };

@@ -2,7 +2,8 @@
 
 pub mod consumer;
 mod flood;
-mod producer;
+mod permits;
+pub mod producer;
 mod queue;
 
 use std::{
@@ -17,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::queue::Step;
 use crate::{
+    asking,
     history::{Event, journal::Journal},
     workload,
 };
@@ -46,12 +48,14 @@ pub struct Setup {
     pub timeout: Duration,
     pub replicas: u32,
     pub seed: u64,
+    /// Whether the rules are those of [`asking`].
+    pub asking: bool,
 }
 
 impl Setup {
     pub fn new(state: String, queue: String, folder: &Path) -> Self {
         let (lease, timeout) = (Duration::from_millis(700), Duration::from_millis(600));
-        Self { state, queue, folder: folder.into(), lease, timeout, replicas: 0, seed: 0 }
+        Self { state, queue, folder: folder.into(), lease, timeout, replicas: 0, seed: 0, asking: false }
     }
 
     /// With no queue and no rules.
@@ -65,7 +69,12 @@ impl Setup {
     }
 
     pub fn builder(&self) -> GateBuilder {
-        self.operator().queue(Sidekiq::new(&self.queue).unwrap()).rules(workload::rules(&self.folder))
+        let rules = if self.asking {
+            workload::rules_with(&self.folder, asking::added_to)
+        } else {
+            workload::rules(&self.folder)
+        };
+        self.operator().queue(Sidekiq::new(&self.queue).unwrap()).rules(rules)
     }
 }
 

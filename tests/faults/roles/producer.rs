@@ -5,12 +5,13 @@
 use std::{cell::RefCell, collections::HashMap, time::Duration};
 
 use futures_util::future::join_all;
-use jobgate::{Enqueued, Error, Job, Queue, Sidekiq};
+use jobgate::{Enqueued, Error, Gate, Job, Queue, Sidekiq};
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::Context;
 use crate::{
-    history::{Answer, Event},
+    history::{Answer, Event, journal::Journal},
     workload::{IDS_OF_A_PRODUCER, Lane, Worker, id_of},
 };
 
@@ -66,7 +67,7 @@ async fn produce(context: &Context, worker: Worker, backlogs: &Backlogs) {
                 let answer = if queue.push(&jobs).await.is_ok() { Answer::Accepted } else { Answer::Unknown };
                 context.journal.write(Event::Answered(jobs.iter().map(|job| (id_of(job), answer)).collect()));
             } else {
-                enqueue(context, jobs).await;
+                enqueue(&context.gate, &context.journal, &context.stop, jobs).await;
             }
         }
         if backlog >= most {
@@ -75,20 +76,22 @@ async fn produce(context: &Context, worker: Worker, backlogs: &Backlogs) {
     }
 }
 
-async fn enqueue(context: &Context, mut jobs: Vec<Job>) {
+pub async fn enqueue(gate: &Gate, journal: &Journal, stop: &CancellationToken, mut jobs: Vec<Job>) {
     loop {
         let answer = |result: Result<Enqueued, jobgate::EnqueueError>| match result.as_ref().map_err(|e| e.reason()) {
             Ok(Enqueued::Dropped) => Answer::Dropped,
-            Ok(_) => Answer::Accepted,
+            Ok(Enqueued::Ready | Enqueued::Parked) => Answer::Accepted,
+            // A duplicate must never run.
+            Ok(_) => Answer::Refused,
             Err(Error::OutcomeUnknown(_)) => Answer::Unknown,
             Err(Error::BacklogFull | Error::OutOfMemory | Error::Unavailable(_)) => Answer::Refused,
             Err(error) => panic!("{error}"),
         };
-        let answers: Vec<_> = context.gate.enqueue_all(jobs.clone()).await.into_iter().map(answer).collect();
-        context.journal.write(Event::Answered(jobs.iter().map(id_of).zip(answers.iter().copied()).collect()));
+        let answers: Vec<_> = gate.enqueue_all(jobs.clone()).await.into_iter().map(answer).collect();
+        journal.write(Event::Answered(jobs.iter().map(id_of).zip(answers.iter().copied()).collect()));
         let mut unknown = answers.iter().map(|answer| *answer == Answer::Unknown);
         jobs.retain(|_| unknown.next().unwrap());
-        if jobs.is_empty() || context.stop.is_cancelled() {
+        if jobs.is_empty() || stop.is_cancelled() {
             return;
         }
         sleep(PAUSE).await;

@@ -1,18 +1,26 @@
 //! An operator who sets and clears one control after another, and writes down what was in force when.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU32, Ordering},
+    },
     time::Duration,
 };
 
 use fastrand::Rng;
 use jobgate::{Defer, Error, Gate, JobState, Rate, testing::eventually};
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     history::{Event, Time, now},
     rig::fleet::Fleet,
-    workload::{ACCOUNT_KEY_LIMIT, ACCOUNTS, Semaphore, Worker, hanging_file, id_of, throttled_file, unhealthy_file},
+    roles::producer,
+    workload::{
+        ACCOUNT_KEY_LIMIT, ACCOUNTS, IDS_OF_A_PRODUCER, LONG_LANES, Lane, Semaphore, Worker, hanging_file, id_of,
+        throttled_file, unhealthy_file,
+    },
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -30,11 +38,28 @@ pub enum Control {
     PauseStorm,
     Repair,
     HangingFunction,
+    /// A paused lane gets so many jobs that they are packed into chunks, and then drains.
+    LongBacklog,
 }
 
-pub const CONTROLS: [Control; 13] = {
+pub const CONTROLS: [Control; 14] = {
     use Control::*;
-    [Pause, Purge, Drop, Defer, Refresh, Rate, Override, Ramp, Health, Replay, PauseStorm, Repair, HangingFunction]
+    [
+        LongBacklog,
+        Pause,
+        Purge,
+        Drop,
+        Defer,
+        Refresh,
+        Rate,
+        Override,
+        Ramp,
+        Health,
+        Replay,
+        PauseStorm,
+        Repair,
+        HangingFunction,
+    ]
 };
 
 /// Repeats a call through an outage.
@@ -71,7 +96,35 @@ pub async fn repair(gate: &Gate) {
     assert_eq!(insist(async || gate.repair().await).await.lost, [""; 0]);
 }
 
-pub async fn apply(control: Control, gate: &Gate, fleet: &Fleet, random: &mut Rng) {
+async fn park_a_long_backlog(gate: &Gate, fleet: &Fleet, nodes: &[redis::Client]) {
+    const JOBS: u32 = 160;
+    static LANES: AtomicU32 = AtomicU32::new(0);
+    let number = LANES.fetch_add(1, Ordering::Relaxed);
+    let (lane, first) = (Lane(Worker::Ordered, LONG_LANES + number), IDS_OF_A_PRODUCER + u64::from(number * JOBS));
+    let (key, ids) =
+        (gate.scope(lane.0.name()).key(lane.1.to_string()), Vec::from_iter(first..first + u64::from(JOBS)));
+    insist(async || key.pause(None).await).await;
+    fleet.journal.write(Event::Sending { lane, jobs: ids.clone(), bypass: false });
+    let jobs = ids.into_iter().map(|id| lane.job(id, 0)).collect();
+    producer::enqueue(gate, &fleet.journal, &CancellationToken::new(), jobs).await;
+    let has_index = |node: &redis::Client| {
+        let mut connection = node.get_connection_with_timeout(Duration::from_millis(200))?;
+        connection.set_read_timeout(Some(Duration::from_millis(200)))?;
+        redis::cmd("KEYS")
+            .arg(format!("*:chunks-*\t{}", lane.1))
+            .query(&mut connection)
+            .map(|keys: Vec<String>| keys.len() == 1)
+    };
+    // An outage may have refused so many that the backlog is short.
+    if fleet.setup.asking && insist(async || key.status().await).await.parked > 120 {
+        eventually("a long backlog is packed", async || nodes.iter().any(|node| has_index(node).unwrap_or(false)))
+            .await;
+    }
+    insist(async || key.unpause().await).await;
+}
+
+/// `nodes` are the state Redis's servers.
+pub async fn apply(control: Control, gate: &Gate, fleet: &Fleet, nodes: &[redis::Client], random: &mut Rng) {
     let (worker, lasting) = (random.choice(Worker::IN_STORM).unwrap(), Duration::from_millis(random.u64(80..300)));
     let (name, folder, began) = (&worker.name(), &fleet.setup.folder, now());
     let (scope, own) = (gate.scope(name), Semaphore::Worker(worker));
@@ -154,6 +207,7 @@ pub async fn apply(control: Control, gate: &Gate, fleet: &Fleet, random: &mut Rn
             sleep(lasting * 4).await;
             std::fs::remove_file(file).unwrap();
         }
+        Control::LongBacklog => park_a_long_backlog(gate, fleet, nodes).await,
         Control::Replay => replay(gate).await,
     }
 }

@@ -42,9 +42,13 @@ impl Deploy {
     pub const ALL_FORWARD: Self = Self { phases: &[AllReleased], finisher: Version::Current };
     pub const ALL_BACK: Self = Self { phases: &[AllCurrent], finisher: Version::Released };
 
+    pub fn has_first_release(self) -> bool {
+        self.finisher == Version::Released || self.phases.iter().any(|mix| !matches!(mix, AllCurrent))
+    }
+
     /// A fleet that this release starts is at format 2, which shuts the first release out.
     pub fn found(self, fleet: &Fleet) {
-        if self.finisher == Version::Released || self.phases.iter().any(|mix| !matches!(mix, AllCurrent)) {
+        if self.has_first_release() {
             let founder = fleet.start_on(Version::Released, Role::ResumeLoop);
             founder.wait_until_up();
             founder.stop();

@@ -32,7 +32,11 @@ fn quick(topology: Topology) {
     .tally;
     println!("{tally:?}");
     assert!(
-        tally.runs > tally.accepted / 2 && tally.in_order > 0 && tally.aborted + tally.cancelled > 0,
+        tally.runs > tally.accepted / 2
+            && tally.in_order > 0
+            && tally.aborted + tally.cancelled > 0
+            && tally.backed_off > 0
+            && tally.permits > 0,
         "the storm checked too little: {tally:?}"
     );
 }

@@ -207,7 +207,9 @@ fn evidence(entries: &[Entry], violations: &[Violation]) -> String {
                 }
                 Event::Answered(answers) => format!("{:?}", answers.iter().find(|(job, _)| *job == id)?.1),
                 Event::Took(jobs) if jobs.contains(&id) => "taken".into(),
-                Event::Started { job, .. } | Event::NotRun(job, _) | Event::PushFailed(job) if *job == id => {
+                Event::Started { job, .. } | Event::NotRun(job, _) | Event::PushFailed(job) | Event::Aborted(job)
+                    if *job == id =>
+                {
                     format!("{event:?}")
                 }
                 _ => return None,
@@ -223,7 +225,7 @@ impl Storm {
     pub fn run(self) -> Outcome {
         let mut servers = Servers::start(self.topology);
         let mut fleet = Fleet::new(servers.state_url(), servers.queue_proxy.url());
-        fleet.setup.seed = self.seed;
+        (fleet.setup.seed, fleet.setup.asking) = (self.seed, !self.deploy.has_first_release());
         fleet.setup.replicas = matches!(self.topology, Topology::ClusterWithReplicas | Topology::Sentinel).into();
         fleet.folder.disable_cleanup(true);
         println!("{self:?} writes to {}", fleet.folder.path().display());
@@ -233,6 +235,7 @@ impl Storm {
         let gate = runtime.block_on(insist(async || fleet.setup.builder().connect().await));
         let stage = Stage { storm: self, fleet: &fleet, runtime: &runtime, gate: &gate, faults: Mutex::default() };
         let mut processes: Vec<_> = self.deploy.start(&fleet);
+        let nodes = servers.state_nodes();
         for phase in 0..self.deploy.phases.len() {
             std::thread::scope(|threads| {
                 threads.spawn(|| stage.break_processes(phase, &mut processes));
@@ -242,7 +245,7 @@ impl Storm {
                     });
                 });
                 stage.spread(phase, 3, self.controls, CONTROLS.into(), |control, random| {
-                    runtime.block_on(controls::apply(control, &gate, &fleet, random));
+                    runtime.block_on(controls::apply(control, &gate, &fleet, &nodes, random));
                 });
             });
         }

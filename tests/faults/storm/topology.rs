@@ -124,6 +124,10 @@ impl Servers {
         Self { state, queue, queue_proxy }
     }
 
+    pub fn state_nodes(&self) -> Vec<redis::Client> {
+        self.nodes().iter().map(|server| redis::Client::open(server.url()).unwrap()).collect()
+    }
+
     pub fn state_url(&self) -> String {
         match &self.state {
             State::Single(_, proxy) => proxy.url(),

@@ -1,0 +1,90 @@
+//! Comparing a group's chunks with their indexes, for an audit or a repair.
+
+use std::collections::{BTreeMap, HashSet};
+
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+
+use super::{
+    chunk::{ChunkId, ChunkRecord, Unreadable},
+    group::GroupStore,
+    ids::LaneId,
+    inspect::START,
+    spread::out_of_reach,
+};
+use crate::link::Failure;
+
+/// Among a group's keys, the survey gives each chunk as this and its id.
+pub(super) const CHUNK: &str = "chunk:";
+
+const READS_AT_ONCE: usize = 4;
+
+/// What was seen of one index. The fleet may have moved on, so `lua/repair/chunks.lua` checks it again.
+#[derive(Serialize)]
+pub(super) struct Stock {
+    lane: LaneId,
+    kind: String,
+    lost: Vec<(ChunkRecord, String)>,
+    found: Vec<ChunkRecord>,
+}
+
+type Stocks = BTreeMap<(LaneId, String), Stock>;
+
+fn stock_of<'a>(stocks: &'a mut Stocks, lane: &LaneId, kind: &str) -> &'a mut Stock {
+    let new = || Stock { lane: lane.clone(), kind: kind.into(), lost: Vec::new(), found: Vec::new() };
+    stocks.entry((lane.clone(), kind.into())).or_insert_with(new)
+}
+
+impl GroupStore {
+    /// Reads every chunk. `keys` is the group's, as the survey found them.
+    pub(super) async fn take_stock(&self, keys: &[&str], look_only: bool) -> Result<Vec<Stock>, Failure> {
+        let (mut stocks, mut indexed) = (Stocks::new(), HashSet::new());
+        for name in keys {
+            let Some((kind, lane)) = name.strip_prefix("chunks-").and_then(|rest| rest.split_once(':')) else {
+                continue;
+            };
+            let stock = stock_of(&mut stocks, &LaneId(lane.into()), kind);
+            let records = self.records_in(name).await?;
+            indexed.extend(records.iter().map(ChunkRecord::id));
+            let reads = stream::iter(records).map(|record| async { (self.chunk(&record).await.err(), record) });
+            let mut reads = reads.buffered(READS_AT_ONCE);
+            while let Some((why, record)) = reads.next().await {
+                let Some(why) = why else { continue };
+                let fault = format!("a chunk of {} jobs {why}", record.jobs());
+                match why {
+                    Unreadable::OutOfReach(_) => return Err(out_of_reach(&stock.lane, fault)),
+                    Unreadable::Damaged(_) if !look_only => self.put_chunk_away(&record.id()).await?,
+                    _ => {}
+                }
+                stock.lost.push((record, fault));
+            }
+        }
+        let ids = keys.iter().filter_map(|name| Some(ChunkId(name.strip_prefix(CHUNK)?.into())));
+        for id in Vec::from_iter(ids.filter(|id| !indexed.contains(id))) {
+            // A chunk is noted before it is kept, and deleted before it is forgotten. So one that is
+            // kept, then unknown, and then still there is no part of a move.
+            if self.is_kept(&id).await?
+                && let Ok((chunk, record)) = self.read_chunk(&id, 0).await
+                && !self.knows(&chunk.lane, &record).await?
+                && self.is_kept(&id).await?
+            {
+                stock_of(&mut stocks, &chunk.lane, &chunk.kind).found.push(record);
+            }
+        }
+        Ok(stocks.into_values().collect())
+    }
+
+    async fn records_in(&self, index: &str) -> Result<HashSet<ChunkRecord>, Failure> {
+        let (mut cursor, mut records) = (START.to_owned(), HashSet::new());
+        loop {
+            let mut scan = redis::cmd("ZSCAN");
+            scan.arg((self.key(index), &cursor, "COUNT", 1000));
+            let (next, page): (String, Vec<(Vec<u8>, f64)>) = self.store.link.command(&scan).await?;
+            records.extend(page.iter().map(|(record, _)| ChunkRecord(String::from_utf8_lossy(record).into())));
+            if next == START {
+                return Ok(records);
+            }
+            cursor = next;
+        }
+    }
+}
