@@ -102,7 +102,7 @@ local function summary()
   local first_ready = group.ready > 0 and lowest("ready")
   return {
     group = describe(group), semaphores = describe_all(request.semaphores),
-    aside = group.aside, lost = group.lost, max_queue_depth = require("flow.depth").most(),
+    aside = group.aside, lost = group.lost, calls = group.calls, max_queue_depth = require("flow.depth").most(),
     keys = redis.call("ZCARD", store.base .. "keys"), since = group.parked > 0 and lowest("waits") or nil,
     ready_since = first_ready and math.floor(first_ready / 1000) or nil, window_full = group.window_full,
     first_lease_ends = group.running > 0 and lowest("leases") or nil,

@@ -1,6 +1,6 @@
 //! Samples, as SVG paths.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::history::{SAMPLE_EVERY, Sample};
 use crate::Change;
@@ -49,11 +49,25 @@ fn x(ago: Duration, span: Duration) -> f64 {
     WIDTH * (1.0 - ago.div_duration_f64(span))
 }
 
-fn line(samples: &[Sample], span: Duration, top: u64, value: impl Fn(&Sample) -> Option<u64>) -> Line {
+/// Whether two samples are from the same side of a loss of state, so that one led to the other.
+fn is_unbroken(earlier: &Sample, later: &Sample, loss: Option<Instant>) -> bool {
+    loss.is_none_or(|loss| !(earlier.at..later.at).contains(&loss))
+}
+
+fn line(
+    samples: &[Sample],
+    loss: Option<Instant>,
+    span: Duration,
+    top: u64,
+    value: impl Fn(&Sample) -> Option<u64>,
+) -> Line {
     let mut line = Line::default();
     let Some(now) = samples.last() else { return line };
     let x = |sample: &Sample| x(now.at - sample.at, span);
-    for run in samples.chunk_by(|a, b| b.at - a.at <= GAP && value(a).is_some() == value(b).is_some()) {
+    let joined = |a: &Sample, b: &Sample| {
+        b.at - a.at <= GAP && is_unbroken(a, b, loss) && value(a).is_some() == value(b).is_some()
+    };
+    for run in samples.chunk_by(joined) {
         let point =
             |sample| Some(format!("{:.1},{:.1}", x(sample), HEIGHT * (1.0 - value(sample)? as f64 / top as f64)));
         let Some(points) = run.iter().map(point).collect::<Option<Vec<_>>>() else { continue };
@@ -65,14 +79,20 @@ fn line(samples: &[Sample], span: Duration, top: u64, value: impl Fn(&Sample) ->
     line
 }
 
-fn growth(samples: &[Sample]) -> Option<i64> {
+fn growth(samples: &[Sample], loss: Option<Instant>) -> Option<i64> {
     let now = samples.last()?;
-    let then = samples.iter().find(|sample| TREND.contains(&(now.at - sample.at)))?;
+    let then = samples.iter().find(|sample| TREND.contains(&(now.at - sample.at)) && is_unbroken(sample, now, loss))?;
     Some(((now.parked as f64 - then.parked as f64) * 60.0 / (now.at - then.at).as_secs_f64()).round() as i64)
 }
 
 impl Chart {
-    pub fn new(samples: &[Sample], changes: &[Change], ceiling_name: &'static str) -> Self {
+    pub fn new(
+        samples: &[Sample],
+        changes: &[Change],
+        since_loss: Option<Duration>,
+        ceiling_name: &'static str,
+    ) -> Self {
+        let loss = samples.last().zip(since_loss).and_then(|(now, since)| now.at.checked_sub(since));
         let span = samples.first().zip(samples.last()).map_or(SHORTEST, |(first, now)| SHORTEST.max(now.at - first.at));
         let top_of = |value: fn(&Sample) -> u64| top(samples.iter().map(value).max().unwrap_or_default());
         let parked_top = top_of(|sample| sample.parked);
@@ -81,21 +101,19 @@ impl Chart {
         Self {
             span,
             parked_top,
-            parked: line(samples, span, parked_top, |sample| Some(sample.parked)),
+            parked: line(samples, loss, span, parked_top, |sample| Some(sample.parked)),
             running_top,
-            running: line(samples, span, running_top, |sample| Some(sample.running)),
-            ceiling: line(samples, span, running_top, |sample| sample.ceiling),
+            running: line(samples, loss, span, running_top, |sample| Some(sample.running)),
+            ceiling: line(samples, loss, span, running_top, |sample| sample.ceiling),
             ceiling_name,
             marks: changes.iter().filter(|change| change.age <= span).map(mark).collect(),
-            growth: growth(samples),
+            growth: growth(samples, loss),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Instant;
-
     use super::*;
 
     #[test]
@@ -103,10 +121,26 @@ mod tests {
         let began = Instant::now();
         let sample =
             |(second, parked, ceiling)| Sample { at: began + Duration::from_secs(second), parked, running: 1, ceiling };
-        let chart =
-            Chart::new(&[(0, 0, Some(3)), (10, 5, None), (50, 5, None), (60, 9, Some(2))].map(sample), &[], "limit");
+        let chart = Chart::new(
+            &[(0, 0, Some(3)), (10, 5, None), (50, 5, None), (60, 9, Some(2))].map(sample),
+            &[],
+            None,
+            "limit",
+        );
         assert_eq!((chart.parked_top, chart.running_top, chart.growth), (10, 4, Some(5)));
         assert_eq!(chart.parked.stroke, "M0.0,100.0 0.0,100.0 100.0,50.0M500.0,50.0 500.0,50.0 600.0,10.0");
         assert_eq!(chart.ceiling.stroke, "M0.0,25.0 0.0,25.0M600.0,50.0 600.0,50.0");
+    }
+
+    #[test]
+    fn a_backlog_that_was_lost_did_not_drain() {
+        let began = Instant::now();
+        let sample =
+            |(second, parked)| Sample { at: began + Duration::from_secs(second), parked, running: 0, ceiling: None };
+        let samples = [(0, 9), (15, 9), (20, 0), (30, 5)].map(sample);
+        let chart = |samples, lost_ago| Chart::new(samples, &[], Some(Duration::from_secs(lost_ago)), "limit");
+        assert_eq!(chart(&samples[..3], 2).growth, None);
+        let later = chart(&samples, 12);
+        assert_eq!((later.growth, later.parked.stroke.matches('M').count()), (Some(30), 2));
     }
 }

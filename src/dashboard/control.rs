@@ -1,87 +1,109 @@
-//! The controls. None of them discards a job.
+//! Carrying out a form's order. None discards a job.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
-    Form,
     extract::{
         Query, State,
         rejection::{FormRejection, QueryRejection},
     },
-    http::request::Parts,
-    response::Redirect,
+    http::{StatusCode, request::Parts},
+    response::{IntoResponse, Redirect, Response},
 };
-use serde::Deserialize;
 
-use super::{Site, place::Place, problem::Problem};
-use crate::{Defer, Error, Gate, Limit};
+use super::{
+    Site,
+    form::Form,
+    order::{Action, Field, Order, Refusal},
+    page::{self, Visit},
+    place::Place,
+    problem::Problem,
+};
+use crate::{Defer, Error, Gate, Level, Limit, types::name::check_name};
 
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Action {
-    Defer,
-    Allow,
-    Undefer,
-    Ramp,
-    Pause,
-    Unpause,
-    Limit,
-    Clear,
+/// The worker that an order names. One never seen is taken, unless it looks like a mistyping.
+async fn named_worker(gate: &Gate, order: &Order) -> Result<Place, Refusal> {
+    let name = order.text(Field::Worker).trim();
+    check_name("worker name", name).map_err(|error| Field::Worker.blame(error))?;
+    match gate.scope(name).status().await {
+        Ok(found) if found.level == Level::Group => {
+            return Err(Refusal::Mistake(Field::Worker, format!("{name:?} is a group: name one of its workers")));
+        }
+        Err(Error::UnknownName { similar, .. }) if similar.is_empty() || order.confirm.is_some() => {}
+        Err(unknown @ Error::UnknownName { .. }) => return Err(Refusal::Doubt(unknown.to_string())),
+        found => drop(found?),
+    }
+    Ok(Place::of(name, None))
 }
 
-/// The page's one form. Each action reads only its own fields.
-#[derive(Deserialize)]
-pub(super) struct Order {
-    control: Action,
-    #[serde(default)]
-    why: String,
-    #[serde(default)]
-    allow: String,
-    #[serde(default)]
-    over: String,
-    #[serde(default)]
-    to: String,
-    #[serde(default, rename = "for")]
-    lasts: String,
+async fn defer(gate: &Gate, worker: &str, order: &Order) -> Result<(), Refusal> {
+    let has_share = order.control == Action::Allow || order.has(Field::Allow);
+    let defer = if has_share { order.parse(Field::Allow)? } else { Defer::FULLY };
+    match order.lasts()? {
+        Some(lasts) => gate.defer_for(worker, defer, lasts).await.map_err(|error| Field::For.blame(error)),
+        None => Ok(gate.defer(worker, defer).await?),
+    }
 }
 
-fn duration(text: &str) -> Result<Duration, Error> {
-    humantime::parse_duration(&text.trim().to_lowercase())
-        .map_err(|_| Error::setting("duration", "give a number and a unit, such as 90s, 10m or 1h30m"))
-}
-
-async fn carry_out(gate: &Gate, place: &Place, order: &Order) -> Result<(), Error> {
+/// Returns the page that shows what it did.
+async fn carry_out(gate: &Gate, place: &Place, order: &Order) -> Result<Place, Refusal> {
+    if order.control == Action::Defer && order.worker.is_some() {
+        let place = named_worker(gate, order).await?;
+        return defer(gate, order.text(Field::Worker).trim(), order).await.map(|()| place);
+    }
     let (Some(name), Some(scope)) = (&place.group, place.scope(gate)) else {
-        return Err(Error::setting("control", "it names no group or worker"));
+        return Err(Error::setting("control", "it names no group or worker").into());
     };
     // A control on a name never seen would enter it as a new worker.
-    scope.status().await?;
-    let lasts = || (!order.lasts.trim().is_empty()).then(|| duration(&order.lasts)).transpose();
+    let level = scope.status().await?.level;
     match order.control {
-        Action::Pause => scope.pause(lasts()?).await,
-        Action::Unpause => scope.unpause().await,
-        Action::Limit => scope.override_limit(order.to.parse::<Limit>()?, lasts()?).await,
-        Action::Clear => scope.clear_override().await,
-        _ if place.key.is_some() => Err(Error::setting("control", "a defer flag is set for a worker, not a key")),
-        Action::Defer => gate.defer(name, Defer::FULLY).await,
-        Action::Allow => gate.defer(name, order.allow.parse()?).await,
-        Action::Undefer => gate.defer(name, Defer::OFF).await,
-        Action::Ramp => gate.ramp(name, duration(&order.over)?).await,
+        Action::Pause => scope.pause(order.lasts()?).await.map_err(|error| Field::For.blame(error))?,
+        Action::Unpause => scope.unpause().await?,
+        Action::Limit => {
+            let limit: Limit = order.parse(Field::To)?;
+            scope.override_limit(limit, order.lasts()?).await.map_err(|error| Field::For.blame(error))?;
+        }
+        Action::Clear => scope.clear_override().await?,
+        _ if level != Level::Worker => {
+            return Err(Error::setting("control", "a defer flag is set for a worker, not a key or a group").into());
+        }
+        Action::Defer | Action::Allow => defer(gate, name, order).await?,
+        Action::Undefer => gate.defer(name, Defer::OFF).await?,
+        Action::Ramp => {
+            gate.ramp(name, order.duration(Field::Over)?).await.map_err(|error| Field::Over.blame(error))?
+        }
     }
+    Ok(place.clone())
+}
+
+/// Whatever goes wrong, what the operator has typed comes back in its form.
+async fn answer(site: &Site, place: &Place, who: String, order: &Order) -> Result<Response, Problem> {
+    let gate = site.gate.acting_as(who, order.text(Field::Why).trim());
+    let problem = match carry_out(&gate, place, order).await {
+        Ok(place) => return Ok(Redirect::to(&place.link()).into_response()),
+        Err(Refusal::Other(problem)) => problem,
+        Err(refusal) => {
+            let visit = Visit { has_controls: true, is_update: false, refused: Form::refill(order, Some(&refusal)) };
+            match page::render(site, place.clone(), visit).await {
+                Ok(page) => return Ok((StatusCode::BAD_REQUEST, page).into_response()),
+                Err(problem) => problem,
+            }
+        }
+    };
+    Err(problem.offering(Form::refill(order, None)))
 }
 
 pub(super) async fn apply(
     State(site): State<Arc<Site>>,
     place: Result<Query<Place>, QueryRejection>,
     request: Parts,
-    order: Result<Form<Order>, FormRejection>,
-) -> Result<Redirect, Problem> {
+    order: Result<axum::Form<Order>, FormRejection>,
+) -> Result<Response, Problem> {
     let Query(place) = place.map_err(Problem::bad_request)?;
-    let done = async {
+    let answered = async {
         let who = site.access.operator(&request)?;
-        let Form(order) = order.map_err(Problem::bad_request)?;
-        Ok(carry_out(&site.gate.acting_as(who, order.why.trim()), &place, &order).await?)
+        let axum::Form(order) = order.map_err(Problem::bad_request)?;
+        answer(&site, &place, who, &order).await
     };
-    done.await.map_err(|problem: Problem| problem.coming_from(place.link()))?;
-    Ok(Redirect::to(&place.link()))
+    answered.await.map_err(|problem| problem.coming_from(place.link()))
 }

@@ -34,6 +34,15 @@ fn args(job: &JobStatus) -> Option<String> {
 }
 
 impl JobList {
+    /// How many there are, such as `3 jobs are`, or `None` if there may be none.
+    pub fn amount(&self) -> Option<String> {
+        match (self.total, self.jobs.len() as u64) {
+            (Some(0), _) | (None, 0) => None,
+            (None, listed) if self.pager.next.is_some() => Some(format!("More than {listed} jobs are")),
+            (total, listed) => Some(text::jobs_are(total.unwrap_or(listed))),
+        }
+    }
+
     /// `None` if there are no such jobs, and the page is not about them alone.
     pub async fn read(
         site: &Site,
@@ -60,10 +69,8 @@ impl JobList {
             };
             jobs = scope.jobs(state.into()).list_as(skip as usize, count as usize + 1, row).await?;
         } else if total != Some(0) {
-            let words = Vec::from_iter(place.group.iter().chain(&place.key).map(String::as_str));
             let skip = if skip > 0 { format!(" --skip {skip}") } else { String::new() };
-            command =
-                Some(crate::types::name::command_line("jobs", &words, &format!("--state {}{skip}", state.word())));
+            command = Some(place.command("jobs", &format!("--state {}{skip}", state.word())));
         }
         let pager = match jobs.len() > count as usize {
             true if !alone => Pager { previous: None, next: Some(place.page(Some(state), 0).link()) },

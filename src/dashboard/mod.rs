@@ -4,9 +4,14 @@
 mod access;
 mod chart;
 mod control;
+mod form;
 mod history;
 mod job_list;
+mod layer;
+mod missing;
+mod order;
 mod overview;
+mod page;
 mod place;
 mod problem;
 mod routes;

@@ -8,8 +8,11 @@ use futures_util::future::join_all;
 use super::{
     Site,
     chart::Chart,
+    form::Form,
     history::{Sample, Subject},
-    place, text,
+    page::Visit,
+    place::{self, State},
+    text,
 };
 use crate::{Change, Error, Explanation, GroupStatus, Status};
 
@@ -25,6 +28,7 @@ pub(super) struct Overview {
     groups: Vec<(GroupStatus, Option<Explanation>)>,
     chart: Chart,
     changes: Vec<Change>,
+    forms: Vec<Form>,
 }
 
 fn is_held_up(group: &GroupStatus) -> bool {
@@ -33,10 +37,10 @@ fn is_held_up(group: &GroupStatus) -> bool {
 }
 
 impl Overview {
-    pub async fn read(site: &Site) -> Result<Self, Error> {
+    pub async fn read(site: &Site, visit: &Visit) -> Result<Self, Error> {
         let mut fleet = site.gate.status().await?;
         let mut groups = std::mem::take(&mut fleet.groups);
-        groups.sort_by_key(|group| Reverse((group.total.parked, is_held_up(group))));
+        groups.sort_by_key(|group| Reverse((group.total.parked, is_held_up(group), group.set_aside)));
         // A group that fails from here on loses its sentence and its changes, not the page.
         let whys = join_all(groups.iter().enumerate().map(|(rank, group)| async move {
             if rank < EXPLAINED && is_held_up(group) {
@@ -50,7 +54,14 @@ impl Overview {
         let mut changes = Vec::from_iter(changes.into_iter().flatten().flatten());
         changes.sort_by_key(|change| Reverse(change.at));
         changes.truncate(CHANGES);
-        let chart = Chart::new(&site.history.up_to(Subject::Fleet, Sample::of_fleet(&fleet)), &changes, "width");
-        Ok(Self { fleet, groups: groups.into_iter().zip(whys).collect(), chart, changes })
+        let samples = site.history.up_to(Subject::Fleet, Sample::of_fleet(&fleet));
+        let chart = Chart::new(&samples, &changes, fleet.since_state_loss, "width");
+        Ok(Self {
+            fleet,
+            groups: groups.into_iter().zip(whys).collect(),
+            chart,
+            changes,
+            forms: visit.forms_by_name(""),
+        })
     }
 }

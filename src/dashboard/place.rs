@@ -3,10 +3,10 @@
 use serde::Deserialize;
 use url::form_urlencoded::Serializer;
 
-use crate::{Gate, JobState, Scope};
+use crate::{Gate, JobState, Scope, types::name::command_line};
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(try_from = "String")]
 pub(super) enum State {
     Running,
     Ready,
@@ -19,7 +19,7 @@ impl State {
 
     /// As a query and the CLI spell it.
     pub fn word(self) -> String {
-        self.title().to_lowercase().replace(' ', "_")
+        self.title().to_lowercase().replace(' ', "-")
     }
 
     pub fn title(self) -> &'static str {
@@ -29,6 +29,17 @@ impl State {
             Self::Parked => "Parked",
             Self::SetAside => "Set aside",
         }
+    }
+}
+
+/// Reads a state as the CLI does: in any case, and with `-` or `_`.
+impl TryFrom<String> for State {
+    type Error = String;
+
+    fn try_from(given: String) -> Result<Self, String> {
+        let word = given.trim().to_lowercase().replace('_', "-");
+        let unknown = || format!("{given:?} is not one of {}", Self::ALL.map(Self::word).join(", "));
+        Self::ALL.into_iter().find(|state| state.word() == word).ok_or_else(unknown)
     }
 }
 
@@ -70,6 +81,11 @@ impl Place {
         Some(self.key.iter().fold(gate.scope(self.group.as_ref()?), |scope, key| scope.key(key)))
     }
 
+    /// The `jobgate` command with this verb, for this place.
+    pub fn command(&self, verb: &str, options: &str) -> String {
+        command_line(verb, &Vec::from_iter(self.group.iter().chain(&self.key).map(String::as_str)), options)
+    }
+
     pub fn link(&self) -> String {
         let state = self.state.map(|state| state.word());
         let skip = (self.skip > 0).then(|| self.skip.to_string());
@@ -96,7 +112,11 @@ impl Pager {
 }
 
 pub(super) fn link(group: &str) -> String {
-    Place::of(group, None).link()
+    of_group(group).link()
+}
+
+pub(super) fn of_group(group: &str) -> Place {
+    Place::of(group, None)
 }
 
 pub(super) fn link_to_change(change: &crate::Change) -> String {

@@ -6,7 +6,7 @@ use axum::{
     response::{Html, IntoResponse, Response},
 };
 
-use super::text;
+use super::{form::Form, text};
 use crate::Error;
 
 #[derive(Template)]
@@ -17,11 +17,13 @@ pub(super) struct Problem {
     detail: String,
     /// The page that the request was sent from.
     back: Option<String>,
+    /// The form that was sent, to send again.
+    form: Option<Box<Form>>,
 }
 
 impl Problem {
     pub fn new(status: StatusCode, title: &'static str, detail: impl Into<String>) -> Self {
-        Self { status, title, detail: detail.into(), back: None }
+        Self { status, title, detail: detail.into(), back: None, form: None }
     }
 
     pub fn bad_request(detail: impl ToString) -> Self {
@@ -30,6 +32,11 @@ impl Problem {
 
     pub fn coming_from(self, link: String) -> Self {
         Self { back: Some(link), ..self }
+    }
+
+    /// Keeps what was typed, if sending it again may work.
+    pub fn offering(self, form: Option<Form>) -> Self {
+        Self { form: form.filter(|_| self.status.is_server_error()).map(Box::new), ..self }
     }
 
     /// Whether the page should turn into the one asked for once Redis is back.

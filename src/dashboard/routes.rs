@@ -13,10 +13,9 @@ use axum::{
 
 use super::{
     Site, control,
-    overview::Overview,
+    page::{self, Visit},
     place::Place,
-    problem::{Problem, html},
-    scope::ScopePage,
+    problem::Problem,
     scrape,
 };
 
@@ -31,11 +30,14 @@ const HEADERS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
+/// The header with which `live.js` asks for a page again.
+const UPDATE: &str = "x-jobgate-update";
+
 const MAX_FORM_BYTES: usize = 16 << 10;
 
 pub(super) fn router(site: Arc<Site>) -> Router {
     Router::new()
-        .route("/", get(page).post(control::apply))
+        .route("/", get(show).post(control::apply))
         .route("/metrics", get(scrape::gauges))
         .route_layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
         .route_layer(middleware::from_fn_with_state(site.clone(), guard))
@@ -62,7 +64,7 @@ fn asset(name: &str) -> Result<Response, Problem> {
     Ok(([(header::CONTENT_TYPE, kind)], content).into_response())
 }
 
-async fn page(
+async fn show(
     State(site): State<Arc<Site>>,
     place: Result<Query<Place>, QueryRejection>,
     request: Parts,
@@ -71,9 +73,6 @@ async fn page(
     if let Some(name) = &place.asset {
         return asset(name);
     }
-    let page = match place.scope(&site.gate) {
-        Some(scope) => html(&ScopePage::read(&site, &scope, place, site.access.shows_controls(&request)).await?),
-        None => html(&Overview::read(&site).await?),
-    };
-    Ok(page.into_response())
+    let (has_controls, is_update) = (site.access.shows_controls(&request), request.headers.contains_key(UPDATE));
+    page::render(&site, place, Visit { has_controls, is_update, refused: None }).await
 }

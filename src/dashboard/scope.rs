@@ -5,8 +5,11 @@ use askama::Template;
 use super::{
     Site,
     chart::Chart,
+    form::Form,
     history::{Sample, Subject},
     job_list::JobList,
+    layer::Layer,
+    page::Visit,
     place::{self, Pager, Place, State},
     text,
 };
@@ -31,7 +34,7 @@ pub(super) struct ScopePage {
     key_pager: Pager,
     lists: Vec<JobList>,
     changes: Vec<Change>,
-    controls: bool,
+    forms: Vec<Form>,
 }
 
 /// Whether a change was made to this scope, to something in it, or to something that it is in.
@@ -42,8 +45,20 @@ fn concerns(change: &Change, here: &ScopeStatus, group: &str) -> bool {
     }
 }
 
+/// The gate keeps nothing of a key that has no jobs and no controls, so it cannot be told from a mistyped one.
+fn is_idle_key(here: &ScopeStatus) -> bool {
+    here.level == Level::Key && here.parked + here.ready + here.running == 0 && here.controls.is_empty()
+}
+
+fn forms(here: &ScopeStatus, refused: Option<Form>) -> Vec<Form> {
+    let forms = Form::all_for(here.level, refused).into_iter();
+    forms
+        .map(|form| if is_idle_key(here) { form.confirmed_by("This key has no jobs, and I mean it") } else { form })
+        .collect()
+}
+
 impl ScopePage {
-    pub async fn read(site: &Site, scope: &Scope, place: Place, controls: bool) -> Result<Self, Error> {
+    pub async fn read(site: &Site, scope: &Scope, place: Place, visit: &Visit) -> Result<Self, Error> {
         let (fleet, group, here, why) =
             tokio::try_join!(site.gate.status(), scope.group_status(), scope.status(), scope.why())?;
         let group_name = &group.total.name;
@@ -72,9 +87,34 @@ impl ScopePage {
             Some(key) => Subject::Key(group_name.clone(), key.clone()),
             None => Subject::Named(here.name.clone()),
         };
-        let chart = Chart::new(&site.history.up_to(subject, Sample::of(&here)), &changes, "limit");
+        let samples = site.history.up_to(subject, Sample::of(&here));
+        let chart = Chart::new(&samples, &changes, fleet.since_state_loss, "limit");
         let key_pager = Pager::new(&place, KEYS, u64::from(place.skip) + u64::from(KEYS) < group.keys);
-        Ok(Self { place, fleet, group, here, why, chart, keys, key_pager, lists, changes, controls })
+        let forms = if visit.has_controls { forms(&here, visit.refused.clone()) } else { Vec::new() };
+        Ok(Self { place, fleet, group, here, why, chart, keys, key_pager, lists, changes, forms })
+    }
+
+    /// How many of its jobs are set aside, in words, if any are.
+    fn set_aside(&self) -> Option<String> {
+        self.lists.iter().find(|list| list.state == State::SetAside)?.amount()
+    }
+
+    /// Whether `why` has something to say, beside a headline about an idle key or jobs set aside.
+    fn explains(&self) -> bool {
+        let has_headline = is_idle_key(&self.here) || self.set_aside().is_some();
+        !has_headline || self.here.parked + self.here.ready > 0
+    }
+
+    /// The controls that act on its jobs: its own, and those of what it is in, or has in it.
+    fn layers(&self) -> Vec<Layer<'_>> {
+        let group = &self.group.total;
+        let is_another_worker =
+            |worker: &ScopeStatus| self.here.level == Level::Worker && worker.name != self.here.name;
+        let workers =
+            self.group.workers.iter().filter(|worker| worker.name != group.name && !is_another_worker(worker));
+        let others =
+            [group].into_iter().chain(workers).filter(|other| self.place.key.is_some() || other.name != self.here.name);
+        Layer::own(&self.here).chain(others.flat_map(Layer::elsewhere)).collect()
     }
 
     fn is_group(&self) -> bool {

@@ -6,13 +6,45 @@ use std::{
 };
 
 use crate::{
-    Change, Limit, LimitSource, ScopeStatus,
+    Change, Control, Limit, LimitSource, ScopeStatus, Status,
     types::{name::Word, report::Rough},
 };
 
-/// A name or a key as the CLI takes it, so that an empty or unprintable one can be seen.
+/// The most characters of a name or a key that are shown where it stands among other things.
+const LONGEST: usize = 72;
+
+/// Keeps both ends, as keys with a common start differ at the end.
+fn shortened(text: &str) -> String {
+    let length = text.chars().count();
+    if length <= LONGEST {
+        return text.into();
+    }
+    let (start, end) = (text.chars().take(LONGEST / 2), text.chars().skip(length - LONGEST / 3));
+    start.chain(['…']).chain(end).collect()
+}
+
+/// A name or a key, quoted as the CLI takes it, and spelled so that no two look the same. A single
+/// space between words stays, any other is `␣`, and other blank characters are escaped.
+pub(super) fn whole_name(name: &str) -> String {
+    let word = Word(name).to_string();
+    let is_gap = |neighbour: Option<char>| neighbour.is_none_or(|c| c.is_whitespace() || c == '\'');
+    let spell = |(at, c): (usize, char)| match c {
+        ' ' if is_gap(word[..at].chars().next_back()) || is_gap(word[at + 1..].chars().next()) => "␣".into(),
+        ' ' => " ".into(),
+        '␣' | '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => c.escape_unicode().to_string(),
+        c if c.is_whitespace() => c.escape_unicode().to_string(),
+        c => c.to_string(),
+    };
+    word.char_indices().map(spell).collect()
+}
+
 pub(super) fn name(name: &str) -> String {
-    Word(name).to_string()
+    shortened(&whole_name(name))
+}
+
+/// A sentence of the gate's, with its very long words shortened.
+pub(super) fn sentence(sentence: &str) -> String {
+    Vec::from_iter(sentence.split(' ').map(shortened)).join(" ")
 }
 
 /// Free text, with what cannot be seen spelled out.
@@ -27,6 +59,10 @@ pub(super) fn number(number: impl Borrow<u64>) -> String {
     }
 }
 
+pub(super) fn jobs_are(count: impl Borrow<u64>) -> String {
+    if *count.borrow() == 1 { "1 job is".into() } else { format!("{} jobs are", number(count)) }
+}
+
 pub(super) fn time(time: impl Borrow<Duration>) -> String {
     if time.borrow().as_secs() == 0 { "<1s".into() } else { Rough(*time.borrow()).to_string() }
 }
@@ -35,12 +71,24 @@ pub(super) fn wait(wait: impl Borrow<Option<Duration>>) -> String {
     wait.borrow().map_or("–".into(), time)
 }
 
+/// How long ago the state was found lost. It is news for a day, so that the morning's operator sees it.
+pub(super) fn recent_loss(fleet: &Status) -> Option<String> {
+    fleet.since_state_loss.filter(|since| *since < Duration::from_secs(24 * 3600)).map(time)
+}
+
 pub(super) fn now() -> String {
     format!("{} UTC", &humantime::format_rfc3339_seconds(SystemTime::now()).to_string()[11..19])
 }
 
 pub(super) fn when(change: &Change) -> String {
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(change.at)).to_string()
+}
+
+/// Who set a control and when, as far as that is known.
+pub(super) fn author(control: &Control) -> String {
+    let who = control.who.as_ref().or(control.source.as_ref()).map(|who| plain(who));
+    let ago = control.age.map(|age| format!("{} ago", time(age)));
+    Vec::from_iter(who.into_iter().chain(ago)).join(", ")
 }
 
 pub(super) fn limit(of: &ScopeStatus) -> String {
@@ -77,9 +125,27 @@ pub(super) fn blockers(key: &ScopeStatus) -> String {
     let mut blockers = Vec::from_iter(key.lanes.iter().filter_map(|lane| Some(lane.blocked_by.as_ref()?.to_string())));
     blockers.sort();
     blockers.dedup();
-    blockers.join("; ")
+    if blockers.is_empty() { String::new() } else { format!("waits for {}", blockers.join("; ")) }
 }
 
 pub(super) fn source(of: &ScopeStatus) -> String {
     if of.source == LimitSource::None { "nothing sets one".into() } else { format!("set by {}", of.source) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_that_differ_in_blanks_look_different() {
+        let shown = ["a b", "a  b", " a b", "a b ", "a\u{a0}b", "a\u{200b}b", "a␣␣b", " "].map(name);
+        let spelled = [r"'a\u{a0}b'", r"'a\u{200b}b'", r"'a\u{2423}\u{2423}b'"];
+        assert_eq!(shown[..], [&["'a b'", "'a␣␣b'", "'␣a b'", "'a b␣'"][..], &spelled, &["'␣'"]].concat());
+    }
+
+    #[test]
+    fn a_long_key_keeps_its_ends() {
+        let shown = name(&format!("start{}end", "é".repeat(2000)));
+        assert!(shown.starts_with("start") && shown.ends_with("end") && shown.chars().count() <= LONGEST, "{shown}");
+    }
 }

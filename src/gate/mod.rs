@@ -11,7 +11,7 @@ pub(crate) mod repair;
 pub(crate) mod resume;
 pub(crate) mod rules;
 pub(crate) mod session;
-mod settings;
+pub(crate) mod settings;
 pub(crate) mod telemetry;
 mod upgrade;
 

@@ -8,7 +8,7 @@ use crate::{Error, types::name::check_name};
 pub(super) const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
 /// The source of the flags that are set through the library or the CLI.
-pub(super) const OPERATOR: &str = "operator";
+pub(crate) const OPERATOR: &str = "operator";
 
 pub(super) fn check_duration(setting: &str, value: Duration, least: Duration) -> Result<u64, Error> {
     if !(least..=LONGEST).contains(&value) {

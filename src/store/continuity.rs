@@ -66,4 +66,17 @@ impl GroupStore {
             self.store.continuity.report(&self.key("*"));
         }
     }
+
+    /// The same for a process that only reads. Call this before a read, and give the count that the read
+    /// found to what it returns: reads overlap, so only a count from before one began must be no higher.
+    pub(super) fn follow_read(&self) -> impl FnOnce(u64) {
+        let before = self.calls_read.load(Ordering::Relaxed);
+        move |calls| {
+            let is_first_to_see =
+                self.calls_read.compare_exchange(before, calls, Ordering::Relaxed, Ordering::Relaxed).is_ok();
+            if calls < before && is_first_to_see {
+                self.store.continuity.report(&self.key("*"));
+            }
+        }
+    }
 }

@@ -77,6 +77,8 @@ pub(crate) struct GroupStore {
     waiting_link: Arc<Link>,
     /// The group's count of calls, as last heard.
     pub(super) calls: AtomicU64,
+    /// The same, as last read with the group's status.
+    pub(super) calls_read: AtomicU64,
     pub(super) offers: Offers,
 }
 
@@ -89,6 +91,7 @@ impl GroupStore {
             base,
             waiting_link,
             calls: AtomicU64::new(0),
+            calls_read: AtomicU64::new(0),
             offers: Offers::default(),
         }
     }

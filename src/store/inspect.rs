@@ -149,6 +149,7 @@ struct Summary {
     semaphores: Vec<Described>,
     aside: u64,
     lost: u64,
+    calls: u64,
     keys: u64,
     since: Option<u64>,
     ready_since: Option<u64>,
@@ -259,9 +260,11 @@ impl GroupStore {
     /// The group named `name`, which has these workers.
     pub async fn status(&self, name: &str, workers: &[&str]) -> Result<GroupStatus, Failure> {
         let ids: Vec<_> = workers.iter().map(|worker| SemaphoreId::worker(worker)).collect();
+        let saw_calls = self.follow_read();
         let (now, summary): (_, Summary) = self
             .ask(Question { topic: "status", question: "summary", semaphores: &ids, ..Question::default() })
             .await?;
+        saw_calls(summary.calls);
         let workers: Vec<_> = summary.semaphores.into_iter().map(|worker| worker.report(now)).collect();
         let whole = summary.group.report(now);
         let width = whole.width.min(workers.iter().map(|worker| worker.width).sum());

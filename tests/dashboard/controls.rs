@@ -15,7 +15,8 @@ async fn each_control_takes_effect_and_is_recorded() {
     for (form, limit, what) in [
         ("control=defer", 0, "defer"),
         ("control=allow&allow=5%25", 10, "defer, allowing 5%"),
-        ("control=ramp&over=7h", 2, "ramp over 7h"),
+        ("control=defer&allow=2&for=1h", 4, "defer, allowing 2% for 1h"),
+        ("control=ramp&over=7h", 4, "ramp over 7h"),
         ("control=undefer", 200, "undefer"),
         ("control=pause&for=", 0, "pause"),
         ("control=unpause&for=nonsense", 200, "unpause"),
@@ -48,6 +49,11 @@ async fn a_bad_control_says_why_and_changes_nothing() {
         ("/?group=W", "control=limit&to=", 400, "invalid limit"),
         ("/?group=W", "control=allow&allow=101", 400, "from 0 to 100"),
         ("/?group=W", "control=pause&for=10", 400, "a number and a unit"),
+        ("/?group=W", "control=pause&for=0s", 400, "invalid duration"),
+        ("/?group=W", "control=ramp&over=", 400, "a number and a unit"),
+        ("/", "control=defer&worker=+", 400, "must not be blank"),
+        ("/", "control=defer&worker=w", 400, "did you mean W?"),
+        ("/", "control=defer&worker=Mail&for=soon", 400, "a number and a unit"),
         ("/?group=W", "control=purge", 400, "purge"),
         ("/?group=W&key=k", "control=defer", 400, "not a key"),
         ("/", "control=pause", 400, "names no group"),
@@ -55,7 +61,8 @@ async fn a_bad_control_says_why_and_changes_nothing() {
     ] {
         let answer = site.post(path, &[BEARER], form).await;
         assert_eq!(answer.status, status, "{form}");
-        assert_has(&answer.body, &[says, "Go back"]);
+        assert_has(&answer.body, &[says]);
+        assert_ne!(answer.body.contains(r#"id="mistake""#), answer.body.contains("Go back"), "{form}");
     }
     assert!(gate.changes(1).await.unwrap().is_empty());
     assert_eq!(gate.status().await.unwrap().groups.len(), 1);

@@ -8,6 +8,7 @@ use crate::{
 };
 
 const PAGE: &str = "/?group=W";
+const A_CONTROL: &str = r#"method="post""#;
 const PAUSE: &str = "control=pause";
 
 async fn gate(bench: &Bench) -> Gate {
@@ -24,7 +25,7 @@ async fn it_is_read_only_by_default() {
     let bench = Bench::new();
     let gate = gate(&bench).await;
     let site = Site::of(Dashboard::new(gate.clone())).await;
-    assert!(!site.page(PAGE).await.contains("<form"));
+    assert!(!site.page(PAGE).await.contains(A_CONTROL));
     for headers in [&[][..], &[BEARER], &[("authorization", "Basic Og==")]] {
         assert_eq!(site.post(PAGE, headers, PAUSE).await.status, 403);
     }
@@ -93,12 +94,12 @@ async fn the_application_says_who_is_an_operator() {
     let dashboard = Dashboard::new(gate.clone());
     let site =
         Site::of(dashboard.operators(|request| Some(request.headers.get("x-user")?.to_str().ok()?.into()))).await;
-    assert!(!site.page(PAGE).await.contains("<form"));
+    assert!(!site.page(PAGE).await.contains(A_CONTROL));
     assert_eq!(site.post(PAGE, &[], PAUSE).await.status, 403);
     assert_untouched(&gate).await;
 
     let user = [("x-user", "on-call")];
-    assert!(site.get(PAGE, &user).await.body.contains("<form"));
+    assert!(site.get(PAGE, &user).await.body.contains(A_CONTROL));
     assert_eq!(site.post(PAGE, &user, PAUSE).await.status, 303);
     assert_eq!(gate.changes(1).await.unwrap()[0].who, "on-call");
 }

@@ -2,6 +2,7 @@
 
 mod browser;
 mod controls;
+mod deployments;
 mod guards;
 mod http;
 mod metrics;

@@ -6,12 +6,8 @@ use serde_json::json;
 
 use crate::{
     http::{Site, assert_has, query},
-    support::{Bench, by_key, job, keyed, redis, resume_loop, start},
+    support::{Bench, by_key, enqueue, job, keyed, redis, resume_loop, start},
 };
-
-async fn enqueue(gate: &Gate, jobs: impl IntoIterator<Item = jobgate::Job>) {
-    assert!(gate.enqueue_all(jobs).await.iter().all(Result::is_ok));
-}
 
 #[tokio::test]
 async fn groups_lead_to_keys_and_keys_to_jobs() {
@@ -47,8 +43,49 @@ async fn a_shared_group_shows_its_workers_and_their_jobs() {
     let links = [r#"href="?group=A""#, r#"href="?group=W""#, "without a key", "group limit 0 (constant)", "bad-key"];
     assert_has(&site.page("/?group=G").await, &links);
     assert_has(&site.page("/?group=A").await, &["keyless"]);
-    assert_has(&site.page("/?group=G&state=set_aside").await, &["bad-key", "no argument 0"]);
+    for state in ["set-aside", "set_aside", "Set-Aside"] {
+        assert_has(&site.page(&format!("/?group=G&state={state}")).await, &["bad-key", "no argument 0"]);
+    }
+    assert_has(&site.get("/?group=G&state=aside", &[]).await.body, &["running, ready, parked, set-aside"]);
     assert_has(&site.page("/").await, &["1 set aside"]);
+}
+
+#[tokio::test]
+async fn in_a_group_of_several_workers_each_page_has_the_controls_that_act_on_it() {
+    let bench = Bench::new();
+    let gate = bench.gate([Rule::group("G").limit(9), Rule::worker("A").in_group("G"), by_key().in_group("G")]).await;
+    let site = Site::of(Dashboard::new(gate.clone()).operators(|_| Some("ana".into()))).await;
+    for (path, form) in [
+        ("/?group=G", "control=limit&to=4&why=for+the+group"),
+        ("/?group=G", "control=pause&for=2h&why=over+the+limit"),
+        ("/?group=A", "control=defer&why=for+A"),
+        ("/?group=W&key=k", "control=limit&to=1&why=for+the+key"),
+    ] {
+        assert_eq!(site.post(path, &[], form).await.status, 303, "{form}");
+    }
+    enqueue(&gate, [job("of-a", "A", json!([])), keyed("of-w", "k")]).await;
+    assert!(start(&gate, job("bad-key", "W", json!([]))).await.is_err());
+
+    let reasons = ["for the group", "over the limit", "for A", "for the key"];
+    for (path, listed, buttons) in [
+        ("/?group=G", [true, true, true, false], &["unpause", "clear"][..]),
+        ("/?group=A", [true, true, true, false], &["undefer"]),
+        ("/?group=W", [true, true, false, false], &[]),
+        ("/?group=G&key=k", [true, true, true, true], &["clear"]),
+    ] {
+        let page = site.page(path).await;
+        let layers = page.split(r#"id="layers""#).nth(1).unwrap().split("</section>").next().unwrap();
+        assert_eq!(reasons.map(|reason| layers.contains(reason)), listed, "{path}");
+        assert_has(layers, &["<strong>paused</strong>, ends in 1h 59m", "ana, "]);
+        let ending = layers.split(r#"name="control" value=""#).skip(1).map(|rest| rest.split('"').next().unwrap());
+        assert_eq!(Vec::from_iter(ending), buttons, "{path}");
+        assert_eq!(page.contains("defer-form"), !path.contains("=G"), "{path}");
+        assert_eq!(page.contains("1 job is set aside"), ["/?group=G", "/?group=W"].contains(&path), "{path}");
+    }
+    for (path, form) in [("/?group=G", "control=defer"), ("/", "control=defer&worker=G")] {
+        let answer = site.post(path, &[], form).await;
+        assert!(answer.status == 400 && answer.body.contains("a group"), "{answer:?}");
+    }
 }
 
 #[tokio::test]

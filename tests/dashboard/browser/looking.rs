@@ -1,0 +1,66 @@
+//! Finding things, and reading them on any screen.
+
+use serde_json::json;
+
+use super::{
+    chromium::{Browser, in_chromium},
+    site_of,
+};
+use crate::support::{Bench, by_key, enqueue, job, keyed, start};
+
+#[tokio::test]
+async fn an_operator_finds_what_is_wrong() {
+    in_chromium(async |browser| {
+        jobs_set_aside_are_the_headline(browser).await;
+        keys_are_readable_and_controls_in_reach_on_any_screen(browser).await;
+    })
+    .await;
+}
+
+async fn jobs_set_aside_are_the_headline(browser: &Browser) {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key()]).await;
+    for id in ["keyless-1", "keyless-2"] {
+        assert!(start(&gate, job(id, "W", json!([]))).await.is_err());
+    }
+    let site = site_of(&gate).await;
+    for (path, headline) in [("/", "#groups .why"), ("/?group=W", "#why")] {
+        browser.open(&site, path).await;
+        let text = browser.text(headline).await.unwrap();
+        assert!(text.starts_with("2 jobs are set aside") && !text.contains("No job is waiting"), "{text}");
+        assert!(text.contains("jobgate replay W") && text.contains("jobgate purge W --set-aside"), "{text}");
+        browser.click(&format!("{headline} a")).await;
+        browser.sees("#set-aside-jobs", "keyless-2").await;
+        assert_eq!(browser.0.current_url().await.unwrap().query(), Some("group=W&state=set-aside"));
+    }
+}
+
+async fn keys_are_readable_and_controls_in_reach_on_any_screen(browser: &Browser) {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key().key_limit(1)]).await;
+    let long = format!("https://example.com/{}/end", "x".repeat(4000));
+    let mut keys = Vec::from_iter((0..25).map(|number| format!("tenant/{number}/eu-west-1")));
+    keys.extend([&*long, "a b", "a  b", &long, "a b", "a  b", &long].map(String::from));
+    enqueue(&gate, keys.iter().chain(&keys).enumerate().map(|(id, key)| keyed(id, key))).await;
+    let site = site_of(&gate).await;
+    let measure = async |selector: &str, side: &str| {
+        let expression = format!("document.querySelector('{selector}').getBoundingClientRect().{side}");
+        browser.evaluate(&expression).await.as_f64().unwrap()
+    };
+    let beyond_the_screen = "[...document.querySelectorAll('body *')]
+        .filter((element) => element.getBoundingClientRect().right > innerWidth).map((element) => element.outerHTML)";
+
+    for (width, height) in [(390, 844), (1024, 768), (1440, 900)] {
+        browser.resize(width, height).await;
+        for path in ["/", &format!("/?group=W&key={long}"), "/?group=W&state=ready", "/?group=W"] {
+            browser.open(&site, path).await;
+            assert_eq!(browser.evaluate("innerWidth").await, width);
+            assert_eq!(browser.evaluate(beyond_the_screen).await, json!([]), "{width} px: {path:.30}");
+            assert!(measure("#controls summary", "bottom").await < height.into(), "{width} px: {path:.30}");
+        }
+        assert!(measure("#keys tbody th", "width").await > 300.0, "{width} px");
+    }
+    let shown = browser.text("#keys").await.unwrap();
+    assert!(shown.contains("'a b'") && shown.contains("'a␣␣b'") && shown.contains("xxx…xxx"), "{shown}");
+    assert!(!shown.contains(&"x".repeat(100)));
+}
