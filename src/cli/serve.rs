@@ -16,7 +16,7 @@ pub(super) struct Options {
     /// Turns the controls on. Beyond loopback it is required, and guards reading too
     #[arg(long, env = "JOBGATE_TOKEN", hide_env_values = true)]
     token: Option<String>,
-    /// Show the arguments of parked and set-aside jobs
+    /// Show the arguments of jobs that are not running
     #[arg(long)]
     show_args: bool,
 }

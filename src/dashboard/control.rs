@@ -64,6 +64,15 @@ async fn carry_out(gate: &Gate, place: &Place, order: &Order) -> Result<Place, R
             scope.override_limit(limit, order.lasts()?).await.map_err(|error| Field::For.blame(error))?;
         }
         Action::Clear => scope.clear_override().await?,
+        Action::Weight | Action::ClearWeight if level != Level::Key => {
+            return Err(Error::setting("control", "a weight is set for a key").into());
+        }
+        Action::Weight => {
+            // What is no whole number gets the gate's own message, which gives the range.
+            let weight = order.text(Field::To).trim().parse().unwrap_or(0);
+            scope.override_weight(Some(weight)).await.map_err(|error| Field::To.blame(error))?;
+        }
+        Action::ClearWeight => scope.override_weight(None).await?,
         _ if level != Level::Worker => {
             return Err(Error::setting("control", "a defer flag is set for a worker, not a key or a group").into());
         }

@@ -67,7 +67,13 @@ impl Form {
                 "Overrides how many jobs may run at once.",
                 vec![(Field::To, "8, or unlimited"), lasts],
             ),
-            Action::Undefer | Action::Unpause | Action::Clear => return None,
+            Action::Weight => (
+                "weight",
+                "Set weight",
+                "While other keys wait too, a key of weight 4 gets four times the share of one of weight 1.",
+                vec![(Field::To, "1 to 100")],
+            ),
+            Action::Undefer | Action::Unpause | Action::Clear | Action::ClearWeight => return None,
         };
         let fields = fields.into_iter().chain([(Field::Why, "for the record of changes")]);
         let inputs = fields.map(|(field, hint)| Input::new(field, hint)).collect();
@@ -105,6 +111,7 @@ impl Form {
     pub fn all_for(level: Level, refused: Option<Self>) -> Vec<Self> {
         let actions: &[_] = match level {
             Level::Worker => &[Action::Defer, Action::Ramp, Action::Pause, Action::Limit],
+            Level::Key => &[Action::Pause, Action::Limit, Action::Weight],
             _ => &[Action::Pause, Action::Limit],
         };
         let mut forms = Vec::from_iter(actions.iter().copied().filter_map(Self::of));

@@ -1,7 +1,7 @@
 //! A page of the jobs in one state. A list that would take a long search is left to the CLI.
 
 use super::{
-    Site,
+    Site, badges,
     place::{Pager, Place, State},
     text,
 };
@@ -20,11 +20,17 @@ pub(super) struct JobList {
     pub state: State,
     /// How many there are in all, where the gate keeps count.
     pub total: Option<u64>,
-    /// Each job, with its arguments if they are shown.
-    pub jobs: Vec<(JobStatus, Option<String>)>,
+    pub jobs: Vec<Row>,
     /// The command that lists them, where this page does not.
     pub command: Option<String>,
     pub pager: Pager,
+}
+
+pub(super) struct Row {
+    pub job: JobStatus,
+    pub badges: Vec<String>,
+    /// Its arguments, if they are shown.
+    pub args: Option<String>,
 }
 
 fn args(job: &JobStatus) -> Option<String> {
@@ -65,7 +71,7 @@ impl JobList {
         if total != Some(0) && searched <= MAX_SEARCHED {
             let row = |job| {
                 let args = if site.show_args { args(&job) } else { None };
-                (JobStatus { job: None, ..job }, args)
+                Row { badges: badges::of_job(&job, site.show_args), args, job: JobStatus { job: None, ..job } }
             };
             jobs = scope.jobs(state.into()).list_as(skip as usize, count as usize + 1, row).await?;
         } else if total != Some(0) {

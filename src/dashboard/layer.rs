@@ -16,6 +16,7 @@ fn ending(control: &Control, of: &ScopeStatus) -> Option<(&'static str, &'static
         ControlKind::Pause => Some(("unpause", "Unpause")),
         ControlKind::Limit if is_paused => Some(("clear", "Clear and unpause")),
         ControlKind::Limit => Some(("clear", "Clear")),
+        ControlKind::Weight => Some(("clear_weight", "Clear")),
         // Another source's flag has to be changed at that source.
         ControlKind::Defer | ControlKind::Ramp if control.source.as_deref() == Some(OPERATOR) => {
             Some(("undefer", "Undefer"))

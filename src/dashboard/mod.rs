@@ -2,6 +2,7 @@
 //! relative, and holds wherever the router is mounted.
 
 mod access;
+mod badges;
 mod chart;
 mod control;
 mod form;
@@ -17,6 +18,7 @@ mod problem;
 mod routes;
 mod scope;
 mod scrape;
+mod search;
 mod text;
 
 use std::{fmt, sync::Arc};
@@ -90,7 +92,8 @@ impl Dashboard {
         self
     }
 
-    /// Whether everyone who may read sees the arguments of parked and set-aside jobs. Off by default.
+    /// Whether everyone who may read sees the arguments of jobs that are not running, and the names by which
+    /// their duplicates are known. Off by default.
     pub fn show_args(mut self, show: bool) -> Self {
         self.show_args = show;
         self

@@ -19,6 +19,8 @@ pub(super) enum Action {
     Unpause,
     Limit,
     Clear,
+    Weight,
+    ClearWeight,
 }
 
 #[derive(Clone, Copy, PartialEq)]

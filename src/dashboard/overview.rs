@@ -6,7 +6,7 @@ use askama::Template;
 use futures_util::future::join_all;
 
 use super::{
-    Site,
+    Site, badges,
     chart::Chart,
     form::Form,
     history::{Sample, Subject},

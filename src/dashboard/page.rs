@@ -13,8 +13,9 @@ use super::{
     place::Place,
     problem::{Problem, html},
     scope::ScopePage,
+    search::Search,
 };
-use crate::Error;
+use crate::{Error, types::name::check_name};
 
 pub(super) struct Visit {
     pub has_controls: bool,
@@ -27,11 +28,15 @@ pub(super) struct Visit {
 impl Visit {
     /// The forms of a page that is about no group or worker. `name` is the worker that may be meant.
     pub fn forms_by_name(&self, name: &str) -> Vec<Form> {
+        let name = if check_name("worker name", name).is_ok() { name } else { "" };
         Vec::from_iter(self.has_controls.then(|| self.refused.clone().unwrap_or_else(|| Form::defer_by_name(name))))
     }
 }
 
 pub(super) async fn render(site: &Site, place: Place, visit: Visit) -> Result<Response, Problem> {
+    if let Some(text) = place.find.as_ref().filter(|text| !text.trim().is_empty()) {
+        return Ok(html(&Search::read(site, text, &visit).await?).into_response());
+    }
     let Some(scope) = place.scope(&site.gate) else {
         return Ok(html(&Overview::read(site, &visit).await?).into_response());
     };

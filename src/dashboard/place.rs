@@ -64,6 +64,8 @@ pub(super) struct Place {
     pub state: Option<State>,
     /// How many keys, or with a state how many jobs, come before this page.
     pub skip: u32,
+    /// What to search for, instead of a group's page.
+    pub find: Option<String>,
     /// Names a style sheet or a script instead of a page.
     pub asset: Option<String>,
 }
@@ -89,7 +91,8 @@ impl Place {
     pub fn link(&self) -> String {
         let state = self.state.map(|state| state.word());
         let skip = (self.skip > 0).then(|| self.skip.to_string());
-        let pairs = [("group", &self.group), ("key", &self.key), ("state", &state), ("skip", &skip)];
+        let pairs =
+            [("group", &self.group), ("key", &self.key), ("state", &state), ("skip", &skip), ("find", &self.find)];
         let given = pairs.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
         format!("?{}", Serializer::new(String::new()).extend_pairs(given).finish())
     }
@@ -117,6 +120,10 @@ pub(super) fn link(group: &str) -> String {
 
 pub(super) fn of_group(group: &str) -> Place {
     Place::of(group, None)
+}
+
+pub(super) fn link_to_key(group: &str, key: &str) -> String {
+    Place::of(group, Some(key)).link()
 }
 
 pub(super) fn link_to_change(change: &crate::Change) -> String {

@@ -3,11 +3,11 @@
 use askama::Template;
 
 use super::{
-    Site,
+    Site, badges,
     chart::Chart,
     form::Form,
     history::{Sample, Subject},
-    job_list::JobList,
+    job_list::{JobList, Row},
     layer::Layer,
     page::Visit,
     place::{self, Pager, Place, State},
@@ -29,6 +29,8 @@ pub(super) struct ScopePage {
     group: GroupStatus,
     here: ScopeStatus,
     why: Explanation,
+    /// For an unknown key, those that may have been meant.
+    similar: Vec<String>,
     chart: Chart,
     keys: Vec<ScopeStatus>,
     key_pager: Pager,
@@ -46,14 +48,14 @@ fn concerns(change: &Change, here: &ScopeStatus, group: &str) -> bool {
 }
 
 /// The gate keeps nothing of a key that has no jobs and no controls, so it cannot be told from a mistyped one.
-fn is_idle_key(here: &ScopeStatus) -> bool {
-    here.level == Level::Key && here.parked + here.ready + here.running == 0 && here.controls.is_empty()
+fn is_unknown_key(here: &ScopeStatus) -> bool {
+    here.level == Level::Key && !here.inner.known
 }
 
 fn forms(here: &ScopeStatus, refused: Option<Form>) -> Vec<Form> {
     let forms = Form::all_for(here.level, refused).into_iter();
     forms
-        .map(|form| if is_idle_key(here) { form.confirmed_by("This key has no jobs, and I mean it") } else { form })
+        .map(|form| if is_unknown_key(here) { form.confirmed_by("This key has no jobs, and I mean it") } else { form })
         .collect()
 }
 
@@ -63,6 +65,10 @@ impl ScopePage {
             tokio::try_join!(site.gate.status(), scope.group_status(), scope.status(), scope.why())?;
         let group_name = &group.total.name;
         let whole = place.key.is_none() && here.name == *group_name;
+
+        // This searches the group's keys, so an open page keeps its first answer.
+        let similar = if is_unknown_key(&here) && !visit.is_update { scope.unknown_key().await? } else { None };
+        let similar = similar.unwrap_or_default();
 
         let mut keys = Vec::new();
         if whole && place.state.is_none() {
@@ -91,7 +97,7 @@ impl ScopePage {
         let chart = Chart::new(&samples, &changes, fleet.since_state_loss, "limit");
         let key_pager = Pager::new(&place, KEYS, u64::from(place.skip) + u64::from(KEYS) < group.keys);
         let forms = if visit.has_controls { forms(&here, visit.refused.clone()) } else { Vec::new() };
-        Ok(Self { place, fleet, group, here, why, chart, keys, key_pager, lists, changes, forms })
+        Ok(Self { place, fleet, group, here, why, similar, chart, keys, key_pager, lists, changes, forms })
     }
 
     /// How many of its jobs are set aside, in words, if any are.
@@ -99,9 +105,9 @@ impl ScopePage {
         self.lists.iter().find(|list| list.state == State::SetAside)?.amount()
     }
 
-    /// Whether `why` has something to say, beside a headline about an idle key or jobs set aside.
+    /// Whether `why` has something to say, beside a headline about an unknown key or jobs set aside.
     fn explains(&self) -> bool {
-        let has_headline = is_idle_key(&self.here) || self.set_aside().is_some();
+        let has_headline = is_unknown_key(&self.here) || self.set_aside().is_some();
         !has_headline || self.here.parked + self.here.ready > 0
     }
 
@@ -131,7 +137,7 @@ impl ScopePage {
 
     fn link_to_key(&self, key: &ScopeStatus) -> String {
         match key.level {
-            Level::Key => Place::of(&self.group.total.name, Some(&key.name)).link(),
+            Level::Key => place::link_to_key(&self.group.total.name, &key.name),
             _ if key.name == self.here.name => self.place.page(Some(State::Parked), 0).link(),
             _ => place::link(&key.name),
         }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    Change, Control, Limit, LimitSource, ScopeStatus, Status,
+    Change, Control, LimitSource, ScopeStatus, Status,
     types::{name::Word, report::Rough},
 };
 
@@ -92,7 +92,7 @@ pub(super) fn author(control: &Control) -> String {
 }
 
 pub(super) fn limit(of: &ScopeStatus) -> String {
-    u64::try_from(i64::from(of.limit)).map_or("none".into(), number)
+    if of.is_idle() { "–".into() } else { u64::try_from(i64::from(of.limit)).map_or("none".into(), number) }
 }
 
 pub(super) fn trend(growth: impl Borrow<Option<i64>>) -> String {
@@ -104,32 +104,12 @@ pub(super) fn trend(growth: impl Borrow<Option<i64>>) -> String {
     }
 }
 
-/// What is unusual about a semaphore: a style, and a few words.
-pub(super) fn badges(of: &ScopeStatus) -> Vec<(&'static str, String)> {
-    let held = if of.limit == Limit::Paused { "stop" } else { "slow" };
-    let flags = of.flags.iter().map(|flag| (if flag.drop { "stop" } else { held }, plain(&flag.to_string())));
-    let ends = of.override_ends_in.map(|left| format!(", ends in {}", time(left))).unwrap_or_default();
-    let overridden = of.override_limit.map(|limit| match limit {
-        Limit::Paused => ("stop", format!("paused{ends}")),
-        limit => ("note", format!("override to {limit}{ends}")),
-    });
-    let lowered =
-        matches!(of.source, LimitSource::Health | LimitSource::Unanswered).then(|| (held, of.source.to_string()));
-    let rate = of.rate.map(|rate| ("note", format!("rate {rate}")));
-    let dropped = (of.dropped > 0).then(|| ("note", format!("{} dropped", number(of.dropped))));
-    flags.chain([overridden, lowered, rate, dropped].into_iter().flatten()).collect()
-}
-
-/// What a key's lanes wait for.
-pub(super) fn blockers(key: &ScopeStatus) -> String {
-    let mut blockers = Vec::from_iter(key.lanes.iter().filter_map(|lane| Some(lane.blocked_by.as_ref()?.to_string())));
-    blockers.sort();
-    blockers.dedup();
-    if blockers.is_empty() { String::new() } else { format!("waits for {}", blockers.join("; ")) }
-}
-
 pub(super) fn source(of: &ScopeStatus) -> String {
-    if of.source == LimitSource::None { "nothing sets one".into() } else { format!("set by {}", of.source) }
+    match of.source {
+        _ if of.is_idle() => "asked at its next job".into(),
+        LimitSource::None => "nothing sets one".into(),
+        source => format!("set by {source}"),
+    }
 }
 
 #[cfg(test)]

@@ -38,6 +38,11 @@ async fn each_control_takes_effect_and_is_recorded() {
     assert_eq!(gate.scope("W").key("").status().await.unwrap().limit, Limit::Paused);
     assert_eq!(gate.scope("W").status().await.unwrap().limit, Limit::from(200));
     assert_eq!(gate.changes(1).await.unwrap()[0].who, "token holder");
+
+    for (form, weight) in [("control=weight&to=+4", Some(4)), ("control=clear_weight", None)] {
+        assert_eq!(site.post("/?group=W&key=k", &[BEARER], form).await.status, 303);
+        assert_eq!(gate.scope("W").key("k").status().await.unwrap().weight, weight);
+    }
 }
 
 #[tokio::test]
@@ -54,6 +59,8 @@ async fn a_bad_control_says_why_and_changes_nothing() {
         ("/", "control=defer&worker=+", 400, "must not be blank"),
         ("/", "control=defer&worker=w", 400, "did you mean W?"),
         ("/", "control=defer&worker=Mail&for=soon", 400, "a number and a unit"),
+        ("/?group=W&key=k", "control=weight&to=heavy", 400, "from 1 to 100"),
+        ("/?group=W", "control=weight&to=2", 400, "for a key"),
         ("/?group=W", "control=purge", 400, "purge"),
         ("/?group=W&key=k", "control=defer", 400, "not a key"),
         ("/", "control=pause", 400, "names no group"),

@@ -105,6 +105,10 @@ async fn a_shard_that_is_away_costs_only_its_own_groups_and_its_loss_is_told() {
         assert!(!page.contains("The state was lost"));
     }
     assert_eq!(unreachable.status, 503);
+    assert_has(
+        &site.page("/?find=W").await,
+        &[&format!("{away} is unreachable, and was not searched"), &page_here[1..]],
+    );
 
     // It keeps its slots and loses its data. The registry, on the other shard, shows no sign of that.
     shards[failing].restart();

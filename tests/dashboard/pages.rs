@@ -1,7 +1,9 @@
 //! What the pages show.
 
+use std::time::Duration;
+
 use axum::Router;
-use jobgate::{Dashboard, Gate, Rule, testing::eventually};
+use jobgate::{Dashboard, Gate, Rate, Rule, testing::eventually};
 use serde_json::json;
 
 use crate::{
@@ -89,6 +91,39 @@ async fn in_a_group_of_several_workers_each_page_has_the_controls_that_act_on_it
 }
 
 #[tokio::test]
+async fn what_jobs_ask_for_is_shown() {
+    const HOUR: Duration = Duration::from_secs(3600);
+    let bench = Bench::new();
+    let rule = by_key().key_limit(2).priority(|job| Ok(job.arg::<String>(1)?.parse()?)).cost(|job| Ok(job.arg(2)?));
+    let rates = ["10/h", "20/d"].map(|rate| rate.parse::<Rate>().unwrap().with_burst(5).unwrap());
+    let gate = bench.gate([rule.key_rates(rates).unique(|job| Ok(format!("secret-{}", job.id())))]).await;
+    let running = start(&gate, job("dear", "W", json!(["a", "low", 25]))).await.unwrap();
+    running.lease.back_off(HOUR).unwrap();
+    let _ = running.end().await;
+    enqueue(&gate, [job("urgent", "W", json!(["a", "high", 1]))]).await;
+    let _held = gate.permit("W", json!(["b", "normal", 1]), Duration::ZERO).await.unwrap();
+    gate.scope("W").key("a").override_weight(Some(4)).await.unwrap();
+    let site = Site::of(Dashboard::new(gate.clone())).await;
+
+    let shows_a_waiter = async || site.page("/?group=W&key=a").await.contains("1 waiting for a permit");
+    tokio::select! {
+        _ = gate.permit("W", json!(["a", "normal", 1]), HOUR) => unreachable!("the key is held"),
+        () = eventually("the waiter is shown", shows_a_waiter) => {}
+    }
+    let (group, key) = (site.page("/?group=W").await, site.page("/?group=W&key=a").await);
+    for page in [&group, &key] {
+        assert_has(page, &["back-off, ends in 59m", "rate 10/h (debt of 20", "rate 20/", "weight 4"]);
+        assert_has(page, &["1 parked at high priority · 1 parked at low priority"]);
+    }
+    assert_has(&group, &["unique jobs", "1 running under a permit"]);
+    assert_has(&key, &[">high priority<", ">cost 25<", ">1 back-off<", ">unique<"]);
+    assert_has(&site.page("/?group=W&key=b").await, &[">permit<"]);
+    assert!(!key.contains("secret"));
+    let with_args = Site::of(Dashboard::new(gate).show_args(true)).await;
+    assert_has(&with_args.page("/?group=W&key=a").await, &["unique as secret-dear"]);
+}
+
+#[tokio::test]
 async fn long_lists_are_paged_and_never_scanned() {
     let bench = Bench::new();
     let gate = bench.gate([by_key().limit(0)]).await;
@@ -105,7 +140,7 @@ async fn long_lists_are_paged_and_never_scanned() {
 
     assert_has(&site.page("/?group=W&key=big").await, &["job-7", "state=parked"]);
     let rest = site.page("/?group=W&key=big&state=parked&skip=50").await;
-    assert_eq!((rest.matches("job-").count(), rest.contains("job-50")), (10, true));
+    assert_eq!((rest.matches("<code>job-").count(), rest.contains("job-50")), (10, true));
     assert_has(&site.page("/?group=W&state=parked").await, &["jobgate jobs W --state parked"]);
     assert_has(&site.page("/?group=W&skip=4294967295").await, &["Previous"]);
 
@@ -146,6 +181,8 @@ async fn markup_stays_text() {
         (&[("group", MARKUP), ("key", &key)], 200),
         (&[("group", &key)], 404),
         (&[("state", &key)], 400),
+        (&[("find", MARKUP)], 200),
+        (&[("group", MARKUP), ("key", MARKUP)], 200),
     ] {
         let answer = site.get(&query(pairs), &[]).await;
         assert_eq!(answer.status, status);

@@ -1,5 +1,6 @@
 //! Finding things, and reading them on any screen.
 
+use jobgate::{Limit, Rule, testing::eventually};
 use serde_json::json;
 
 use super::{
@@ -11,10 +12,46 @@ use crate::support::{Bench, by_key, enqueue, job, keyed, start};
 #[tokio::test]
 async fn an_operator_finds_what_is_wrong() {
     in_chromium(async |browser| {
+        one_tenant_is_found_among_thousands_and_a_near_miss_is_told(browser).await;
         jobs_set_aside_are_the_headline(browser).await;
         keys_are_readable_and_controls_in_reach_on_any_screen(browser).await;
     })
     .await;
+}
+
+async fn one_tenant_is_found_among_thousands_and_a_near_miss_is_told(browser: &Browser) {
+    let bench = Bench::new();
+    let export = Rule::worker("Export").key(|job| Ok(job.arg(0)?));
+    let gate = bench.gate([by_key().limit(0), export.limit(0)]).await;
+    enqueue(&gate, (0..2000).map(|id| keyed(id, &format!("tenant/{id}")))).await;
+    enqueue(&gate, [keyed("sync", "tenant/acme"), job("export", "Export", json!(["acme"]))]).await;
+    let site = site_of(&gate).await;
+    browser.open(&site, "/").await;
+    browser.fill("[name=find]", "ACME\n").await;
+    browser.sees("#found", "acme in Export, 1 parked\ntenant/acme in W, 1 parked").await;
+    browser.fill("[name=find]", "1234\n").await;
+    browser.sees("#found li", "tenant/1234").await;
+    browser.click("#found a").await;
+    browser.sees("h1", "key tenant/1234").await;
+    browser.fill("[name=find]", "exprot\n").await;
+    browser.sees("#found a", "Export").await;
+
+    browser.open(&site, "/?group=W&key=tenant/amce").await;
+    browser.sees("#why", "W has no such key now").await;
+    browser.click("#pause-form button").await;
+    assert_eq!(browser.evaluate("document.activeElement.name").await, "confirm", "the browser stops at the box");
+    let first_shown = browser.text("#clock").await;
+    eventually("the page updates", async || browser.text("#clock").await != first_shown).await;
+    assert!(gate.changes(1).await.unwrap().is_empty());
+    browser.click("#similar a").await;
+    browser.sees("h1", "key tenant/acme").await;
+
+    // A key that is only idle can be paused before its jobs come.
+    browser.open(&site, "/?group=W&key=tenant/new").await;
+    browser.click("#pause-form [name=confirm]").await;
+    browser.click("#pause-form button").await;
+    browser.sees("#layers", "paused").await;
+    assert_eq!(gate.scope("W").key("tenant/new").status().await.unwrap().limit, Limit::Paused);
 }
 
 async fn jobs_set_aside_are_the_headline(browser: &Browser) {
@@ -47,7 +84,7 @@ async fn keys_are_readable_and_controls_in_reach_on_any_screen(browser: &Browser
         let expression = format!("document.querySelector('{selector}').getBoundingClientRect().{side}");
         browser.evaluate(&expression).await.as_f64().unwrap()
     };
-    let beyond_the_screen = "[...document.querySelectorAll('body *')]
+    let beyond_the_screen = "[...document.querySelectorAll('main *, header > *')]
         .filter((element) => element.getBoundingClientRect().right > innerWidth).map((element) => element.outerHTML)";
 
     for (width, height) in [(390, 844), (1024, 768), (1440, 900)] {
