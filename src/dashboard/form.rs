@@ -49,23 +49,23 @@ impl Input {
 impl Form {
     /// `None` for an action that ends a control: its button stands beside that control.
     fn of(action: Action) -> Option<Self> {
-        let lasts = (Field::For, "30m; empty, until ended");
+        let lasts = (Field::For, "e.g. 30m (optional)");
         let (control, title, does, fields) = match action {
             Action::Defer | Action::Allow => (
                 "defer",
                 "Defer",
                 "Parks the worker's jobs, or all but a share of them.",
-                vec![(Field::Allow, "5%; empty, none"), lasts],
+                vec![(Field::Allow, "e.g. 5% (optional)"), lasts],
             ),
             Action::Ramp => {
-                ("ramp", "Ramp up", "Lets a deferred worker back in, step by step.", vec![(Field::Over, "10m")])
+                ("ramp", "Ramp up", "Lets a deferred worker back in, step by step.", vec![(Field::Over, "e.g. 10m")])
             }
             Action::Pause => ("pause", "Pause", "Starts no more jobs. Those that are running finish.", vec![lasts]),
             Action::Limit => (
                 "limit",
                 "Set limit",
                 "Overrides how many jobs may run at once.",
-                vec![(Field::To, "8, or unlimited"), lasts],
+                vec![(Field::To, "e.g. 8, or unlimited"), lasts],
             ),
             Action::Weight => (
                 "weight",
