@@ -75,6 +75,7 @@ pub use crate::{
         builder::GateBuilder,
         controls::scope::Scope,
         inspect::jobs::Jobs,
+        inspect::rules::{RuleStatus, RuleVersion},
         layers::permit::{Claimed, Permit},
         resume::ResumeLoop,
         rules::{

@@ -28,9 +28,11 @@ local function take_answers(lane, answers, position)
   end
 end
 
--- Whether the caller has a rule that Redis does not: it declares it, and sends the job again.
+-- Whether the caller has a rule that Redis lacks, or that the first release has overwritten. It then
+-- declares its own, and sends the job again.
 local function undeclared(lane, op)
-  return op.ruled and not (lane.worker.rule and group.rule)
+  local rule = lane.worker.rule
+  return op.ruled and not (rule and rule.signed and group.rule and group.rule.signed)
 end
 
 -- Gives every job that is waiting its chance. Returns whether that is done.

@@ -3,6 +3,7 @@
 local group = require("state.group")
 local rules = require("flow.rule")
 local store = require("store.buffer")
+local versions = require("state.versions")
 
 local function jobs_of(worker)
   return worker.parked + worker.ready + worker.running
@@ -20,11 +21,13 @@ return function(op)
   local worker = require("state.semaphore").open("w:" .. op.worker)
   store.put("semaphores", "m:" .. op.worker, false)
   rules.set(worker, nil)
+  versions.forget(worker.id)
   if group.workers then
     group.workers[op.worker] = nil
     if not next(group.workers) then
       group.override, group.override_until, group.rate = nil, nil, nil
       rules.set(group, nil)
+      versions.forget(group.id)
     end
   end
   rules.apply()

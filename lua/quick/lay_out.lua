@@ -25,8 +25,9 @@ local function has_only(record, allowed)
   return true
 end
 
--- Whether the limit is simply what the rule, or its function, says.
+-- Whether the limit is simply what the rule, or its function, says. A rule that is not signed may have to give way.
 local function follows_rule(sem)
+  if not sem.rule.signed then return false end
   if sem.rule.dynamic then return sem.limit == sem.answer end
   return sem.limit == (sem.rule.limit or -1)
 end
@@ -55,8 +56,8 @@ local function group(stored)
     next_void = true, window_full = true, job_time = true, front_credit = true, damaged_at = true,
   }) and has_only(record.rule, {
     limit = true, dynamic = true, until_answered = true, keys = true, window = true, ask_every = true,
-    answers_last = true,
-  }) and has_only(record.rule.keys, { limit = true, dynamic = true, until_answered = true })
+    answers_last = true, signed = true, carried = true,
+  }) and has_only(record.rule.keys, { limit = true, dynamic = true, until_answered = true, carried = true })
   if not (plain and follows_rule(record) and record.lease and record.workers) then return nil end
 
   local keys, has_one_worker = record.rule.keys, not next(record.workers, (next(record.workers)))
@@ -74,7 +75,7 @@ local function worker(stored)
     rule = true, served = true, delegate = true, dropped = true, voided = true,
   }) and has_only(record.rule, {
     limit = true, dynamic = true, until_answered = true, ceiling = true, mapped = true, discard = true,
-    max_back_offs = true, keyless = true,
+    max_back_offs = true, keyless = true, signed = true, carried = true,
   })
   if not (plain and follows_rule(record)) or record.rule.discard then return nil end
 

@@ -304,7 +304,7 @@ pub(super) enum Command {
         #[arg(long, short)]
         yes: bool,
     },
-    /// Check a rules file
+    /// Show the rules in force and the processes that declare them, or check a rules file
     Rules(super::rules::Options),
     /// Run a resume loop for a Sidekiq fleet, until stopped
     ResumeLoop {

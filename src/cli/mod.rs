@@ -126,7 +126,7 @@ async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
             clap_complete::generate(*shell, &mut Cli::command(), "jobgate", &mut script);
             return Ok(std::io::stdout().write_all(&script)?);
         }
-        Command::Rules(options) => return rules::run(options),
+        Command::Rules(options) => return rules::run(&global, options).await,
         Command::ResumeLoop { flipper, flipper_key_prefix, rules } => {
             let flipper = flipper.as_deref().map(Flipper::new).transpose()?;
             let flipper = flipper.map(|flipper| flipper.key_prefix(flipper_key_prefix.as_deref().unwrap_or_default()));

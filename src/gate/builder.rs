@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use super::{
     Gate,
     core::Core,
-    rules::plan::Plan,
+    rules::{deploy::check_queue, plan::Plan},
     settings::{OPERATOR, Settings},
 };
 use crate::{
@@ -123,7 +123,8 @@ impl GateBuilder {
         self
     }
 
-    /// Checks the settings and rules, connects, and writes the rules' constants to Redis.
+    /// Checks the settings and rules, connects, and declares the rules. They apply to the whole fleet
+    /// unless a live process declares a newer version of them.
     ///
     /// If the future is dropped, some of the rules may have been written.
     pub async fn connect(self) -> Result<Gate, Error> {
@@ -133,9 +134,7 @@ impl GateBuilder {
             StateRedis::Pool(pool) => Link::from_pool(pool),
         };
         let plan = Plan::new(self.rules, &self.settings)?;
-        if self.queue.is_none() && !plan.workers.is_empty() {
-            return Err(Error::setting("queue", "a gate with rules needs a queue to resume jobs to"));
-        }
+        check_queue(self.queue.is_some(), &plan)?;
         let mut names = vec![OPERATOR.to_owned()];
         for name in self.flag_sources.iter().map(|source| source.name()) {
             check_name("flag source", &name)?;
@@ -146,7 +145,7 @@ impl GateBuilder {
         }
         let (core, alive) = Core::start(link, self.settings, plan, self.queue, self.flag_sources).await?;
         // A gate without rules may be an operator's, whose queue is no evidence of the fleet's.
-        if !core.plan.workers.is_empty() {
+        if !core.plan.load().workers.is_empty() {
             core.mark_queue().await;
         }
         Ok(Gate { core, _alive: Arc::new(alive), operator: None })

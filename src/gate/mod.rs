@@ -6,6 +6,7 @@ mod core;
 mod guard;
 pub(crate) mod inspect;
 pub(crate) mod layers;
+mod pace;
 mod queue_mark;
 pub(crate) mod repair;
 pub(crate) mod resume;
@@ -13,7 +14,9 @@ pub(crate) mod rules;
 pub(crate) mod session;
 pub(crate) mod settings;
 pub(crate) mod telemetry;
+mod thread;
 mod upgrade;
+mod view;
 
 use std::{fmt, sync::Arc};
 
@@ -30,6 +33,7 @@ use crate::{Error, GateBuilder};
 /// | flag a worker | [`defer`](Self::defer), [`ramp`](Self::ramp), [`drop_new_jobs`](Self::drop_new_jobs) |
 /// | control or inspect a group, worker or key | [`scope`](Self::scope) |
 /// | see the whole | [`status`](Self::status), [`changes`](Self::changes), [`audit`](Self::audit) |
+/// | see or change the rules | [`rules`](Self::rules), [`reload`](Self::reload) |
 /// | mend damaged state | [`repair`](Self::repair) |
 #[derive(Clone)]
 pub struct Gate {
@@ -61,6 +65,7 @@ impl Gate {
 
     /// Waits until Redis has every release, and every job that this process made ready is pushed
     /// and confirmed. Call it once the runner has stopped, and before a producer exits.
+    /// The process also gives up its say in the rules, so those of the other live processes apply.
     ///
     /// It implies [`quiet`](Self::quiet), and the gate stays usable. After an error, or without
     /// this call, nothing is lost: slots come back within a lease, and a resume loop pushes again.
@@ -68,7 +73,9 @@ impl Gate {
     /// If the future is dropped, the work goes on for as long as the process does.
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.quiet();
-        self.core.flush().await
+        let core = self.core.clone();
+        let winding_up = self.core.runtime.spawn(async move { core.wind_up().await });
+        winding_up.await.map_err(|error| Error::OutcomeUnknown(error.to_string()))?
     }
 
     /// Goes quiet once `signal` completes, without keeping the gate alive until then.

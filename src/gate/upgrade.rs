@@ -1,8 +1,6 @@
 //! Moving a fleet to storage format 2, and refusing what needs that format until then.
 
-use futures_util::future::join_all;
-
-use super::{Gate, core::Core};
+use super::{Gate, core::Core, pace::paced, rules::plan::Plan};
 use crate::{Error, store::op::Op};
 
 impl Core {
@@ -25,8 +23,8 @@ impl Core {
         Err(Error::setting(setting, problem))
     }
 
-    pub(super) async fn check_rules_against_format(&self) -> Result<(), Error> {
-        match self.plan.groups.iter().filter(|(_, rules)| rules.needs_format_2()).map(|(group, _)| group).min() {
+    pub(super) async fn check_rules_against_format(&self, plan: &Plan) -> Result<(), Error> {
+        match plan.groups.iter().filter(|(_, rules)| rules.needs_format_2()).map(|(group, _)| group).min() {
             Some(group) => self.require_format_2(format!("rule for {group:?}")).await,
             None => Ok(()),
         }
@@ -46,6 +44,7 @@ impl Gate {
         // From here on the first release can enter no group, so the view has all that it could use.
         core.store.upgrade().await?;
         let view = core.read_view().await?;
-        join_all(view.groups.iter().map(|group| core.session(group).run(Op::Continue))).await.into_iter().collect()
+        let calls = view.groups.iter().map(|group| async move { core.session(group).run(Op::Continue).await });
+        paced(Vec::from_iter(calls)).await.into_iter().collect()
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod audit;
 mod batch;
+pub(crate) mod chores;
 pub(crate) mod chunk;
 pub(crate) mod clock;
 mod continuity;
@@ -20,6 +21,7 @@ mod quick;
 pub(crate) mod registry;
 pub(crate) mod repair;
 pub(crate) mod reply;
+pub(crate) mod roster;
 mod script;
 mod server;
 pub(crate) mod setting;

@@ -9,6 +9,7 @@ use super::{
     declaration::Declaration,
     entry::{Asks, Entry},
     ids::{CopyId, HolderId, LaneId, Place, SemaphoreId},
+    roster::Declarer,
     setting::{Note, Setting},
 };
 use crate::{Job, Level, Limit, Presence, Priority, Rate, types::rate::StoredRate};
@@ -146,7 +147,7 @@ pub(crate) enum Op {
     Continue,
     Declare {
         rules: Arc<Declaration>,
-        only_missing: bool,
+        by: Arc<Declarer>,
     },
     Forget(String),
     Set(SemaphoreId, Setting, Option<Note>),
@@ -204,6 +205,13 @@ pub(crate) enum Op {
 }
 
 impl Op {
+    /// A declaration by the only live process, which puts these rules in force.
+    #[cfg(test)]
+    pub fn declare(rules: Arc<Declaration>) -> Self {
+        let live = super::roster::Live { sets: [("set".into(), "session".into())].into(), ..Default::default() };
+        Self::Declare { rules, by: Arc::new(Declarer { set: "set".into(), process: "process".into(), live }) }
+    }
+
     /// The entries that are sent with it.
     pub fn entries(&self) -> &[Entry] {
         match self {

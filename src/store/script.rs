@@ -37,6 +37,7 @@ pub(super) struct Scripts {
     pub repair: Script,
     pub renew: Script,
     pub registry: Script,
+    pub roster: Script,
 }
 
 /// Defines `require` for these modules. Each is a branch of one function, which costs nothing to define.
@@ -80,6 +81,7 @@ impl Scripts {
             repair: script(" flags=allow-oom", &all, lua!("repair")),
             renew: script(" flags=allow-oom", &clock, lua!("renew")),
             registry: script(" flags=allow-oom", &clock, lua!("registry")),
+            roster: script(" flags=allow-oom", &clock, lua!("roster")),
         }
     }
 

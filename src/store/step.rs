@@ -93,9 +93,14 @@ impl Serialize for Step<'_> {
             Op::Ran(copy) => op!("ops.ran", copy = copy),
             Op::Depth(worker, depth) => op!("ops.depth", worker = worker, depth = depth),
             Op::Continue => op!("ops.continue"),
-            Op::Declare { rules, only_missing } => {
-                op!("ops.declare", group = rules.group, workers = rules.workers, only_missing = only_missing)
-            }
+            Op::Declare { rules, by } => op!(
+                "ops.declare",
+                group = rules.group,
+                workers = rules.workers,
+                set = by.set,
+                process = by.process,
+                live = by.live
+            ),
             Op::Forget(worker) => op!("ops.forget", worker = worker),
             Op::Set(semaphore, setting, note) => op!("ops.set", semaphore = semaphore, setting = setting, note = note),
             Op::Record(semaphore, note) => op!("ops.record", semaphore = semaphore, note = note),

@@ -52,6 +52,32 @@ fn a_file_that_is_full_of_rules_is_checked() {
 }
 
 #[tokio::test]
+async fn a_killed_canary_is_shown_and_its_rules_go_with_it() {
+    let fleet = Fleet::new().await;
+    let file = saved("[workers.Report]\nlimit = 20");
+    let mut command = fleet.command("jobgate");
+    let mut canary = command.args(["resume-loop", "--rules"]).arg(file.path()).env("RUST_LOG", "warn").spawn().unwrap();
+    eventually("its rule is in force", async || fleet.run("jobgate rules").await.contains("limit 20")).await;
+    let shown = fleet.run("jobgate rules Report | sed 's|by .*/|by HOST/|'").await;
+    let (theirs, ours) = (canary.id().unwrap(), std::process::id());
+    let expected = format!("limit 20\n  declared by HOST/{theirs}\n  not in force: limit 8, declared by HOST/{ours}\n");
+    assert_eq!(shown, format!("worker Report: {expected}"));
+    assert_eq!(fleet.shell("jobgate rules report").await.code, 4);
+
+    // Rather than wait out its lease of 30 s, the test moves that lease's end.
+    canary.kill().await.unwrap();
+    let roster = "jobgate:{registry}:processes";
+    let members: Vec<String> = redis(&fleet.state, &["ZRANGE", roster, "0", "-1"]);
+    let member = members.iter().find(|member| member.contains(&format!("/{theirs}/"))).unwrap();
+    redis::<()>(&fleet.state, &["ZADD", roster, "1", member]);
+    let builder = Gate::builder(fleet.state.url()).queue(Sidekiq::new(&fleet.queue.url()).unwrap());
+    let _other = builder.rule(Rule::worker("Report").limit(8)).connect().await.unwrap();
+    let rules: serde_json::Value = serde_json::from_str(&fleet.run("jobgate rules Report --json").await).unwrap();
+    assert_eq!(rules[0]["in_force"]["settings"], serde_json::json!({"limit": "8"}));
+    assert!(fleet.run("jobgate changes").await.contains("rule: limit from 20 to 8"));
+}
+
+#[tokio::test]
 async fn a_resume_loop_declares_a_files_rules_but_never_one_without_its_function() {
     let fleet = Fleet::new().await;
     let file = saved("[workers.Import]\nlimit = 3\n[workers.Export]\nfunctions = ['limit_with']");

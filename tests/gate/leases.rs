@@ -163,7 +163,7 @@ async fn keys_used_once_leave_redis_as_it_was_though_some_holders_die() {
     let gate = bench.gate([by_key().key_limit(1)]).await;
     let stored = || -> Vec<u64> {
         let mut keys: Vec<String> = redis(&bench.redis, &["KEYS", "*"]);
-        keys.retain(|key| !key.contains(":call:"));
+        keys.retain(|key| !key.contains(":call:") && !key.contains("{registry}"));
         keys.iter().map(|key| redis(&bench.redis, &["HLEN", key])).collect()
     };
     let before: u64 = stored().iter().sum();
@@ -183,6 +183,5 @@ async fn keys_used_once_leave_redis_as_it_was_though_some_holders_die() {
     drop(doomed);
     let _tending = resume_loop(&gate);
     counts_become(&gate, (0, 0, 0)).await;
-    // The registry has gained the time of the resume loop's pass.
-    assert_eq!((stored().len(), stored().iter().sum::<u64>()), (2, before + 1));
+    assert_eq!(stored(), [before]);
 }

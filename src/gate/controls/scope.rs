@@ -97,7 +97,7 @@ impl Scope {
         self.key.as_deref().map_or(Ok(()), check_key)?;
         let core = &self.gate.core;
         // A worker of this process is found even while the registry's shard is away.
-        if core.plan.workers.get(&self.name).is_some_and(|plan| plan.group == self.name)
+        if core.plan.load().workers.get(&self.name).is_some_and(|plan| plan.group == self.name)
             && let Ok(target) = self.find(&core.view.load())
         {
             return Ok(target);

@@ -2,9 +2,7 @@
 
 use std::cmp::Reverse;
 
-use futures_util::future::join_all;
-
-use crate::gate::{Gate, controls::scope::Scope, core::Core};
+use crate::gate::{Gate, controls::scope::Scope, core::Core, pace::paced};
 use crate::{
     Change, Error, GroupStatus, ScopeStatus, Status,
     store::{inspect::PAGE, registry::Registry},
@@ -17,7 +15,7 @@ impl Core {
 
     pub async fn status(&self) -> Result<Status, Error> {
         let view = self.read_view().await?;
-        let groups = join_all(view.groups.iter().map(|group| self.group_status(&view, group))).await;
+        let groups = paced(Vec::from_iter(view.groups.iter().map(|group| self.group_status(&view, group)))).await;
         let since_resume_pass = self.store.since_last_pass().await?;
         let mut status = Status { since_resume_pass, ..Status::default() };
         for (name, group) in view.groups.iter().zip(groups) {
@@ -58,7 +56,7 @@ impl Gate {
     pub async fn changes(&self, count: usize) -> Result<Vec<Change>, Error> {
         let view = self.core.read_view().await?;
         let of_group = |group| async move { self.core.session(group).store.changes(group, count).await };
-        let answers = join_all(view.groups.iter().map(String::as_str).map(of_group)).await;
+        let answers = paced(Vec::from_iter(view.groups.iter().map(String::as_str).map(of_group))).await;
         let mut changes: Vec<_> = answers.into_iter().flatten().flatten().collect();
         changes.sort_by_key(|change| Reverse(change.at));
         changes.truncate(count);

@@ -66,9 +66,9 @@ impl Gate {
     }
 
     /// The job's group, and what becomes of it in an outage.
-    async fn route_to_claim(&self, job: &Job) -> Option<(Route<'_>, OnOutage)> {
+    async fn route_to_claim(&self, job: &Job) -> Option<(Route, OnOutage)> {
         if let Some(route) = self.core.route(job.worker()) {
-            let on_outage = route.rule.map(|rule| rule.on_outage).unwrap_or_default();
+            let on_outage = route.rule.as_ref().map(|rule| rule.on_outage).unwrap_or_default();
             return Some((route, on_outage));
         }
         // A stamp may be a ticket that this process's view is too old to explain, or a chance
@@ -86,7 +86,7 @@ impl Gate {
         Some((route, if holds { OnOutage::Hold } else { OnOutage::RunUnlimited }))
     }
 
-    async fn claim_on(&self, route: &Route<'_>, mut job: Job, on_outage: OnOutage) -> Claimed {
+    async fn claim_on(&self, route: &Route, mut job: Job, on_outage: OnOutage) -> Claimed {
         let session = &route.session;
         let ((lane, asks), key_failure) = match route.lane_and_asks(&job) {
             Ok(computed) => (computed, None),

@@ -24,8 +24,8 @@ const BYTES_IN_FLIGHT: usize = 8 << 20;
 const RUN_BYTES: usize = 256 << 10;
 
 /// Consecutive jobs of one lane, which go as one operation.
-struct Run<'a> {
-    route: Route<'a>,
+struct Run {
+    route: Route,
     lane: LaneId,
     answers: Answers,
     /// Their positions among the jobs given.
@@ -38,7 +38,7 @@ struct Run<'a> {
 
 type Results = Vec<Option<Result<Enqueued, Error>>>;
 
-impl Run<'_> {
+impl Run {
     fn takes(&self, lane: &LaneId, answers: &Answers, asks: &Asks) -> bool {
         self.lane == *lane
             && !(self.is_named || asks.name.is_some())

@@ -20,9 +20,9 @@ use crate::{
     types::name::check_key,
 };
 
-pub(in crate::gate) struct Route<'a> {
+pub(in crate::gate) struct Route {
     pub session: Arc<Session>,
-    pub rule: Option<&'a WorkerPlan>,
+    pub rule: Option<Arc<WorkerPlan>>,
 }
 
 /// What a lane's limit functions say.
@@ -46,19 +46,21 @@ impl Answers {
 
 impl Core {
     /// `None` for a worker with no rule and no flag, which costs no Redis call.
-    pub fn route(&self, worker: &str) -> Option<Route<'_>> {
-        if let Some(rule) = self.plan.workers.get(worker) {
-            return Some(Route { session: self.session(&rule.group), rule: Some(rule) });
+    pub fn route(&self, worker: &str) -> Option<Route> {
+        let plan = self.plan.load();
+        if let Some(rule) = plan.workers.get(worker) {
+            return Some(Route { session: self.session(&rule.group), rule: Some(rule.clone()) });
         }
+        plan.warn_of_near_miss(worker);
         let view = self.view.load();
         let Flagged::Since(_) = view.flagged.get(worker)? else { return None };
         Some(Route { session: self.session(view.workers.get(worker)?), rule: None })
     }
 }
 
-impl Route<'_> {
+impl Route {
     pub fn lane(&self, job: &Job) -> Result<LaneId, Error> {
-        let Some(function) = self.rule.and_then(|rule| rule.key.as_ref()) else {
+        let Some(function) = self.rule.as_ref().and_then(|rule| rule.key.as_ref()) else {
             return Ok(LaneId::new(job.worker(), None));
         };
         let key = compute(function, job).map_err(Error::KeyFailed)?;
@@ -67,12 +69,12 @@ impl Route<'_> {
     }
 
     pub fn lane_and_asks(&self, job: &Job) -> Result<(LaneId, Asks), Error> {
-        Ok((self.lane(job)?, self.rule.map(|rule| rule.asks.of(job)).transpose()?.unwrap_or_default()))
+        Ok((self.lane(job)?, self.rule.as_ref().map(|rule| rule.asks.of(job)).transpose()?.unwrap_or_default()))
     }
 
     /// The functions that bear on a lane, and what each remembers its answer under.
     fn memos<'a>(&'a self, lane: &'a LaneId) -> Vec<(&'a Arc<Memo>, &'a str)> {
-        let memos = self.rule.map(|rule| rule.memos.as_slice()).unwrap_or_default();
+        let memos = self.rule.as_ref().map(|rule| rule.memos.as_slice()).unwrap_or_default();
         memos.iter().filter_map(|memo| Some((memo, if memo.level == Level::Key { lane.key()? } else { "" }))).collect()
     }
 

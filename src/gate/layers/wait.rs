@@ -48,8 +48,8 @@ impl Gate {
     pub async fn permit(&self, worker: &str, args: impl Serialize, wait: Duration) -> Result<Permit, Error> {
         let args = serde_json::to_vec(&args).map_err(|_| Error::InvalidJob("its arguments are not JSON".into()))?;
         let job = Job::new("permit", worker, "", args);
-        let Some(route @ Route { rule: Some(rule), .. }) = self.core.route(worker) else {
-            let similar = similar(worker, self.core.plan.workers.keys().map(String::as_str));
+        let Some(route @ Route { rule: Some(rule), .. }) = &self.core.route(worker) else {
+            let similar = similar(worker, self.core.plan.load().workers.keys().map(String::as_str));
             return Err(Error::UnknownName { name: worker.into(), similar });
         };
         let (lane, cost, wait) = (route.lane(&job)?, rule.asks.cost_of(&job)?, wait.min(LONGEST));
@@ -58,7 +58,7 @@ impl Gate {
             if !wait.is_zero() {
                 self.core.require_format_2("wait for a permit").await?;
             }
-            ask_until(&route, &lane, &job, cost, wait).await
+            ask_until(route, &lane, &job, cost, wait).await
         };
         let late = || Error::Unavailable("the state Redis or the rule's function did not answer in time".into());
         timeout(limit, asking).await.unwrap_or_else(|_| Err(late()))
@@ -66,7 +66,7 @@ impl Gate {
 }
 
 async fn ask_until(
-    route: &Route<'_>,
+    route: &Route,
     lane: &LaneId,
     job: &Job,
     cost: Option<u32>,

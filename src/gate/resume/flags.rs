@@ -1,10 +1,19 @@
 //! Following flag sources, and letting workers out of the gate once nothing holds them there.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{PASS, every};
+use super::{
+    PASS,
+    duty::Duty,
+    every,
+    lookout::{Lookout, RECENT},
+};
 use crate::{
     Error, FlagSource, Flags, Gate, GroupStatus, ScopeStatus,
     gate::{core::Core, guard::guarded},
@@ -12,8 +21,12 @@ use crate::{
     store::registry::{Flagged, Registry},
 };
 
-/// A worker stays flagged at least this many milliseconds, for its control to be written.
-const LEAST_FLAGGED: u64 = 2000;
+/// A worker stays flagged at least this many milliseconds, for its control to be written. So a
+/// glance that is `RECENT` was taken after it was flagged.
+const LEAST_FLAGGED: u64 = RECENT.as_millis() as u64;
+
+/// Redis is compared with a source this often, in case something else has changed its flags.
+const COMPARE_EVERY: Duration = Duration::from_secs(10);
 
 type ByWorker = HashMap<String, Flags>;
 
@@ -24,24 +37,29 @@ fn flagged(view: &Registry) -> impl Iterator<Item = (&String, u64)> {
     })
 }
 
-/// The groups that have a flagged worker.
-async fn flagged_groups(core: &Core, view: &Registry) -> Vec<Result<GroupStatus, Error>> {
+/// The groups that have a flagged worker, as of `age` ago or later.
+async fn flagged_groups(
+    core: &Core,
+    lookout: &Lookout,
+    view: &Registry,
+    age: Duration,
+) -> Vec<Result<Arc<GroupStatus>, Error>> {
     let groups: BTreeSet<_> = flagged(view).filter_map(|(worker, _)| view.workers.get(worker)).collect();
-    let statuses: Vec<_> = groups.into_iter().map(|group| core.group_status(view, group)).collect();
-    futures_util::future::join_all(statuses).await
+    lookout.statuses(core, view, &Vec::from_iter(groups), age).await
 }
 
 /// A flagged worker stays gated until it has no control, and its lanes are empty.
-pub(super) async fn unflag_idle(core: &Core) -> Result<(), Error> {
+pub(super) async fn unflag_idle(core: &Core, lookout: &Lookout, age: Duration) -> Result<(), Error> {
     let controlled = |of: &ScopeStatus| of.override_limit.is_some() || of.rate_is_override || !of.flags.is_empty();
     let (view, mut result) = (core.view.load_full(), Ok(()));
-    for group in flagged_groups(core, &view).await {
+    let began = core.store.now();
+    for group in flagged_groups(core, lookout, &view, age).await {
         let Ok(group) = group.map_err(|error| result = Err(error)) else { continue };
         for worker in &group.workers {
             if let Some(&Flagged::Since(since)) = view.flagged.get(&worker.name)
                 && !(controlled(worker) || controlled(&group.total))
                 && worker.parked + worker.ready == 0
-                && since + LEAST_FLAGGED < core.store.now()
+                && since + LEAST_FLAGGED < began
             {
                 core.store.unflag(&worker.name, since).await?;
             }
@@ -50,51 +68,73 @@ pub(super) async fn unflag_idle(core: &Core) -> Result<(), Error> {
     result
 }
 
-pub(super) async fn follow(gate: &Gate, source: &dyn FlagSource) {
-    let applied = Mutex::new(None::<(Instant, ByWorker)>);
+/// Follows a source, whenever it is this loop's turn to. It never returns.
+pub(super) async fn follow(gate: &Gate, lookout: &Lookout, source: &dyn FlagSource) {
+    let duty = Duty::new(gate.core.clone(), format!("flags:{}", source.name()));
     let chore = format!("apply the flags from {}, so the last ones stay in force", source.name());
-    every(PASS, &chore, || async {
-        // Redis is compared with the source when that changes, and every ten seconds besides.
-        let mut applied = applied.lock().await;
-        let known = applied.take().filter(|(at, _)| at.elapsed() < PASS * 10);
-        let flags = apply(gate, source, known.as_ref().map(|(_, flags)| flags)).await?;
-        *applied = known.filter(|(_, known)| *known == flags).or(Some((Instant::now(), flags)));
-        Ok(())
-    })
-    .await;
+    let follow = || async {
+        let applied = Mutex::new(None);
+        let turn = || async {
+            keep_up(gate, lookout, source, &mut *applied.lock().await).await.inspect_err(|_| duty.failed())
+        };
+        every(PASS, &chore, turn).await;
+    };
+    duty.share(follow).await;
 }
 
-/// Reads a source and, unless it says what is `known` to be stored, writes what differs.
-pub(super) async fn apply(gate: &Gate, source: &dyn FlagSource, known: Option<&ByWorker>) -> Result<ByWorker, Error> {
-    let (core, name) = (&gate.core, source.name());
-    let read =
-        guarded(core.settings.timeout * 3, with_timeout(core.settings.timeout, async { source.flags().await })).await;
+/// Makes the stored flags those of a source.
+pub(super) async fn apply(gate: &Gate, lookout: &Lookout, source: &dyn FlagSource) -> Result<(), Error> {
+    keep_up(gate, lookout, source, &mut None).await
+}
+
+/// Reads a source, and writes what has changed. `applied` is when Redis was last compared with the
+/// source, and the flags that it has had since.
+async fn keep_up(
+    gate: &Gate,
+    lookout: &Lookout,
+    source: &dyn FlagSource,
+    applied: &mut Option<(Instant, ByWorker)>,
+) -> Result<(), Error> {
+    let (timeout, name) = (gate.core.settings.timeout, source.name());
+    let read = guarded(timeout * 3, with_timeout(timeout, async { source.flags().await })).await;
     let wanted = read.map_err(|error| Error::Unavailable(format!("the flag source {name} failed: {error}")))?;
-    if known == Some(&wanted) {
-        return Ok(wanted);
+    let mut age = Duration::ZERO;
+    if let Some((compared, known)) = applied.take() {
+        write_difference(gate, &name, &known, &wanted).await?;
+        if compared.elapsed() < COMPARE_EVERY {
+            *applied = Some((compared, wanted));
+            return Ok(());
+        }
+        age = RECENT;
     }
 
-    let (view, mut stored, mut result) = (core.read_view().await?, ByWorker::new(), Ok(()));
-    for group in flagged_groups(core, &view).await {
+    let (view, mut stored, mut result) = (gate.core.read_view().await?, ByWorker::new(), Ok(()));
+    for group in flagged_groups(&gate.core, lookout, &view, age).await {
         let Ok(group) = group.map_err(|error| result = Err(error)) else { continue };
-        for worker in group.workers {
+        for worker in &group.workers {
             let flag = worker.flags.iter().find(|flag| flag.source == name);
             stored.extend(flag.map(|flag| (worker.name.clone(), Flags { defer: flag.defer, drop: flag.drop })));
         }
     }
-    let gate = gate.acting_as(&name, "");
+    result.and(write_difference(gate, &name, &stored, &wanted).await)?;
+    *applied = Some((Instant::now(), wanted));
+    Ok(())
+}
+
+async fn write_difference(gate: &Gate, name: &str, stored: &ByWorker, wanted: &ByWorker) -> Result<(), Error> {
+    let (gate, mut result) = (gate.acting_as(name, ""), Ok(()));
     for worker in wanted.keys().chain(stored.keys()).collect::<BTreeSet<_>>() {
-        let [want, have] = [&wanted, &stored].map(|flags| flags.get(worker).copied().unwrap_or_default());
+        let [want, have] = [wanted, stored].map(|flags| flags.get(worker).copied().unwrap_or_default());
         let write = async {
             // A drop is set first and cleared last, so that no job slips through in between.
             if want.drop && !have.drop {
-                gate.set_drop(worker, &name, true).await?;
+                gate.set_drop(worker, name, true).await?;
             }
             if want.defer != have.defer {
-                gate.set_defer(worker, &name, want.defer).await?;
+                gate.set_defer(worker, name, want.defer).await?;
             }
             if have.drop && !want.drop {
-                gate.set_drop(worker, &name, false).await?;
+                gate.set_drop(worker, name, false).await?;
             }
             Ok(())
         };
@@ -105,5 +145,5 @@ pub(super) async fn apply(gate: &Gate, source: &dyn FlagSource, known: Option<&B
             written => result = result.and(written),
         }
     }
-    result.map(|()| wanted)
+    result
 }

@@ -1,24 +1,26 @@
 //! The resume loop: everything that is done by the clock rather than by a job.
 
+mod duty;
+mod figures;
 mod flags;
+mod fleet;
+mod lookout;
 pub(super) mod mover;
 mod signals;
 mod tend;
 
-use std::{collections::HashSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, time::Duration};
 
 use futures_util::{FutureExt, future::join_all};
-use tokio::{task::JoinSet, time::sleep};
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Gate, core::Core, telemetry};
+use self::{fleet::Fleet, lookout::Lookout};
+use super::{Gate, core::Core, pace::paced, telemetry};
 use crate::Error;
 
 /// How often each group is looked at. While nothing is due, a look is one small command.
 const PASS: Duration = Duration::from_secs(1);
-
-/// How often the gauges are set, at a call per group.
-const GAUGES_EVERY: Duration = Duration::from_secs(10);
 
 /// Does what no job's own call does. From [`Gate::resume_loop`].
 ///
@@ -26,8 +28,9 @@ const GAUGES_EVERY: Duration = Duration::from_secs(10);
 /// sources and health signals, asks again the functions that hold a backlog at 0, and sets the
 /// gauges. It is not the fast path: a release hands its slots on by itself.
 ///
-/// A fleet needs at least one, and any number may run at once. It tends every group in the
-/// registry, but signals and functions only where this process has the rule.
+/// A fleet needs at least one, and any number may run at once. One of them at a time tends every
+/// group, and one reads each flag source; another takes over within three seconds if it is killed.
+/// Each reads the signals and asks the functions of its own process's rules.
 #[derive(Debug)]
 #[must_use = "a resume loop does nothing until it is run"]
 pub struct ResumeLoop(Gate);
@@ -59,19 +62,6 @@ where
     }
 }
 
-/// Gives each group a task of its own, so that one dead shard delays no other's groups.
-async fn tend_all(core: Arc<Core>) {
-    let (mut tasks, mut tended) = (JoinSet::new(), HashSet::new());
-    loop {
-        for group in &core.view.load_full().groups {
-            if tended.insert(group.clone()) {
-                tasks.spawn(tend::for_ever(core.clone(), group.clone()));
-            }
-        }
-        sleep(PASS / 10).await;
-    }
-}
-
 async fn note_pass(core: &Core) -> Result<(), Error> {
     core.mark_queue().await;
     // A loop without a queue resumes nothing, and must not hide that none does.
@@ -86,32 +76,11 @@ impl ResumeLoop {
     /// Runs until `stop` completes, through any outage. Dropping the future stops it too, and
     /// leaves nothing half done that another loop would not finish.
     pub async fn run(self, stop: impl Future) {
-        let (gate, core) = (&self.0, self.0.core.clone());
+        let (gate, fleet) = (&self.0, Fleet::new(self.0.core.clone()));
         // What needs no code of the application's runs where the application cannot block it.
-        let _own = AbortOnDropHandle::new(gate.core.runtime.spawn(async move {
-            let gauges = async {
-                let _ = note_pass(&core).await;
-                every(GAUGES_EVERY, "set the gauges", || publish(&core)).await;
-            };
-            tokio::join!(
-                tend_all(core.clone()),
-                every(PASS * 2, "note its pass", || note_pass(&core)),
-                every(PASS * 3, "check the flagged workers", || flags::unflag_idle(&core)),
-                gauges,
-            )
-        }));
-        let chores = async {
-            tokio::join!(
-                join_all(gate.core.flag_sources.iter().map(|source| flags::follow(gate, &**source))),
-                join_all(signals::with_health(&gate.core).map(|(worker, period)| {
-                    every(period / 2, "report a health signal", move || signals::report_health(&gate.core, worker))
-                })),
-                join_all(signals::with_functions(&gate.core).into_iter().map(|group| {
-                    every(PASS, "ask the limit functions", move || signals::ask_again(&gate.core, group))
-                })),
-                std::future::pending::<()>(),
-            )
-        };
+        let _own = AbortOnDropHandle::new(gate.core.runtime.spawn(fleet.clone().run()));
+        let sources = gate.core.flag_sources.iter().map(|source| flags::follow(gate, &fleet.lookout, &**source));
+        let chores = async { tokio::join!(join_all(sources), signals::follow(&fleet)) };
         tokio::select! {
             _ = stop => {}
             _ = chores => {}
@@ -123,21 +92,24 @@ impl ResumeLoop {
     /// sure that it is dead. Dropping the future leaves the rest for the next pass.
     pub async fn pass(&self) -> Result<(), Error> {
         let (gate, core) = (&self.0, &self.0.core);
-        let mut results = Vec::new();
+        let (mut results, plan, lookout) = (Vec::new(), core.plan.load_full(), Lookout::default());
         for source in &core.flag_sources {
-            results.push(flags::apply(gate, &**source, None).await.map(drop));
+            results.push(flags::apply(gate, &lookout, &**source).await);
         }
-        for (worker, _) in Vec::from_iter(signals::with_health(core)) {
-            results.push(signals::report_health(core, worker).await);
+        for (worker, _) in signals::with_health(&plan) {
+            results.push(signals::report_health(core, &plan, worker).await);
         }
-        for group in signals::with_functions(core) {
+        for group in signals::with_functions(&plan) {
             results.push(signals::ask_again(core, group).await);
         }
         let view = core.read_view().await?;
-        let tend =
-            |group: &String| AbortOnDropHandle::new(core.runtime.spawn(tend::to_the_end(core.clone(), group.clone())));
-        results.extend(join_all(view.groups.iter().map(tend)).await.into_iter().flatten());
-        results.extend([flags::unflag_idle(core).await, note_pass(core).await, publish(core).await]);
+        let tend = |group: String| async move {
+            AbortOnDropHandle::new(core.runtime.spawn(tend::to_the_end(core.clone(), group))).await
+        };
+        let groups = view.groups.iter().filter(|group| view.is_in_use(group)).cloned();
+        results.extend(paced(Vec::from_iter(groups.map(tend))).await.into_iter().flatten());
+        results.push(flags::unflag_idle(core, &lookout, Duration::ZERO).await);
+        results.extend([note_pass(core).await, publish(core).await]);
         results.into_iter().collect()
     }
 }

@@ -2,23 +2,46 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 
+use super::{PASS, every, fleet::Fleet};
 use crate::{
     Error, Health,
-    gate::{core::Core, guard::guarded},
+    gate::{core::Core, guard::guarded, rules::plan::Plan},
     store::op::Op,
 };
 
 /// How many limit functions are asked at once.
 const ASKS_AT_ONCE: usize = 32;
 
-pub(super) fn with_health(core: &Core) -> impl Iterator<Item = (&str, Duration)> {
-    core.plan.workers.iter().filter_map(|(worker, plan)| Some((worker.as_str(), plan.health.as_ref()?.1)))
+/// Does these chores for whichever rules the process has. It never returns.
+pub(super) async fn follow(fleet: &Fleet) {
+    let (core, mut reloads) = (&*fleet.core, fleet.core.reloads.subscribe());
+    loop {
+        let plan = &*core.plan.load_full();
+        let report = |(worker, period): (_, Duration)| {
+            every(period / 2, "report a health signal", move || report_health(core, plan, worker))
+        };
+        let ask = |group| {
+            every(PASS, "ask the limit functions", move || async move {
+                if fleet.may_have_backlog(group) { ask_again(core, group).await } else { Ok(()) }
+            })
+        };
+        let reports = join_all(with_health(plan).into_iter().map(report));
+        let asks = join_all(with_functions(plan).into_iter().map(ask));
+        tokio::select! {
+            _ = reloads.changed() => {}
+            _ = async { tokio::join!(reports, asks, std::future::pending::<()>()) } => {}
+        }
+    }
 }
 
-pub(super) async fn report_health(core: &Core, worker: &str) -> Result<(), Error> {
-    let plan = &core.plan.workers[worker];
+pub(super) fn with_health(plan: &Plan) -> Vec<(&str, Duration)> {
+    plan.workers.iter().filter_map(|(worker, plan)| Some((worker.as_str(), plan.health.as_ref()?.1))).collect()
+}
+
+pub(super) async fn report_health(core: &Core, plan: &Plan, worker: &str) -> Result<(), Error> {
+    let plan = &plan.workers[worker];
     let Some((signal, period, floor)) = &plan.health else { return Ok(()) };
     let reading = match guarded(*period * 2, async { signal().await }).await {
         Ok(Health::Healthy) => 0,
@@ -31,8 +54,8 @@ pub(super) async fn report_health(core: &Core, worker: &str) -> Result<(), Error
 }
 
 /// The groups that have a limit function.
-pub(super) fn with_functions(core: &Core) -> BTreeSet<&str> {
-    core.plan.workers.values().filter(|plan| !plan.memos.is_empty()).map(|plan| plan.group.as_str()).collect()
+pub(super) fn with_functions(plan: &Plan) -> BTreeSet<&str> {
+    plan.workers.values().filter(|plan| !plan.memos.is_empty()).map(|plan| plan.group.as_str()).collect()
 }
 
 /// Asks the functions that hold a backlog at 0, or have failed for it, with one of its jobs.

@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     PASS,
+    fleet::Fleet,
     mover::{self, Mover},
 };
 use crate::{
@@ -19,7 +20,11 @@ use crate::{
     },
 };
 
-/// Even a group with nothing due is called this often, which keeps our idea of its clock true.
+/// An idle group is looked at this often, which leaves room for its other chores within a command a second.
+const IDLE_PASS: Duration = Duration::from_millis(1250);
+
+/// A group that has jobs or a timer is called this often though nothing is due, which keeps our idea
+/// of its clock true.
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
 /// The least time between two turns, which bounds the traffic if something stays due.
@@ -31,17 +36,26 @@ const TICKETS_PER_LOOK: usize = 1000;
 /// The Lua decides when a ticket of unknown whereabouts is given up. This spares asking it early.
 const WORTH_GIVING_UP: u64 = 3600 * 1000;
 
-pub(super) async fn for_ever(core: Arc<Core>, group: String) {
-    let session = core.session(&group);
+pub(super) async fn for_ever(fleet: Arc<Fleet>, group: String, delay: Duration) {
+    sleep(delay).await;
+    let (core, session) = (fleet.core.clone(), fleet.core.session(&group));
     let (mut tended, mut failing) = (None::<Instant>, false);
     let (mut looked, mut mover) = (Instant::now(), Mover::default());
     loop {
         let turn = async {
+            let glance = fleet.lookout.glance(&core, &group, Duration::ZERO).await?;
+            if glance.is_overwritten {
+                declare_again(&core, &session).await?;
+            }
+            let pass = if glance.is_idle { IDLE_PASS } else { PASS };
             let overdue = tended.is_none_or(|at| at.elapsed() > LONGEST_SILENCE);
-            match session.store.due_in().await? {
-                Some(wait) if !overdue && !wait.is_zero() => return Ok(wait.min(PASS)),
-                None if !overdue => return Ok(PASS),
+            match glance.due_in {
+                Some(wait) if !overdue && !wait.is_zero() => return Ok(wait.min(pass)),
+                None if !overdue || glance.is_idle => return Ok(pass),
                 _ => tended = Some(Instant::now()),
+            }
+            if glance.is_idle && glance.due_in > Some(IDLE_PASS) {
+                return session.call::<Beat>(Op::Beat).await.map(|_| pass);
             }
             let beat: Beat = session.call(Op::Beat).await?;
             if beat.moves {
@@ -59,7 +73,20 @@ pub(super) async fn for_ever(core: Arc<Core>, group: String) {
             tracing::warn!(group, %error, "the resume loop cannot tend a group, and will keep trying");
         }
         failing = result.is_err();
+        if failing {
+            fleet.duty.failed();
+        }
         sleep(result.unwrap_or(PASS / 4)).await;
+    }
+}
+
+/// Has the group choose its rules again, if this process has any for it.
+async fn declare_again(core: &Core, session: &Session) -> Result<(), Error> {
+    let plan = core.plan.load_full();
+    let worker = plan.groups.get(&session.group).and_then(|rules| rules.workers.first());
+    match worker.and_then(|(worker, ..)| session.declaration_of(worker)) {
+        Some(declaration) => session.run(declaration).await,
+        None => Ok(()),
     }
 }
 

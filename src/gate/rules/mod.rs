@@ -3,6 +3,7 @@
 pub(super) mod asks;
 mod check;
 pub(crate) mod data;
+pub(super) mod deploy;
 mod fields;
 pub(super) mod memo;
 mod origin;

@@ -1,8 +1,8 @@
-//! The rules of one process, laid out for use.
+//! The rules of one process, laid out for use. A reload replaces them whole.
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{Arc, Once},
     time::Duration,
 };
 
@@ -16,12 +16,17 @@ use crate::gate::{
 use crate::{
     Error, Level, OnOutage, Overflow,
     store::declaration::{Declaration, GroupRule, SemaphoreRule, WorkerRule},
+    store::roster::set_name,
 };
 
 #[derive(Default)]
 pub(in crate::gate) struct Plan {
+    /// The name of its rule set, which is the same in every process that has the same rules.
+    pub name: String,
     pub groups: BTreeMap<String, Arc<Declaration>>,
-    pub workers: HashMap<String, WorkerPlan>,
+    pub workers: HashMap<String, Arc<WorkerPlan>>,
+    /// Each worker's name by its lower case, and whether a near miss of it has been reported.
+    by_lowercase: HashMap<String, (String, Once)>,
 }
 
 pub(in crate::gate) struct WorkerPlan {
@@ -64,7 +69,19 @@ impl Plan {
         for Rule(group) in rules.iter().filter(|rule| rule.0.group.is_none()) {
             plan.add_group(group, &members[&*group.name], settings);
         }
+        plan.name = set_name(&plan.groups);
         Ok(plan)
+    }
+
+    /// For a worker that has no rule: warns, once per rule, if one differs from it only by case.
+    pub fn warn_of_near_miss(&self, worker: &str) {
+        if !self.by_lowercase.is_empty()
+            && let Some((rule, warned)) = self.by_lowercase.get(&worker.to_lowercase())
+        {
+            warned.call_once_force(|_| {
+                tracing::warn!(worker, rule, "a rule does not apply to a job, as their names differ by case");
+            });
+        }
     }
 
     fn add_group(&mut self, group: &Declared, workers: &[&Declared], settings: &Settings) {
@@ -114,7 +131,8 @@ impl Plan {
                     .clone()
                     .map(|(period, signal)| (signal, period, worker.health_floor.unwrap_or(1))),
             };
-            self.workers.insert(worker.name.clone(), plan);
+            self.workers.insert(worker.name.clone(), Arc::new(plan));
+            self.by_lowercase.insert(worker.name.to_lowercase(), (worker.name.clone(), Once::new()));
         }
         self.groups.insert(group.name.clone(), Arc::new(declaration));
     }

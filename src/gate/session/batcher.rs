@@ -22,7 +22,6 @@ use super::{
 use crate::{
     gate::telemetry,
     store::{
-        declaration::Declaration,
         op::Op,
         outcome::{Claimed, Outcome, Permitted, Rest, Submitted},
         reply::Reply,
@@ -46,7 +45,6 @@ const EXPECT_PARKING_FOR: Duration = Duration::from_secs(1);
 
 pub(super) struct Batcher {
     session: Arc<Session>,
-    rules: Option<Arc<Declaration>>,
     inbox: Inbox,
     pusher: UnboundedSender<Work>,
     number: u64,
@@ -56,14 +54,9 @@ pub(super) struct Batcher {
 }
 
 impl Batcher {
-    pub fn new(
-        session: Arc<Session>,
-        rules: Option<Arc<Declaration>>,
-        channel: UnboundedReceiver<Pending>,
-        pusher: UnboundedSender<Work>,
-    ) -> Self {
+    pub fn new(session: Arc<Session>, channel: UnboundedReceiver<Pending>, pusher: UnboundedSender<Work>) -> Self {
         let inbox = Inbox::new(channel);
-        Self { session, rules, inbox, pusher, number: 0, call_at: None, expect_parking_until: Instant::now() }
+        Self { session, inbox, pusher, number: 0, call_at: None, expect_parking_until: Instant::now() }
     }
 
     pub async fn run(mut self) {
@@ -130,8 +123,10 @@ impl Batcher {
         let handed_on = reply.pushes.iter().any(|push| push.at_front);
         let mut work = Work::new(&self.session, reply.pushes, reply.depth_wanted);
         let mut again = Vec::new();
-        if let Some(rules) = self.rules.clone().filter(|_| reply.outcomes.iter().any(is_undeclared)) {
-            again.push(Pending::Request(Request { op: Op::Declare { rules, only_missing: true }, waiter: None }));
+        if let Some(position) = reply.outcomes.iter().position(is_undeclared) {
+            let op = call.batch[position].op();
+            let declaration = op.admission().and_then(|to| self.session.declaration_of(to.lane.worker()));
+            again.extend(declaration.map(|op| Pending::Request(Request { op, waiter: None })));
         }
         for (position, (pending, outcome)) in call.batch.into_iter().zip(reply.outcomes).enumerate() {
             let stale = reply.stale.contains(&position);

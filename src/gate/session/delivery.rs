@@ -8,6 +8,7 @@ use super::{
     Refused, Session,
     inbox::Inbox,
     pending::{Pending, Request, outlasts_outage},
+    survive,
 };
 use crate::{
     gate::telemetry,
@@ -59,7 +60,7 @@ impl Delivery {
             if backoff.is_zero() {
                 tracing::warn!(group = session.group, %failure, "the state Redis is away; retrying");
             }
-            telemetry::call_failed(&session.group);
+            survive(&session.group, async { telemetry::call_failed(&session.group) }).await;
             session.outage.failed(self.began, &failure);
             self.turn_away(session, inbox, failure);
             sleep(backoff.mul_f32(0.5 + fastrand::f32() / 2.0)).await;

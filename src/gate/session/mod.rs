@@ -16,9 +16,10 @@ mod pusher;
 mod renewal;
 
 use std::{
+    collections::HashMap,
     panic::AssertUnwindSafe,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
@@ -59,6 +60,7 @@ use crate::{
         group::{Caller, GroupStore},
         op::{Claim, Op},
         outcome::{Done, Outcome},
+        roster::Declarer,
     },
 };
 
@@ -87,6 +89,8 @@ pub(super) struct Session {
     holders: Holders,
     loads: Loads,
     permits: Permits,
+    /// By worker, the last declaration that had it, to be sent again if Redis has lost its rule.
+    declarations: Mutex<HashMap<String, Op>>,
     generation: AtomicU64,
     has_called: AtomicBool,
     /// Whether jobs were waiting for slots, as last heard.
@@ -104,7 +108,7 @@ async fn survive(group: &str, work: impl Future<Output = ()>) -> bool {
 }
 
 impl Session {
-    pub fn open(gate: Wiring<'_>, group: &str, rules: Option<Arc<Declaration>>) -> Arc<Self> {
+    pub fn open(gate: Wiring<'_>, group: &str) -> Arc<Self> {
         let (inbox, received) = mpsc::unbounded_channel();
         let session = Arc::new(Self {
             group: group.into(),
@@ -123,13 +127,14 @@ impl Session {
             holders: Holders::default(),
             loads: Loads::default(),
             permits: Permits::default(),
+            declarations: Mutex::default(),
             generation: AtomicU64::new(0),
             has_called: AtomicBool::new(false),
             pressed: AtomicBool::new(false),
             inbox,
         });
         let (to_pusher, for_pusher) = mpsc::unbounded_channel();
-        gate.runtime.spawn(Batcher::new(session.clone(), rules, received, to_pusher).run());
+        gate.runtime.spawn(Batcher::new(session.clone(), received, to_pusher).run());
         gate.runtime.spawn(pusher::run(session.clone(), gate.outlet.cloned(), for_pusher));
         gate.runtime.spawn(renewal::keep_leases(session.clone()));
         session
@@ -143,6 +148,16 @@ impl Session {
     /// How many replicas must have each call.
     pub fn replicas(&self) -> u32 {
         self.caller.replicas
+    }
+
+    pub fn keep_declaration(&self, rules: &Arc<Declaration>, by: &Arc<Declarer>) {
+        let declaration = || Op::Declare { rules: rules.clone(), by: by.clone() };
+        let mut kept = self.declarations.lock().expect("no panic holds this lock");
+        kept.extend(rules.workers.iter().map(|(worker, ..)| (worker.clone(), declaration())));
+    }
+
+    pub fn declaration_of(&self, worker: &str) -> Option<Op> {
+        self.declarations.lock().expect("no panic holds this lock").get(worker).cloned()
     }
 
     fn is_pressed(&self) -> bool {

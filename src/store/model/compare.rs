@@ -213,7 +213,7 @@ impl World {
                 let dead = plain.leases.iter().any(|(hold, lease)| lease.1 <= plain.now && running(hold));
                 ensure!(dead == beat.dead_leases, "a beat said {beat:?} of the dead leases");
             }
-            (Op::Declare { rules, .. }, _) => plain.rules = (**rules).clone(),
+            (Op::Declare { rules, .. }, _) => plain.declare(rules),
             (Op::Set(id, setting, _), _) => plain.set(id, setting, self.generation),
             (Op::Health { worker, reading, period, floor }, _) => {
                 plain.health(&SemaphoreId::worker(worker), *reading, *period, (*floor).into());

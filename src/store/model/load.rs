@@ -100,7 +100,7 @@ impl Load {
     }
 
     pub async fn declare(&mut self, rules: Declaration) -> Check {
-        self.call(vec![Op::Declare { rules: Arc::new(rules), only_missing: false }]).await.map(drop)
+        self.call(vec![Op::declare(Arc::new(rules))]).await.map(drop)
     }
 
     fn new_job(&mut self) -> Job {

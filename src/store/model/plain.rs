@@ -131,7 +131,7 @@ impl Plain {
         let (rule, none) = (self.rule(id), Controls::default());
         let controls = self.controls.get(id).unwrap_or(&none);
         let own = if rule.dynamic {
-            controls.answer.unwrap_or(Limit::Paused)
+            controls.answer.or(rule.until_answered).unwrap_or(Limit::Paused)
         } else {
             rule.limit.unwrap_or(Limit::Unlimited)
         };
@@ -256,6 +256,14 @@ impl Plain {
     }
 
     /// A worker that is `gone` takes its controls along.
+    /// A constant that a function replaces holds until the function answers.
+    pub fn declare(&mut self, rules: &Declaration) {
+        let old = std::mem::replace(&mut self.rules, rules.clone()).group.keys;
+        if rules.group.keys.dynamic {
+            self.rules.group.keys.until_answered = old.limit.or(old.until_answered);
+        }
+    }
+
     pub fn forget(&mut self, worker: &str, gone: bool) {
         self.rules.workers.iter_mut().find(|declared| declared.0 == worker).unwrap().1 = WorkerRule::default();
         if gone {

@@ -74,7 +74,7 @@ impl World {
         self.advance(0).await?;
         let rules = Arc::new(Declaration { group, workers: workers.into() });
         let depth = Op::Set(SemaphoreId::group(), Setting::MaxQueueDepth(None), None);
-        self.call(vec![Op::Declare { rules, only_missing: false }, depth]).await.map(drop)
+        self.call(vec![Op::declare(rules), depth]).await.map(drop)
     }
 
     fn new_job(&mut self, lane: &LaneId, alone: bool) -> String {
@@ -299,7 +299,7 @@ impl World {
     pub async fn drain(&mut self) -> Check {
         let group = GroupRule { window: Some(9), ..GroupRule::default() };
         let workers = WORKERS.map(|name| (name.to_owned(), WorkerRule::default(), None)).into();
-        let mut ops = vec![Op::Declare { rules: Arc::new(Declaration { group, workers }), only_missing: false }];
+        let mut ops = vec![Op::declare(Arc::new(Declaration { group, workers }))];
         for id in self.lanes.iter().flat_map(path).collect::<BTreeSet<_>>() {
             let mut settings =
                 vec![Setting::Override(None, None), Setting::Rate(None, None), Setting::MaxQueueDepth(None)];

@@ -117,7 +117,7 @@ impl Pair {
 
     async fn declare(&mut self, rules: Declaration) {
         self.rules = Arc::new(rules);
-        self.call(vec![Op::Declare { rules: self.rules.clone(), only_missing: false }]).await;
+        self.call(vec![Op::declare(self.rules.clone())]).await;
     }
 
     fn lane(&mut self) -> LaneId {

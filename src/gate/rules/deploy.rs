@@ -1,0 +1,172 @@
+//! This process's say in which rules are in force: it lasts while the process is on the roster.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+use super::plan::Plan;
+use crate::{
+    Error, Gate, Rule,
+    gate::{core::Core, pace::paced},
+    store::{
+        op::Op,
+        roster::{Attendance, Declarer, Live, Roll, process_of},
+    },
+};
+
+/// A process stays on the roster for a lease, but at least this long, which bounds the traffic.
+const SHORTEST_STAY: Duration = Duration::from_millis(1500);
+
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+
+/// `Some` while the process is on the roster, with the last upset that its groups have been told of.
+pub(in crate::gate) type Standing = tokio::sync::Mutex<Option<u64>>;
+
+pub(in crate::gate) fn check_queue(has_queue: bool, plan: &Plan) -> Result<(), Error> {
+    if !has_queue && !plan.workers.is_empty() {
+        return Err(Error::setting("queue", "a gate with rules needs a queue to resume jobs to"));
+    }
+    Ok(())
+}
+
+impl Gate {
+    /// Replaces all of this process's rules while it runs. To the fleet it is the same as if a
+    /// process with the new rules had started, and then this one had stopped.
+    ///
+    /// Rules that [`connect`](crate::GateBuilder::connect) would refuse are refused here too, and
+    /// the old ones stay. Limit functions are asked afresh. If the future is dropped, the reload goes on.
+    ///
+    /// ```no_run
+    /// # async fn example(gate: jobgate::Gate) -> Result<(), jobgate::Error> {
+    /// gate.reload(jobgate::Rules::from_file("rules.toml")?).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn reload(&self, rules: impl IntoIterator<Item = Rule>) -> Result<(), Error> {
+        let (core, plan) = (self.core.clone(), Plan::new(Vec::from_iter(rules), &self.core.settings)?);
+        check_queue(core.outlet.is_some(), &plan)?;
+        let reloading = self.core.runtime.spawn(async move { core.adopt(plan).await });
+        reloading.await.map_err(|error| Error::OutcomeUnknown(error.to_string()))?
+    }
+}
+
+impl Core {
+    fn stay(&self) -> Duration {
+        self.settings.lease.max(SHORTEST_STAY)
+    }
+
+    async fn attend(&self, what: Attendance, rules: &Plan) -> Result<Roll, Error> {
+        Ok(self.store.attend(what, &rules.name, &self.session_name, self.stay()).await?)
+    }
+
+    /// Makes these rules the process's own, in place of any that it had.
+    pub async fn adopt(&self, rules: Plan) -> Result<(), Error> {
+        let (rules, mut standing) = (Arc::new(rules), self.standing.lock().await);
+        self.read_view().await?;
+        self.check_rules_against_format(&rules).await?;
+        self.enter_workers(&rules).await?;
+        self.read_view().await?;
+        // An empty fleet had no format until now, and the first release may have been quicker.
+        self.check_rules_against_format(&rules).await?;
+        let roll = if rules.groups.is_empty() { None } else { Some(self.attend(Attendance::Stay, &rules).await?) };
+        let had_a_say = std::mem::replace(&mut *standing, roll.as_ref().map(|roll| roll.live.upsets)).is_some();
+        let live = roll.map(|roll| roll.live).unwrap_or_default();
+
+        // A job may find a rule missing as soon as the set is in use, and its session then declares it.
+        let declarer = self.declarer(&rules, live.clone());
+        for (group, declaration) in &rules.groups {
+            self.session(group).keep_declaration(declaration, &declarer);
+        }
+        let old = self.plan.swap(rules.clone());
+        self.reloads.send_replace(());
+        let declared = self.while_attending(&rules, self.declare(&rules, live)).await;
+        if had_a_say && old.name != rules.name {
+            self.while_attending(&rules, self.retire(&old)).await;
+        }
+        declared
+    }
+
+    /// Keeps the process on the roster during work that has the standing locked, however long that takes.
+    async fn while_attending<T>(&self, rules: &Plan, work: impl Future<Output = T>) -> T {
+        let attending = async {
+            loop {
+                sleep(self.stay() / 3).await;
+                let _ = self.attend(Attendance::Stay, rules).await;
+            }
+        };
+        tokio::select! {
+            result = work => result,
+            never = attending, if !rules.groups.is_empty() => never,
+        }
+    }
+
+    fn declarer(&self, rules: &Plan, live: Live) -> Arc<Declarer> {
+        Arc::new(Declarer { set: rules.name.clone(), process: process_of(&self.session_name).into(), live })
+    }
+
+    /// Tells each group what these rules say and who is live, so that it chooses its rules. A group
+    /// whose shard is away is no error: it is told when it is back.
+    async fn declare(&self, rules: &Plan, live: Live) -> Result<(), Error> {
+        let by = &self.declarer(rules, live);
+        let declarations = rules.groups.iter().map(|(group, declaration)| async move {
+            let session = self.session(group);
+            match session.send(Op::Declare { rules: declaration.clone(), by: by.clone() }).await {
+                Err(refused) if refused.failure.is_lasting() => Err(refused.failure.into()),
+                _ => Ok(()),
+            }
+        });
+        paced(Vec::from_iter(declarations)).await.into_iter().collect()
+    }
+
+    /// Gives up the say that these rules had. The last process of a rule set hands its groups to the other sets.
+    async fn retire(&self, rules: &Plan) {
+        let retired = async {
+            let live = self.attend(Attendance::Leave, rules).await?.live;
+            if !live.sets.is_empty() && !live.sets.contains_key(&rules.name) {
+                self.declare(rules, live).await?;
+                self.flush().await?;
+            }
+            self.attend(Attendance::Gone, rules).await
+        };
+        if let Err(error) = retired.await {
+            tracing::warn!(%error, "cannot withdraw this process's rules; they lose their say within a lease");
+        }
+    }
+
+    /// Takes the process off the roster.
+    pub async fn withdraw(&self) {
+        let mut standing = self.standing.lock().await;
+        if standing.take().is_some() {
+            self.retire(&self.plan.load_full()).await;
+        }
+    }
+
+    /// Says that the process is alive, and has the rules chosen again if another has died.
+    pub async fn keep_standing(self: Arc<Self>) {
+        let period = self.stay() / 3;
+        let (mut heard, mut wait, mut returned) = (Instant::now(), period, false);
+        loop {
+            sleep(wait).await;
+            // A process that is always late must not keep the dead alive.
+            let returns = !returned && heard.elapsed() > period * 2;
+            wait = match self.answer_roll(if returns { Attendance::Return } else { Attendance::Stay }).await {
+                Ok(next_death) => {
+                    (heard, returned) = (Instant::now(), returns);
+                    next_death.map_or(period, |next| (next + RETRY_AFTER / 10).min(period))
+                }
+                Err(_) => RETRY_AFTER,
+            };
+        }
+    }
+
+    async fn answer_roll(&self, what: Attendance) -> Result<Option<Duration>, Error> {
+        let mut standing = self.standing.lock().await;
+        let (Some(settled), rules) = (*standing, self.plan.load_full()) else { return Ok(None) };
+        let Roll { joined, next_death, live } = self.attend(what, &rules).await?;
+        let acts_for_its_set = live.sets.get(&rules.name) == Some(&self.session_name);
+        if joined || acts_for_its_set && live.upsets != settled {
+            *standing = Some(live.upsets);
+            self.while_attending(&rules, self.declare(&rules, live)).await?;
+        }
+        Ok(Some(next_death))
+    }
+}
