@@ -30,7 +30,9 @@ async fn busy(bench: &Bench) -> (Gate, Vec<Running>) {
 fn keys(bench: &Bench) -> BTreeSet<String> {
     let all: Vec<String> = redis(&bench.redis, &["KEYS", "*"]);
     // The keys beside the registry hold nothing to repair; `deploys` shows that they can be lost.
-    all.into_iter().filter(|key| !key.contains(":call:") && !key.contains("{registry}:") || key.contains("damaged")).collect()
+    all.into_iter()
+        .filter(|key| !key.contains(":call:") && !key.contains("{registry}:") || key.contains("damaged"))
+        .collect()
 }
 
 /// Runs all that is left. Returns the ids in the order in which they ran.
