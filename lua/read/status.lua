@@ -84,7 +84,8 @@ local function describe(sem)
     controls = require("state.controls").list(sem), hold_until = sem.hold_until, permits = permits[sem.id] or 0,
     weight = limits.key_weight(sem) or rule.weight, unique = rule.unique ~= nil,
     inner = {
-      known = store.get("semaphores", sem.id) ~= false, keyless = rule.keyless, bounds = bounds(sem),
+      known = store.get("semaphores", sem.id) ~= false, bounds = bounds(sem),
+      keyless = rule.keyless or sem.level == "worker" and not sem.rule and sem.parked + sem.ready + sem.running > 0,
       put_by = sem.ready + (sem.extra_cost or 0), queue_room = sem.credit,
     },
   }

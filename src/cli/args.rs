@@ -41,7 +41,7 @@ pub(super) struct Global {
     pub reason: String,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(super) struct Place {
     /// A group, or a worker
     pub group: String,
@@ -123,7 +123,7 @@ pub(super) enum Command {
         #[command(flatten)]
         page: Page,
     },
-    /// Say why jobs wait, and the command that would change it
+    /// Say everything that keeps jobs waiting, and the commands that would change it
     Why {
         #[command(flatten)]
         place: Place,
@@ -131,10 +131,24 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Show a key, such as a tenant, in every group
+    Key {
+        /// The key, or a part of it, in any case
+        text: String,
+        /// How many to show
+        #[arg(long, short = 'n', default_value_t = 20)]
+        count: usize,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// List running, ready, parked and set-aside jobs
     Jobs {
-        #[command(flatten)]
-        place: Place,
+        /// A group, or a worker. With --id it may be left out, to look in every group
+        #[arg(required_unless_present = "id")]
+        group: Option<String>,
+        /// One of its keys
+        key: Option<String>,
         /// Only jobs in this state
         #[arg(long, ignore_case = true)]
         state: Option<State>,
@@ -142,7 +156,7 @@ pub(super) enum Command {
         filter: Filter,
         #[command(flatten)]
         page: Page,
-        /// Show the arguments of parked and set-aside jobs
+        /// Show the arguments of the jobs that are not running
         #[arg(long)]
         args: bool,
         /// Print JSON
@@ -155,6 +169,9 @@ pub(super) enum Command {
         /// The share of its limit (or of 100) that may still run, such as 5%
         #[arg(long, value_name = "P%", allow_negative_numbers = true)]
         allow: Option<Defer>,
+        /// End it by itself after this long, such as 30m
+        #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+        lasts: Option<Duration>,
     },
     /// Turn a worker's defer flag off
     Undefer {
@@ -163,7 +180,7 @@ pub(super) enum Command {
         #[arg(long)]
         source: Option<String>,
     },
-    /// Let a deferred worker back in, from 1% to off, in steps
+    /// Let a deferred worker back in, in steps from the share now allowed to off
     Ramp {
         worker: String,
         /// How long it takes, such as 10m
@@ -221,8 +238,11 @@ pub(super) enum Command {
         /// How many may start at once [default: what the rate earns in 100 ms]
         #[arg(long, value_name = "N")]
         burst: Option<u32>,
+        /// End it by itself after this long, such as 30m
+        #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+        lasts: Option<Duration>,
         /// Go back to the rule's rate, or to none
-        #[arg(long, conflicts_with_all = ["to", "burst"])]
+        #[arg(long, conflicts_with_all = ["to", "burst", "lasts"])]
         clear: bool,
     },
     /// Give a key a larger share of the slots, while others wait for them too
@@ -249,7 +269,7 @@ pub(super) enum Command {
         #[arg(long, conflicts_with = "to")]
         clear: bool,
     },
-    /// Discard parked jobs, for good
+    /// Discard parked jobs for good, and with --id ready ones too
     Purge {
         #[command(flatten)]
         place: Place,

@@ -1,74 +1,135 @@
-//! The commands that set a control, each of which then says what is in force.
+//! The commands that set a control. Each says what is now in force, what it replaced and what it covers.
 
-use super::{Stop, args::Command, say, scope, show::describe};
-use crate::{Defer, Error, Gate, Scope, types::name::Word};
+use super::{
+    Stop,
+    args::{Command, Place},
+    say,
+    show::describe,
+};
+use crate::{
+    ControlKind, Defer, Error, Gate, GroupStatus, Limit, ScopeStatus,
+    gate::controls::order::{Effect, OPERATOR, Order},
+    types::name::{Word, check_name, command_line},
+};
 
-/// A control on a name never seen is set all the same, for a worker that is about to appear.
-pub(super) async fn warn_if_new(gate: &Gate, name: &str) -> Result<(), Stop> {
-    match gate.scope(name).status().await {
-        Err(unknown @ Error::UnknownName { .. }) => {
-            eprintln!("jobgate: warning: {unknown}");
-            eprintln!(
-                "jobgate: it applies once a worker of exactly that name has jobs; `jobgate forget {}` undoes it",
-                Word(name)
-            );
-            Ok(())
+/// Where a command applies, and its orders.
+fn orders(command: &Command) -> Result<(Place, Vec<Order<'_>>), Error> {
+    let whole = |name: &str| Place::new(name, None);
+    let defer = |source, defer, lasts| Order::Defer { source, defer, lasts };
+    let (place, order) = match *command {
+        Command::Defer { ref worker, allow, lasts } => {
+            (whole(worker), defer(OPERATOR, allow.unwrap_or(Defer::FULLY), lasts))
         }
-        found => Ok(found.map(drop)?),
+        Command::Undefer { ref worker, source: Some(ref source) } => {
+            check_name("flag source", source)?;
+            return Ok((whole(worker), vec![Order::Drop { source, drop: false }, defer(source, Defer::OFF, None)]));
+        }
+        Command::Undefer { ref worker, .. } => (whole(worker), defer(OPERATOR, Defer::OFF, None)),
+        Command::Ramp { ref worker, over } => (whole(worker), Order::Ramp(over)),
+        Command::Undrop { ref worker } => (whole(worker), Order::Drop { source: OPERATOR, drop: false }),
+        Command::Pause { ref place, lasts } => (place.clone(), Order::Limit { limit: Limit::Paused, lasts }),
+        Command::Unpause(ref place) => (place.clone(), Order::Unpause),
+        Command::Limit { ref place, to, lasts, .. } => {
+            (place.clone(), to.map_or(Order::ClearLimit, |limit| Order::Limit { limit, lasts }))
+        }
+        Command::Refresh { ref place, to } => (place.clone(), Order::Refresh(to)),
+        Command::Rate { ref place, to, burst, lasts, .. } => {
+            let rate = to.map(|rate| burst.map_or(Ok(rate), |burst| rate.with_burst(burst))).transpose()?;
+            (place.clone(), Order::Rate { rate, lasts })
+        }
+        Command::Weight { ref group, ref key, to, .. } => (Place::new(group, Some(key)), Order::Weight(to)),
+        Command::QueueDepth { ref group, to, .. } => (whole(group), Order::QueueDepth(to)),
+        _ => unreachable!("the other commands are not controls"),
+    };
+    Ok((place, vec![order]))
+}
+
+/// Why an order changed nothing.
+fn why_unchanged(order: Order<'_>) -> &'static str {
+    match order {
+        Order::Unpause => "it has no pause of its own",
+        Order::ClearLimit => "it has no override",
+        Order::Rate { rate: None, .. } => "no operator has set its rate",
+        Order::Weight(None) => "no operator has set its weight",
+        Order::QueueDepth(None) => "no operator has set its queue depth",
+        Order::Defer { defer: Defer::OFF, source: OPERATOR, .. } => "no operator has deferred it",
+        Order::Defer { defer: Defer::OFF, .. } => "that source has set no flag on it",
+        Order::Drop { drop: false, .. } => "no operator has told it to drop jobs",
+        Order::Limit { limit: Limit::Paused, .. } => "it is already paused for at least that long",
+        Order::Defer { .. } => "it is already deferred so, for at least that long",
+        _ => "that is already set",
     }
 }
 
-pub(super) async fn report(gate: &Gate, scope: &Scope) -> Result<(), Stop> {
-    say(describe(&scope.status().await?))?;
+/// The controls that ended, and those that are set.
+fn layers(effect: &Effect) -> Vec<String> {
+    let has = |kind| effect.now.iter().any(|control| control.kind == kind);
+    let gone = effect.replaced.iter().map(|control| match control.kind {
+        kind if has(kind) => format!("Replaced: {control}"),
+        ControlKind::Pause => format!("Ended: the pause{}", control.details()),
+        _ => format!("Ended: {control}"),
+    });
+    let set = effect.now.iter().map(|control| match control.kind {
+        ControlKind::Limit | ControlKind::Refresh if has(ControlKind::Pause) => format!("Beneath the pause: {control}"),
+        ControlKind::Refresh if has(ControlKind::Limit) => format!("Beneath the override: {control}"),
+        _ => format!("In force: {control}"),
+    });
+    gone.chain(set).collect()
+}
+
+/// Says so if an order reaches workers that its command did not name.
+fn reach(place: &Place, order: Order<'_>, group: &GroupStatus) -> Option<String> {
+    let names_a_worker = group.workers.iter().any(|worker| worker.name == place.name());
+    let is_shared = place.key.is_some() || matches!(order, Order::QueueDepth(_));
+    if names_a_worker && !(is_shared && group.workers.len() > 1) {
+        return None;
+    }
+    let workers = Vec::from_iter(group.workers.iter().map(|worker| Word(&worker.name).to_string())).join(", ");
+    let what = if place.key.is_some() { "that key for every worker" } else { "every worker" };
+    Some(format!("This covers {what} of the group {}: {workers}.", Word(&group.total.name)))
+}
+
+/// A ramp on a worker that is not deferred starts at 1%.
+fn warn_if_lowered(place: &Place, before: Limit, after: &ScopeStatus) {
+    if i64::from(after.limit).cast_unsigned() < i64::from(before).cast_unsigned() {
+        let undo = command_line("undefer", &place.names(), "");
+        eprintln!(
+            "jobgate: warning: this ramp lowers the limit of {place} from {before} to {} at first; `{undo}` ends it",
+            after.limit
+        );
+    }
+}
+
+/// Gives the orders, of which there is at least one, and reports on them together.
+pub(super) async fn give(gate: &Gate, place: &Place, orders: &[Order<'_>]) -> Result<(), Stop> {
+    let (scope, last) = (place.scope(gate), orders[orders.len() - 1]);
+    let before = scope.status().await.map_or(Limit::Unlimited, |status| status.limit);
+    let mut effect = Effect::default();
+    for &order in orders {
+        let Effect { changed, replaced, now } = scope.order(order).await?;
+        effect.replaced.extend(replaced);
+        (effect.changed, effect.now) = (effect.changed || changed, now);
+    }
+    let (status, group) = (scope.status().await?, scope.group_status().await?);
+    match (last, group.max_queue_depth) {
+        (Order::QueueDepth(_), Some(depth)) => {
+            say(format_args!("{place}: drains while the job queue holds fewer than {depth} jobs"))
+        }
+        (Order::QueueDepth(_), None) => say(format_args!("{place}: drains however deep the job queue is")),
+        _ => say(describe(&status)),
+    }?;
+    let unchanged = (!effect.changed).then(|| format!("Nothing changed: {}.", why_unchanged(last)));
+    let reach = reach(place, last, &group).filter(|_| effect.changed);
+    unchanged.into_iter().chain(layers(&effect)).chain(reach).try_for_each(say)?;
+    if matches!(last, Order::Ramp(_)) {
+        warn_if_lowered(place, before, &status);
+    }
     Ok(gate.shutdown().await?)
 }
 
 pub(super) async fn run(gate: &Gate, command: Command) -> Result<(), Stop> {
-    let (name, scope, restricts) = match &command {
-        Command::Defer { worker, .. } | Command::Ramp { worker, .. } => (worker, gate.scope(worker.trim()), true),
-        Command::Undefer { worker: name, .. }
-        | Command::Undrop { worker: name }
-        | Command::QueueDepth { group: name, .. } => (name, gate.scope(name.trim()), false),
-        Command::Weight { group, key, .. } => (group, gate.scope(group.trim()).key(key), false),
-        Command::Pause { place, .. }
-        | Command::Limit { place, clear: false, .. }
-        | Command::Rate { place, clear: false, .. } => (&place.group, scope(gate, place), true),
-        Command::Unpause(place)
-        | Command::Limit { place, .. }
-        | Command::Rate { place, .. }
-        | Command::Refresh { place, .. } => (&place.group, scope(gate, place), false),
-        _ => unreachable!("the other commands are not controls"),
-    };
-    let name = name.trim();
-    if restricts {
-        warn_if_new(gate, name).await?;
-    }
-    match &command {
-        Command::Defer { allow, .. } => gate.defer(name, allow.unwrap_or(Defer::FULLY)).await,
-        Command::Undefer { source: Some(source), .. } => gate.clear_flags_from(name, source).await,
-        Command::Undefer { .. } => gate.defer(name, Defer::OFF).await,
-        Command::Ramp { over, .. } => gate.ramp(name, *over).await,
-        Command::Undrop { .. } => gate.drop_new_jobs(name, false).await,
-        Command::Pause { lasts, .. } => scope.pause(*lasts).await,
-        Command::Unpause(_) => scope.unpause().await,
-        Command::Limit { to: Some(limit), lasts, .. } => scope.override_limit(*limit, *lasts).await,
-        Command::Limit { .. } => scope.clear_override().await,
-        Command::Refresh { to, .. } => scope.refresh(*to).await,
-        Command::Rate { to, burst, .. } => {
-            let rate = to.map(|rate| burst.map_or(Ok(rate), |burst| rate.with_burst(burst))).transpose()?;
-            scope.override_rate(rate).await
-        }
-        Command::Weight { to, .. } => scope.override_weight(*to).await,
-        Command::QueueDepth { to, .. } => {
-            scope.override_max_queue_depth(*to).await?;
-            return match scope.group_status().await?.max_queue_depth {
-                Some(depth) => {
-                    say(format_args!("{}: drains while the job queue holds fewer than {depth} jobs", Word(name)))
-                }
-                None => say(format_args!("{}: drains however deep the job queue is", Word(name))),
-            };
-        }
-        _ => unreachable!("the other commands are not controls"),
-    }?;
-    report(gate, &scope).await
+    let (place, orders) = orders(&command)?;
+    let restricts = orders.iter().any(|order| order.restricts());
+    drop(if restricts { place.checked_or_new(gate).await } else { place.checked(gate).await }?);
+    give(gate, &place, &orders).await
 }

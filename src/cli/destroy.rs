@@ -7,11 +7,15 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::{
     Stop,
     args::{Consent, Filter, Place},
-    control::{report, warn_if_new},
-    say, scope,
-    show::filtered,
+    control::give,
+    jobs::filtered,
+    say,
 };
-use crate::{Gate, JobState, Jobs, types::name::Word};
+use crate::{
+    Gate, JobState, Jobs, Scope,
+    gate::controls::order::{OPERATOR, Order},
+    types::name::{Word, command_line},
+};
 
 pub(super) fn confirm(question: &str, yes: bool) -> Result<(), Stop> {
     if yes {
@@ -29,26 +33,44 @@ pub(super) fn confirm(question: &str, yes: bool) -> Result<(), Stop> {
     }
 }
 
-/// Counts the jobs and asks. Returns them, with a progress bar, if there is anything to do.
-async fn agreed(
-    jobs: Jobs,
-    verb: &str,
-    kind: &str,
-    place: &Place,
-    consent: &Consent,
-) -> Result<Option<(Jobs, ProgressBar)>, Stop> {
-    let count = jobs.count().await?;
-    let key = place.key.as_ref().map(|key| format!(" {}", Word(key))).unwrap_or_default();
-    let what = format!("{verb} {count} {kind} job{} of {}{key}", if count == 1 { "" } else { "s" }, Word(&place.group));
+fn counted(count: u64, kind: &str) -> String {
+    format!("{count} {kind} job{}", if count == 1 { "" } else { "s" })
+}
+
+/// Says what would be done to so many jobs, and asks. Returns a progress bar, if there is anything to do.
+fn agreed(what: &str, count: u64, consent: &Consent) -> Result<Option<ProgressBar>, Stop> {
     if consent.dry_run || count == 0 {
         return say(format_args!("This would {what}. Nothing was changed.")).map(|()| None);
     }
     confirm(&format!("This will {what}. Go on?"), consent.yes)?;
     let style =
         ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} {eta}").expect("the template is valid");
-    let bar = ProgressBar::new(count).with_style(style);
-    let shown = bar.clone();
-    Ok(Some((jobs.on_progress(move |done| shown.set_position(done)), bar)))
+    Ok(Some(ProgressBar::new(count).with_style(style)))
+}
+
+fn shown_on(jobs: Jobs, bar: &ProgressBar) -> Jobs {
+    let bar = bar.clone();
+    jobs.on_progress(move |done| bar.set_position(done))
+}
+
+/// Says which of the chosen jobs a purge of the backlog does not reach.
+async fn say_what_remains(scope: &Scope, place: &Place, filter: &Filter) -> Result<(), Stop> {
+    if !filter.id.is_empty() {
+        for job in scope.jobs(JobState::Running).with_ids(filter.ids()).list(0, usize::MAX).await? {
+            say(format_args!("{} has started, and cannot be purged.", Word(&job.id)))?;
+        }
+        return Ok(());
+    }
+    let ready = filtered(scope, JobState::Ready, filter).count().await?;
+    if ready == 0 {
+        return Ok(());
+    }
+    say(format_args!(
+        "{} {} in the queue, and will run. Purge such jobs by --id, or first park them again with `{}`.",
+        counted(ready, "ready"),
+        if ready == 1 { "remains" } else { "remain" },
+        command_line("pause", &place.names(), "")
+    ))
 }
 
 pub(super) async fn purge(
@@ -59,32 +81,46 @@ pub(super) async fn purge(
     consent: &Consent,
 ) -> Result<(), Stop> {
     let (state, kind) = if set_aside { (JobState::SetAside, "set-aside") } else { (JobState::Parked, "parked") };
-    let jobs = filtered(&scope(gate, place), state, filter);
-    let Some((jobs, bar)) = agreed(jobs, "discard", kind, place, consent).await? else { return Ok(()) };
-    let done = jobs.purge().await?;
-    bar.finish_and_clear();
-    say(format_args!("Discarded {done}."))
+    let scope = place.checked(gate).await?;
+    let (jobs, takes_ready) = (filtered(&scope, state, filter), !set_aside && !filter.id.is_empty());
+    // These are chosen anew each time, since a job may become ready while the question is open.
+    let ready = || filtered(&scope, JobState::Ready, filter);
+    let (count, ready_count) = (jobs.count().await?, if takes_ready { ready().count().await? } else { 0 });
+    let and_ready = if ready_count > 0 { format!(" and {}", counted(ready_count, "ready")) } else { String::new() };
+    let what = format!("discard {}{and_ready} of {place}", counted(count, kind));
+    if let Some(bar) = agreed(&what, count + ready_count, consent)? {
+        let mut done = shown_on(jobs, &bar).purge().await?;
+        if takes_ready && ready().count().await? > 0 {
+            done += ready().purge().await?;
+        }
+        bar.finish_and_clear();
+        say(format_args!("Discarded {done}."))?;
+    }
+    if !set_aside {
+        say_what_remains(&scope, place, filter).await?;
+    }
+    Ok(gate.shutdown().await?)
 }
 
 pub(super) async fn replay(gate: &Gate, place: &Place, filter: &Filter, consent: &Consent) -> Result<(), Stop> {
-    let jobs = filtered(&scope(gate, place), JobState::SetAside, filter);
-    let Some((jobs, bar)) = agreed(jobs, "replay", "set-aside", place, consent).await? else { return Ok(()) };
-    let done = jobs.replay().await?;
+    let jobs = filtered(&place.checked(gate).await?, JobState::SetAside, filter);
+    let count = jobs.count().await?;
+    let what = format!("replay {} of {place}", counted(count, "set-aside"));
+    let Some(bar) = agreed(&what, count, consent)? else { return Ok(()) };
+    let done = shown_on(jobs, &bar).replay().await?;
     bar.finish_and_clear();
     say(format_args!("Replayed {done}."))?;
     Ok(gate.shutdown().await?)
 }
 
 pub(super) async fn drop_new_jobs(gate: &Gate, worker: &str, yes: bool) -> Result<(), Stop> {
-    warn_if_new(gate, worker).await?;
-    let kept = gate.scope(worker).status().await.map_or(0, |status| status.parked + status.ready);
+    let place = Place::new(worker, None);
+    let kept = place.checked_or_new(gate).await?.status().await.map_or(0, |status| status.parked + status.ready);
     let question = format!(
-        "This will discard every new job of {}, retries too, until `jobgate undrop`. Its {kept} parked and ready jobs stay. Go on?",
-        Word(worker)
+        "This will discard every new job of {place}, retries too, until `jobgate undrop`. Its {kept} parked and ready jobs stay. Go on?"
     );
     confirm(&question, yes)?;
-    gate.drop_new_jobs(worker, true).await?;
-    report(gate, &gate.scope(worker)).await
+    give(gate, &place, &[Order::Drop { source: OPERATOR, drop: true }]).await
 }
 
 pub(super) async fn forget(gate: &Gate, worker: &str, yes: bool) -> Result<(), Stop> {

@@ -4,6 +4,9 @@ mod args;
 mod control;
 mod destroy;
 mod doctor;
+mod jobs;
+mod key;
+mod place;
 mod queue;
 mod rules;
 mod serve;
@@ -21,7 +24,7 @@ use clap::{CommandFactory, Parser};
 use tracing_subscriber::EnvFilter;
 
 use self::args::{Cli, Command, Global, Place};
-use crate::{Error, Flipper, Gate, GateBuilder, Scope};
+use crate::{Error, Flipper, Gate, GateBuilder};
 
 /// Why a command did not do what it was asked.
 #[derive(Debug, thiserror::Error)]
@@ -48,10 +51,6 @@ impl Stop {
 /// Prints a line. A closed pipe is an error, where `println!` would panic.
 fn say(line: impl std::fmt::Display) -> Result<(), Stop> {
     Ok(writeln!(std::io::stdout(), "{line}")?)
-}
-
-fn scope(gate: &Gate, place: &Place) -> Scope {
-    place.key.iter().fold(gate.scope(place.group.trim()), |scope, key| scope.key(key))
 }
 
 /// Runs the program.
@@ -139,17 +138,21 @@ async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
     let user = std::env::var("USER").or_else(|_| std::env::var("LOGNAME")).unwrap_or_else(|_| "cli".into());
     let who = global.by.clone().unwrap_or_else(|| format!("{user}@{}", gethostname::gethostname().to_string_lossy()));
     let gate = match command {
-        Command::Status { .. } | Command::Why { .. } | Command::Jobs { .. } | Command::Changes { .. } => {
-            builder(&global)?.connect().await?
-        }
+        Command::Status { .. }
+        | Command::Why { .. }
+        | Command::Key { .. }
+        | Command::Jobs { .. }
+        | Command::Changes { .. } => builder(&global)?.connect().await?,
         _ => queue::connect_and_warn(&global).await?,
     };
     let gate = gate.acting_as(who, &global.reason);
     match command {
         Command::Status { group, watch, json, page } => show::status(&gate, group.as_deref(), watch, json, &page).await,
-        Command::Why { place, json } => show::why(&scope(&gate, &place), json).await,
-        Command::Jobs { place, state, filter, page, args, json } => {
-            show::jobs(&scope(&gate, &place), state, &filter, &page, args, json).await
+        Command::Why { place, json } => show::why(&place.scope(&gate), json).await,
+        Command::Key { text, count, json } => key::show(&gate, &text, count, json).await,
+        Command::Jobs { group, key, state, filter, page, args, json } => {
+            let place = group.map(|group| Place { group, key });
+            jobs::list(&gate, place, jobs::Listing { state, filter: &filter, page: &page, args, json }).await
         }
         Command::Changes { count, json } => show::changes(&gate, count, json).await,
         Command::Purge { place, set_aside, filter, consent } => {

@@ -5,25 +5,27 @@ use std::{io::IsTerminal, time::Duration};
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
-use super::{
-    Stop,
-    args::{Filter, Page, State},
-    say,
-};
+use super::{Stop, args::Page, say};
 use crate::{
-    Error, Gate, GroupStatus, JobState, JobStatus, Jobs, Level, LimitSource, Scope, ScopeStatus, Status,
-    types::{name::Word, report::Rough},
+    Error, Gate, GroupStatus, LaneStatus, Level, LimitSource, Scope, ScopeStatus, Status,
+    gate::inspect::why::how_to_deal_with_set_aside,
+    types::{
+        name::{Plain, Word},
+        report::Rough,
+    },
 };
 
 pub(super) const NO_RESUME_LOOP: &str =
     "No resume loop is alive, so dead leases are not reaped and timed controls end late: start one.";
 
+const REDIS_IS_FULL: &str = "The state Redis is full, so no new job can park.";
+
 /// Free text, with its control characters spelled out.
-fn plain(text: &str) -> String {
-    text.chars().map(|c| if "'\"\\".contains(c) { c.to_string() } else { c.escape_debug().to_string() }).collect()
+pub(super) fn plain(text: &str) -> String {
+    Plain(text).to_string()
 }
 
-fn time(time: Option<Duration>) -> String {
+pub(super) fn time(time: Option<Duration>) -> String {
     time.map_or("-".into(), |time| Rough(time).to_string())
 }
 
@@ -32,7 +34,7 @@ pub(super) fn json(value: &impl Serialize) -> String {
 }
 
 /// Columns whose heading starts with a space are numbers.
-fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+pub(super) fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(headings.iter().map(|heading| heading.trim())).add_rows(rows);
     for (column, heading) in table.column_iter_mut().zip(headings) {
@@ -42,49 +44,84 @@ fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Stri
     table.trim_fmt()
 }
 
-fn source(of: &ScopeStatus) -> String {
-    if of.source == LimitSource::None { "-".into() } else { of.source.to_string() }
+/// The limit and what set it. A function that no job has asked sets none.
+fn limit(of: &ScopeStatus) -> [String; 2] {
+    match of.source {
+        _ if of.is_idle() => ["-".into(), "idle".into()],
+        LimitSource::None => [of.limit.to_string(), "-".into()],
+        source => [of.limit.to_string(), source.to_string()],
+    }
 }
 
-fn controls(of: &ScopeStatus) -> Vec<String> {
-    let hidden =
-        of.override_limit.filter(|_| of.source != LimitSource::Override).map(|limit| format!("override {limit}"));
-    let ends = of.override_ends_in.map(|left| format!("override ends in {}", Rough(left)));
-    let rate = of.rate.map(|rate| format!("rate {rate}"));
-    let dropped = (of.dropped > 0).then(|| format!("{} dropped", of.dropped));
-    of.flags
-        .iter()
-        .map(|flag| plain(&flag.to_string()))
-        .chain([hidden, ends, rate, dropped].into_iter().flatten())
-        .collect()
+fn notes(of: &ScopeStatus) -> Vec<String> {
+    let in_lanes = |count: fn(&LaneStatus) -> u64| of.lanes.iter().map(count).sum::<u64>();
+    let counted = |count: u64, what: &str| (count > 0).then(|| format!("{count} {what}"));
+    let rates = Vec::from_iter(of.rates.iter().map(ToString::to_string));
+    let others = [
+        of.override_limit.filter(|_| of.source != LimitSource::Override).map(|limit| format!("override {limit}")),
+        of.override_ends_in.map(|left| format!("override ends in {}", Rough(left))),
+        of.back_off_ends_in.map(|left| format!("back-off ends in {}", Rough(left))),
+        (!rates.is_empty()).then(|| format!("rate {}", rates.join(" and "))),
+        of.weight.map(|weight| format!("weight {weight}")),
+        of.unique.then(|| "unique jobs".into()),
+        counted(in_lanes(|lane| lane.parked_high), "of high priority"),
+        counted(in_lanes(|lane| lane.parked_low), "of low priority"),
+        counted(of.held_permits, "running under a permit"),
+        counted(in_lanes(|lane| lane.waiting_permits), "waiting for a permit"),
+        counted(of.dropped, "dropped"),
+    ];
+    of.flags.iter().map(|flag| plain(&flag.to_string())).chain(others.into_iter().flatten()).collect()
+}
+
+/// Every control of these, each under its name, with who set it and why.
+pub(super) fn controls_set<'a>(named: impl Iterator<Item = (String, &'a ScopeStatus)>) -> Option<String> {
+    let lines = named.flat_map(|(name, of)| of.controls.iter().map(move |control| format!("\n  {name}: {control}")));
+    Some(String::from_iter(lines)).filter(|lines| !lines.is_empty()).map(|lines| format!("Controls:{lines}"))
+}
+
+/// The same for groups, their workers and some keys; and what to do with their jobs set aside.
+fn below_the_table(groups: &[GroupStatus], keys: &[ScopeStatus]) -> Vec<String> {
+    let of_groups = groups.iter().flat_map(|group| {
+        [&group.total].into_iter().chain(group.workers.iter().filter(|worker| worker.name != group.total.name))
+    });
+    let controls = controls_set(of_groups.chain(keys).map(|of| (Word(&of.name).to_string(), of)));
+    let set_aside = groups.iter().filter(|group| group.set_aside > 0).map(|group| {
+        let name = &group.total.name;
+        format!("{} has {} set aside: {}.", Word(name), group.set_aside, how_to_deal_with_set_aside(&[name]))
+    });
+    controls.into_iter().chain(set_aside).collect()
 }
 
 /// One line, for after a control.
 pub(super) fn describe(of: &ScopeStatus) -> String {
-    let set_by = if of.source == LimitSource::None { String::new() } else { format!(" ({})", of.source) };
-    let controls: String = controls(of).iter().map(|control| format!("; {control}")).collect();
-    let (name, ScopeStatus { limit, running, ready, parked, .. }) = (Word(&of.name), of);
-    format!("{name}: limit {limit}{set_by}{controls}; {running} running, {ready} ready, {parked} parked")
+    let limit = match of.source {
+        _ if of.is_idle() => "idle".into(),
+        LimitSource::None => format!("limit {}", of.limit),
+        source => format!("limit {} ({source})", of.limit),
+    };
+    let notes: String = notes(of).iter().map(|note| format!("; {note}")).collect();
+    let (name, ScopeStatus { running, ready, parked, .. }) = (Word(&of.name), of);
+    format!("{name}: {limit}{notes}; {running} running, {ready} ready, {parked} parked")
 }
 
 fn counts(name: String, of: &ScopeStatus) -> Vec<String> {
     let numbers = [of.running, of.ready, of.parked, of.width].map(|number| number.to_string());
-    [name, of.limit.to_string(), source(of)].into_iter().chain(numbers).chain([time(of.oldest_wait)]).collect()
+    [name].into_iter().chain(limit(of)).chain(numbers).chain([time(of.oldest_wait)]).collect()
 }
 
 fn groups_table(groups: &[GroupStatus]) -> String {
     let mut rows = Vec::new();
     for group in groups {
-        let mut notes = controls(&group.total);
-        notes.extend(group.max_queue_depth.map(|depth| format!("queue depth {depth}")));
-        notes.extend((group.set_aside > 0).then(|| format!("{} set aside", group.set_aside)));
+        let mut of_group = notes(&group.total);
+        of_group.extend(group.max_queue_depth.map(|depth| format!("queue depth {depth}")));
+        of_group.extend((group.set_aside > 0).then(|| format!("{} set aside", group.set_aside)));
         rows.push(
-            [counts(Word(&group.total.name).to_string(), &group.total), vec![time(group.urgency), notes.join("; ")]]
+            [counts(Word(&group.total.name).to_string(), &group.total), vec![time(group.urgency), of_group.join("; ")]]
                 .concat(),
         );
         for worker in group.workers.iter().filter(|worker| worker.name != group.total.name) {
             rows.push(
-                [counts(format!("  {}", Word(&worker.name)), worker), vec!["-".into(), controls(worker).join("; ")]]
+                [counts(format!("  {}", Word(&worker.name)), worker), vec!["-".into(), notes(worker).join("; ")]]
                     .concat(),
             );
         }
@@ -106,20 +143,24 @@ fn whole(status: &Status) -> String {
             "\n{running} running, {ready} ready, {parked} parked, {set_aside} set aside. {width} workers can usefully run."
         ),
     ];
+    lines.extend(below_the_table(&status.groups, &[]));
     lines.extend(
         status.unreachable.iter().map(|group| format!("The Redis of {} does not answer: it is left out.", Word(group))),
     );
-    lines.extend(status.redis_is_full.then(|| "The state Redis is full, so no new job can park.".into()));
+    lines.extend(status.redis_is_full.then(|| REDIS_IS_FULL.into()));
     lines.extend((!status.resume_loop_is_alive()).then(|| NO_RESUME_LOOP.into()));
     lines.join("\n")
 }
 
-fn key_row(key: &ScopeStatus) -> Vec<String> {
+pub(super) const KEY_HEADINGS: [&str; 10] =
+    ["KEY", " LIMIT", "SET BY", " RUNNING", " READY", " PARKED", " WIDTH", " OLDEST", "BLOCKED BY", "NOTES"];
+
+pub(super) fn key_row(key: &ScopeStatus) -> Vec<String> {
     let name = if key.level == Level::NoKey { "(no key)".into() } else { Word(&key.name).to_string() };
     let mut blockers: Vec<_> =
         key.lanes.iter().filter_map(|lane| Some(lane.blocked_by.as_ref()?.to_string())).collect();
     blockers.dedup();
-    [counts(name, key), vec![blockers.join("; "), controls(key).join("; ")]].concat()
+    [counts(name, key), vec![blockers.join("; "), notes(key).join("; ")]].concat()
 }
 
 async fn status_text(gate: &Gate, group: Option<&str>, as_json: bool, page: &Page) -> Result<String, Error> {
@@ -127,19 +168,21 @@ async fn status_text(gate: &Gate, group: Option<&str>, as_json: bool, page: &Pag
         return gate.status().await.map(|status| if as_json { json(&status) } else { whole(&status) });
     };
     let (group, keys) = (scope.group_status().await?, scope.keys(page.skip, page.count).await?);
+    let is_full = scope.redis_is_full().await?;
     if as_json {
         let mut value = serde_json::json!(group);
+        value["redis_is_full"] = is_full.into();
         value["largest_keys"] = serde_json::json!(keys);
         return Ok(value.to_string());
     }
     let mut parts = vec![groups_table(std::slice::from_ref(&group))];
-    let headings =
-        ["KEY", " LIMIT", "SET BY", " RUNNING", " READY", " PARKED", " WIDTH", " OLDEST", "BLOCKED BY", "NOTES"];
-    parts.extend((!keys.is_empty()).then(|| table(&headings, keys.iter().map(key_row))));
+    parts.extend((!keys.is_empty()).then(|| table(&KEY_HEADINGS, keys.iter().map(key_row))));
     let shown = page.skip.saturating_add(keys.len());
     parts.extend(
         ((shown as u64) < group.keys).then(|| format!("{} keys in all; --skip {shown} shows the next.", group.keys)),
     );
+    parts.extend(below_the_table(std::slice::from_ref(&group), &keys));
+    parts.extend(is_full.then(|| REDIS_IS_FULL.into()));
     Ok(parts.join("\n\n"))
 }
 
@@ -168,75 +211,6 @@ pub(super) async fn why(scope: &Scope, as_json: bool) -> Result<(), Stop> {
     }
     say(&why.sentence)?;
     why.command.map_or(Ok(()), |command| say(format_args!("To change that: {command}")))
-}
-
-impl Filter {
-    fn is_set(&self) -> bool {
-        self.matching.is_some() || !self.id.is_empty()
-    }
-}
-
-pub(super) fn filtered(scope: &Scope, state: JobState, filter: &Filter) -> Jobs {
-    if !filter.is_set() {
-        return scope.jobs(state);
-    }
-    let (text, ids) = (filter.matching.clone(), filter.id.clone());
-    scope.jobs(state).matching(move |job| {
-        (ids.is_empty() || ids.iter().any(|id| id == job.id()))
-            && text.as_ref().is_none_or(|text| String::from_utf8_lossy(job.raw_args()).contains(text))
-    })
-}
-
-#[derive(Serialize)]
-struct Listed {
-    state: JobState,
-    #[serde(flatten)]
-    job: JobStatus,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    args: Option<String>,
-}
-
-fn job_row(Listed { state, job, args }: &Listed) -> Vec<String> {
-    let state = json(state).trim_matches('"').replace('_', " ");
-    let holder = job.host.as_ref().zip(job.process).map(|(host, process)| format!("on {host}, process {process}"));
-    let notes: Vec<_> = [&holder, &job.reason, args].into_iter().flatten().map(|note| plain(note)).collect();
-    let key = job.key.as_ref().map_or("-".into(), |key| Word(key).to_string());
-    vec![state, Word(&job.id).to_string(), Word(&job.worker).to_string(), key, time(Some(job.age)), notes.join("; ")]
-}
-
-pub(super) async fn jobs(
-    scope: &Scope,
-    state: Option<State>,
-    filter: &Filter,
-    page: &Page,
-    args: bool,
-    as_json: bool,
-) -> Result<(), Stop> {
-    let all = [JobState::Running, JobState::Ready, JobState::Parked, JobState::SetAside];
-    let states = state.map_or(all[if filter.is_set() { 2.. } else { 0.. }].to_vec(), |state| vec![state.into()]);
-    let (mut listed, mut more) = (Vec::new(), false);
-    for state in states {
-        let row = |mut job: JobStatus| {
-            let args = job.job.take().filter(|_| args).map(|job| String::from_utf8_lossy(job.raw_args()).into_owned());
-            Listed { state, job, args }
-        };
-        let jobs = filtered(scope, state, filter).list_as(page.skip, page.count.saturating_add(1), row).await?;
-        more |= jobs.len() > page.count;
-        listed.extend(jobs.into_iter().take(page.count));
-    }
-    match (as_json, listed.is_empty()) {
-        (true, _) => return say(json(&listed)),
-        (false, true) => return say("No such job."),
-        (false, false) => say(table(&["STATE", "JOB", "WORKER", "KEY", " FOR", "NOTES"], listed.iter().map(job_row)))?,
-    }
-    if more {
-        say(format_args!(
-            "\nAt most {} of each state are shown; --skip {} shows the next.",
-            page.count,
-            page.skip + page.count
-        ))?;
-    }
-    Ok(())
 }
 
 pub(super) async fn changes(gate: &Gate, count: usize, as_json: bool) -> Result<(), Stop> {

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::{Error, types::name::check_name};
+use crate::{
+    Error,
+    types::{name::check_name, report::Rough},
+};
 
 /// No setting or control lasts longer, which keeps every time exact in the Lua's numbers.
 pub(super) const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
@@ -12,7 +15,9 @@ pub(crate) const OPERATOR: &str = "operator";
 
 pub(super) fn check_duration(setting: &str, value: Duration, least: Duration) -> Result<u64, Error> {
     if !(least..=LONGEST).contains(&value) {
-        return Err(Error::setting(setting, format!("{value:?} is not from {least:?} to ten years")));
+        let given =
+            if value > LONGEST { Rough(value).to_string() } else { humantime::format_duration(value).to_string() };
+        return Err(Error::setting(setting, format!("{given} is not from {} to ten years", Rough(least))));
     }
     Ok(value.as_millis() as u64)
 }

@@ -5,8 +5,9 @@ use std::{borrow::Cow, time::Duration};
 use metrics::{Histogram, Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 
 use crate::{
-    GroupStatus, Job, Status,
+    Error, GroupStatus, Job, Status,
     store::{
+        entry::Asks,
         ids::LaneId,
         op::{Op, Stage},
         outcome::{Claimed, Event, EventKind, Outcome, Rest, Submitted},
@@ -20,7 +21,7 @@ fn seconds(time: Option<Duration>) -> f64 {
     time.unwrap_or_default().as_secs_f64()
 }
 
-const GAUGES: [(&str, &str, Reading); 8] = [
+const GAUGES: [(&str, &str, Reading); 10] = [
     ("jobgate_parked_jobs", "Jobs waiting in lanes.", |group| group.total.parked as f64),
     ("jobgate_ready_jobs", "Jobs that hold their slots and have not started.", |group| group.total.ready as f64),
     ("jobgate_running_jobs", "Jobs under a lease.", |group| group.total.running as f64),
@@ -31,11 +32,19 @@ const GAUGES: [(&str, &str, Reading); 8] = [
     ("jobgate_oldest_wait_seconds", "How long the oldest parked job has waited.", |group| {
         seconds(group.total.oldest_wait)
     }),
+    ("jobgate_held_permits", "Permits among the running jobs.", |group| group.total.held_permits as f64),
+    ("jobgate_rate_debt_seconds", "How long the group's or a worker's rate needs to pay off jobs' costs.", |group| {
+        let rates = group.workers.iter().chain([&group.total]).flat_map(|of| &of.rates);
+        seconds(rates.filter(|rate| rate.debt > 0).filter_map(|rate| rate.next_start_in).max())
+    }),
 ];
 
 pub(super) fn describe() {
     describe_counter!("jobgate_jobs_total", "What this process saw become of jobs, by outcome.");
     describe_counter!("jobgate_lost_leases_total", "Leases that this process lost, or reaped from another.");
+    describe_counter!("jobgate_priority_starts_total", "Jobs of high or low priority that started in this process.");
+    describe_counter!("jobgate_cost_total", "What jobs in this process took from rates, or gave back.");
+    describe_counter!("jobgate_permits_total", "Permits that this process asked for, by outcome.");
     describe_counter!("jobgate_call_failures_total", "Failed tries at calling the state Redis.");
     describe_histogram!("jobgate_call_duration_seconds", Unit::Seconds, "Time from sending a batch to its answer.");
     describe_histogram!("jobgate_parked_duration_seconds", Unit::Seconds, "Time that resumed jobs spent parked.");
@@ -58,6 +67,9 @@ pub(crate) fn publish(status: &Status) {
         for worker in &group.workers {
             let (labels, limit) = ([label.clone(), ("worker", worker.name.clone())], i64::from(worker.limit) as f64);
             set("jobgate_worker_limit", "The worker's limit in force; -1 is unlimited.", &labels, limit);
+            let (weight, hold) = (worker.weight.unwrap_or(1).into(), seconds(worker.back_off_ends_in));
+            set("jobgate_worker_weight", "The weight that the worker's rule gives its lanes.", &labels, weight);
+            set("jobgate_worker_back_off_seconds", "How much longer a back-off holds the whole worker.", &labels, hold);
             counter!("jobgate_dropped_jobs_total", &labels).absolute(worker.dropped);
         }
     }
@@ -71,9 +83,33 @@ fn count_jobs(group: &str, outcome: &'static str, jobs: usize) {
     counter!("jobgate_jobs_total", "group" => group.to_owned(), "outcome" => outcome).increment(jobs as u64);
 }
 
+fn count_cost(group: &str, kind: &'static str, cost: u64) {
+    counter!("jobgate_cost_total", "group" => group.to_owned(), "kind" => kind).increment(cost);
+}
+
+/// Counts what a job that starts has asked for, if anything.
+fn count_asks(group: &str, asks: &Asks) {
+    if let Some(priority) = asks.priority {
+        let labels = [("group", group.to_owned()), ("priority", priority.to_string())];
+        counter!("jobgate_priority_starts_total", &labels).increment(1);
+    }
+    if let Some(cost) = asks.cost {
+        count_cost(group, "at_start", cost.into());
+    }
+}
+
 /// The application's recorder and subscriber may panic, which must not cost a call its operations.
 fn shielded(report: impl FnOnce()) {
     let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(report));
+}
+
+pub(super) fn permit_asked<T>(group: &str, answer: &Result<T, Error>) {
+    let outcome = match answer {
+        Ok(_) => "granted",
+        Err(Error::NoPermit { .. }) => "refused",
+        Err(_) => "failed",
+    };
+    counter!("jobgate_permits_total", "group" => group.to_owned(), "outcome" => outcome).increment(1);
 }
 
 pub(super) fn call_failed(group: &str) {
@@ -122,7 +158,13 @@ pub(super) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<
                 count(rest, op.entries().len() - ready - parked);
             }
             (Op::Claim(_, Stage::Granted(..)), Outcome::Claimed(Claimed::Granted(_))) => {}
-            (_, Outcome::Claimed(Claimed::Granted(_))) => count(Some("started"), 1),
+            (Op::Claim(claim, _), Outcome::Claimed(Claimed::Granted(_))) => {
+                count(Some("started"), 1);
+                count_asks(group, &claim.asks);
+            }
+            (Op::Charge(_, more), _) if *more != 0 => {
+                count_cost(group, if *more > 0 { "charged" } else { "refunded" }, more.unsigned_abs());
+            }
             (_, Outcome::Claimed(Claimed::Parked)) => count(Some("parked"), 1),
             (_, Outcome::Claimed(Claimed::Dropped)) => count(Some("dropped"), 1),
             (_, Outcome::Claimed(Claimed::Void)) => count(Some("void"), 1),

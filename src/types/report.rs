@@ -19,15 +19,25 @@ pub(crate) struct Rough(pub Duration);
 
 impl fmt::Display for Rough {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ms = self.0.as_millis() as u64;
-        let unit = match ms {
+        const DAY: u128 = 86_400_000;
+        let ms = self.0.as_millis();
+        let (unit, days) = match ms {
             0 => return f.pad("0s"),
-            1..1000 => 1,
-            1000..3_600_000 => 1000,
-            3_600_000..86_400_000 => 60_000,
-            _ => 3_600_000,
+            1..1000 => (1, 0),
+            1000..3_600_000 => (1000, 0),
+            3_600_000..DAY => (60_000, 0),
+            _ => (3_600_000, ms / DAY),
         };
-        f.pad(&humantime::format_duration(Duration::from_millis(ms / unit * unit)).to_string())
+        // humantime's months and years are no whole number of days, so it is given only the rest.
+        let rest = Duration::from_millis((ms % DAY / unit * unit) as u64);
+        let small = humantime::format_duration(rest);
+        let plural = if days == 1 { "" } else { "s" };
+        f.pad(&match days {
+            0 => small.to_string(),
+            731.. => format!("{}years", days * 4 / 1461),
+            _ if rest.is_zero() => format!("{days}day{plural}"),
+            _ => format!("{days}day{plural} {small}"),
+        })
     }
 }
 
@@ -72,7 +82,6 @@ impl Status {
 /// A group and its workers.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-#[allow(dead_code)]
 pub struct GroupStatus {
     /// The group as a whole. For a worker that is its own group, this is the worker.
     #[serde(flatten)]
@@ -157,11 +166,10 @@ pub struct ScopeStatus {
 /// What the gate needs to know of a semaphore to explain it, beyond what it reports.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-#[allow(dead_code)]
 pub(crate) struct Inner {
     /// Whether Redis has a record of this key.
     pub known: bool,
-    /// Whether this worker's rule is known to have no key function.
+    /// Whether this worker's rule is known to have no key function, or it has jobs and no rule.
     pub keyless: bool,
     /// Every limit that it has, whether in force or covered by a lower one. A pause is not among them.
     pub bounds: Vec<Bound>,
@@ -173,7 +181,6 @@ pub(crate) struct Inner {
 
 /// One of a semaphore's limits.
 #[derive(Clone, Debug, Deserialize)]
-#[allow(dead_code)]
 pub(crate) struct Bound {
     pub limit: Limit,
     pub source: LimitSource,
@@ -182,12 +189,13 @@ pub(crate) struct Bound {
 }
 
 impl ScopeStatus {
-    /// Whether it is a key with no job, whose limit function has not been asked for want of one.
-    #[allow(dead_code)]
+    /// Whether it has no job, and its limit function has not been asked for want of one.
     pub(crate) fn is_idle(&self) -> bool {
-        self.level == Level::Key
-            && self.source == LimitSource::Unanswered
-            && self.parked + self.ready + self.running == 0
+        self.source == LimitSource::Unanswered && !self.has_jobs()
+    }
+
+    pub(crate) fn has_jobs(&self) -> bool {
+        self.parked + self.ready + self.running > 0
     }
 }
 
@@ -446,9 +454,9 @@ pub struct Change {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// One sentence.
+    /// A sentence with the cause that decides, and then one for each other thing that is in the way.
     pub sentence: String,
-    /// The command that would change it, if one would.
+    /// The command line that would change it, if one would. Several commands are joined by `&&`.
     pub command: Option<String>,
 }
 

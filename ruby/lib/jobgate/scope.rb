@@ -19,6 +19,9 @@ module Jobgate
 
     def clear_override = control(:clear_override)
 
+    # Gives a key a weight from 1 to 100. nil brings back its rule's.
+    def override_weight(weight) = control(:override_weight, weight: weight&.to_s)
+
     def pause(lasts: nil) = control(:pause, lasts: millis(lasts))
 
     def unpause = control(:unpause)

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+pub(crate) use crate::gate::settings::OPERATOR;
 use crate::gate::{
     controls::scope::{Scope, Target},
     rules::asks::check_weight,
-    settings::{OPERATOR, check_duration},
+    settings::check_duration,
 };
 use crate::{
     Control, Defer, Error, Limit, Rate,
@@ -14,7 +15,7 @@ use crate::{
         outcome::Set,
         setting::{Setting, StoredControl},
     },
-    types::report::Rough,
+    types::{name::Plain, report::Rough},
 };
 
 /// A control to set. Each is described at its public method.
@@ -34,7 +35,7 @@ pub(crate) enum Order<'a> {
 
 /// What an order did.
 #[derive(Debug, Default)]
-#[expect(dead_code)]
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 pub(crate) struct Effect {
     pub changed: bool,
     /// The controls that it ended or replaced.
@@ -144,7 +145,7 @@ impl Scope {
         let mut note = self.gate.note(order.what());
         note.what.take_if(|_| note.unnamed && matches!(order, Order::Refresh(_)));
         if let Some(what) = &note.what {
-            tracing::info!(name = self.name, key = self.key, what, who = note.who, why = note.why, "setting a control");
+            tracing::info!(name = self.name, key = self.key, what, who = %Plain(&note.who), why = %Plain(&note.why), "setting a control");
         }
         let done = target.session.call_and_settle(Op::Set(target.semaphore(), setting, Some(note))).await?;
         if flagged {

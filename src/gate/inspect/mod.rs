@@ -1,8 +1,9 @@
 //! Looking at the gate, without changing it.
 
 pub(crate) mod jobs;
+mod ready;
+mod reasons;
 pub(crate) mod rules;
-#[allow(dead_code)]
 pub(crate) mod search;
 mod status;
-mod why;
+pub(crate) mod why;

@@ -34,6 +34,7 @@ pub(crate) struct FoundKey {
 
 /// What a search found, among the keys that have jobs or controls.
 #[derive(Debug, Default)]
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 pub(crate) struct KeySearch {
     /// The most alike first, and then by largest backlog. A key that is exactly what was typed is never missed.
     pub found: Vec<FoundKey>,
@@ -81,6 +82,7 @@ impl Core {
 
 impl Gate {
     /// Up to `count` keys of any group that are `text`, contain it or are close to it.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     pub(crate) async fn search_keys(&self, text: &str, count: usize) -> Result<KeySearch, Error> {
         check_key(text)?;
         let (view, read) = (self.core.read_view().await?, &AtomicUsize::new(0));
@@ -116,6 +118,31 @@ impl Scope {
         // Where something fits well, what fits less is only noise.
         let best = found.first().map(|best| best.likeness);
         Ok(Some(found.into_iter().filter(|found| Some(found.likeness) == best).map(|found| found.key).collect()))
+    }
+
+    /// A sentence for a person who may have mistyped its key: one that is not known, or that has only
+    /// controls and is very like another.
+    pub(crate) async fn doubt_about_key(&self) -> Result<Option<String>, Error> {
+        let target = self.target().await?;
+        let Some(key) = &self.key else { return Ok(None) };
+        let status = target.session.store.semaphore(target.semaphore()).await?;
+        if status.has_jobs() {
+            return Ok(None);
+        }
+        let similar = match self.unknown_key().await? {
+            Some(similar) => similar,
+            None => {
+                let search = self.gate.core.search_group(&target.session.group, key, 4, &AtomicUsize::new(0)).await?;
+                let alike = |found: &FoundKey| matches!(found.likeness, Likeness::Same | Likeness::WholePart);
+                search.found.into_iter().filter(alike).map(|found| found.key).collect()
+            }
+        };
+        let idle = format!("the key {} is idle: {} has no job with that key", Word(key), Word(&self.name));
+        let similar = Vec::from_iter(similar.iter().map(|key| Word(key).to_string())).join(" or ");
+        Ok(match similar.is_empty() {
+            true => (!status.inner.known).then(|| format!("{idle}.")),
+            false => Some(format!("{idle}. Did you mean {similar}?")),
+        })
     }
 
     /// Refuses a key where no job can have one. Jobs may remain from a rule that gave keys.

@@ -87,6 +87,11 @@ impl Scope {
         Ok(target.session.store.status(&target.session.group, &members).await?)
     }
 
+    /// Whether the server that has its group is at `maxmemory`. One that does not say is not.
+    pub(crate) async fn redis_is_full(&self) -> Result<bool, Error> {
+        Ok(self.target().await?.session.store.is_full().await.unwrap_or_default())
+    }
+
     /// Up to `count` of its group's keys, by largest backlog, after the first `skip`.
     pub async fn keys(&self, skip: usize, count: usize) -> Result<Vec<ScopeStatus>, Error> {
         let (target, mut keys) = (self.target().await?, Vec::new());

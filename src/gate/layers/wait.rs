@@ -61,7 +61,9 @@ impl Gate {
             ask_until(route, &lane, &job, cost, wait).await
         };
         let late = || Error::Unavailable("the state Redis or the rule's function did not answer in time".into());
-        timeout(limit, asking).await.unwrap_or_else(|_| Err(late()))
+        let answer = timeout(limit, asking).await.unwrap_or_else(|_| Err(late()));
+        crate::gate::telemetry::permit_asked(&route.session.group, &answer);
+        answer
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Request {
     action: Action,
 }
 
-/// Times are in milliseconds. Limits and percentages are text, so that the library words their errors.
+/// Times are in milliseconds. Limits, weights and percentages are text, so that the library words their errors.
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
 enum Action {
@@ -30,6 +30,7 @@ enum Action {
     Refresh { limit: String },
     OverrideLimit { limit: String, lasts: Option<u64> },
     ClearOverride,
+    OverrideWeight { weight: Option<String> },
     Pause { lasts: Option<u64> },
     Unpause,
 }
@@ -54,6 +55,10 @@ impl Request {
                 json!(scope.override_limit(limit.parse::<Limit>()?, lasts.map(time)).await?)
             }
             Action::ClearOverride => json!(scope.clear_override().await?),
+            // What is no whole number is refused as 0 is.
+            Action::OverrideWeight { weight } => {
+                json!(scope.override_weight(weight.map(|weight| weight.trim().parse().unwrap_or(0))).await?)
+            }
             Action::Pause { lasts } => json!(scope.pause(lasts.map(time)).await?),
             Action::Unpause => json!(scope.unpause().await?),
         };
