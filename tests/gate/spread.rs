@@ -248,5 +248,9 @@ async fn a_repair_finds_every_job_after_the_index_or_the_counts_are_lost() {
         assert_sound(&gate).await;
         assert_eq!(parked(&gate, 0, usize::MAX).await, ids(0..LONG), "{damage:?}");
     }
+    // The foreign value is kept for its owner, under another name.
+    let kept = keys(&bench, "*:damaged:*");
+    assert_eq!(kept.len(), 1, "{kept:?}");
+    assert_eq!(redis::<String>(&bench.redis, &["GETDEL", &kept[0]]), "foreign");
     drains_as(&bench, &gate, ids(0..LONG)).await;
 }

@@ -326,6 +326,8 @@ impl World {
             self.load_chunks(false).await?;
             if let Some(name) = self.stored.aside.first().cloned() {
                 self.call(vec![Op::EndAside { name, replay: true }]).await?;
+                // Each job is replayed once, so these rounds end.
+                idle_rounds = 0;
             } else if self.queue.is_empty() && self.plain.leases.is_empty() && self.notes.is_empty() {
                 self.advance(LEASE / 2).await.and(self.tend().await).and(self.move_chunks().await)?;
             } else {
