@@ -4,7 +4,6 @@ require_relative 'support'
 
 class AsksTest < FleetTest
   def test_a_job_that_backs_off_stops_only_its_key_and_runs_first_afterwards
-    job_class(:Polite, key: ->(key) { key }, key_limit: 1)
     first, = %w[a a].map { |key| Polite.perform_async(key) }
     work do
       Jobgate.lease.back_off(0.5)

@@ -47,6 +47,11 @@ class Recovered < Single
   jobgate recover: 3
 end
 
+class Polite < Plain
+  include Jobgate::Job
+  jobgate key: ->(key) { key }, key_limit: 1
+end
+
 class Tenant < Plain
   include Jobgate::Job
   jobgate key: ->(_, tenant) { "tenant/#{tenant.fetch('id')}" },

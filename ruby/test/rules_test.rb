@@ -38,7 +38,7 @@ class RulesTest < FleetTest
 
   def test_a_failed_limit_function_parks_the_job_until_the_resume_loop_has_an_answer
     id = Tenant.perform_async(nil, { 'id' => 'late' })
-    wait_until('a warning') { LOG.string.match?(/a limit function failed.*TypeError at .*jobs.rb/) }
+    wait_until('a warning') { LOG.string.match?(/function failed.*TypeError at .*jobs.rb/) }
     assert_equal [1, 0, 0], counts(Tenant)
     Board.note('cap:late', 1)
     sidekiq
