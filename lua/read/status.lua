@@ -3,6 +3,7 @@ local flags = require("state.flag")
 local group = require("state.group")
 local lanes = require("state.lane")
 local limits = require("state.limit")
+local now = require("store.clock").now
 local request = require("store.request")
 local room = require("flow.room")
 local semaphores = require("state.semaphore")
@@ -10,6 +11,10 @@ local store = require("store.buffer")
 
 -- Permits have no count of their own, so they are looked for among about this many holders.
 local HOLDERS_SEARCHED = 2000
+
+-- A queue is measured only while its depth alone holds a backlog, so a sample is not reported once it
+-- has been out of date for this many milliseconds.
+local DEPTH_TRUSTED = 4000
 
 -- By semaphore, how many permits are held.
 local function count_permits()
@@ -86,7 +91,8 @@ local function describe(sem)
     inner = {
       known = store.get("semaphores", sem.id) ~= false, bounds = bounds(sem),
       keyless = rule.keyless or sem.level == "worker" and not sem.rule and sem.parked + sem.ready + sem.running > 0,
-      put_by = sem.ready + (sem.extra_cost or 0), queue_room = sem.credit,
+      put_by = sem.ready + (sem.extra_cost or 0),
+      queue_room = sem.credit and sem.credit_until + DEPTH_TRUSTED > now and sem.credit or nil,
     },
   }
 end

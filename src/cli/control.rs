@@ -3,6 +3,7 @@
 use super::{
     Stop,
     args::{Command, Place},
+    place::as_a_key,
     say,
     show::describe,
 };
@@ -89,6 +90,15 @@ fn reach(place: &Place, order: Order<'_>, group: &GroupStatus) -> Option<String>
     Some(format!("This covers {what} of the group {}: {workers}.", Word(&group.total.name)))
 }
 
+/// Whether whoever gives this order expects jobs to run under it.
+fn is_meant_to_run_jobs(order: Order<'_>) -> bool {
+    match order {
+        Order::Limit { limit, .. } | Order::Refresh(limit) => limit != Limit::Paused,
+        Order::Defer { defer, .. } => defer != Defer::FULLY,
+        _ => matches!(order, Order::Unpause | Order::ClearLimit | Order::Ramp(_)),
+    }
+}
+
 /// A ramp on a worker that is not deferred starts at 1%.
 fn warn_if_lowered(place: &Place, before: Limit, after: &ScopeStatus) {
     if i64::from(after.limit).cast_unsigned() < i64::from(before).cast_unsigned() {
@@ -120,7 +130,9 @@ pub(super) async fn give(gate: &Gate, place: &Place, orders: &[Order<'_>]) -> Re
     }?;
     let unchanged = (!effect.changed).then(|| format!("Nothing changed: {}.", why_unchanged(last)));
     let reach = reach(place, last, &group).filter(|_| effect.changed);
-    unchanged.into_iter().chain(layers(&effect)).chain(reach).try_for_each(say)?;
+    let stops = if is_meant_to_run_jobs(last) { scope.other_stops(&group) } else { Vec::new() };
+    let stops = stops.iter().map(|stop| format!("Still in the way: {stop}."));
+    unchanged.into_iter().chain(layers(&effect)).chain(reach).chain(stops).try_for_each(say)?;
     if matches!(last, Order::Ramp(_)) {
         warn_if_lowered(place, before, &status);
     }
@@ -130,6 +142,11 @@ pub(super) async fn give(gate: &Gate, place: &Place, orders: &[Order<'_>]) -> Re
 pub(super) async fn run(gate: &Gate, command: Command) -> Result<(), Stop> {
     let (place, orders) = orders(&command)?;
     let restricts = orders.iter().any(|order| order.restricts());
-    drop(if restricts { place.checked_or_new(gate).await } else { place.checked(gate).await }?);
-    give(gate, &place, &orders).await
+    let is_new = if restricts { place.check_or_new(gate).await } else { place.checked(gate).await.map(|_| false) }?;
+    give(gate, &place, &orders).await?;
+    // The search reads every group, so it comes after the control.
+    if is_new && matches!(orders[0], Order::Limit { .. } | Order::Rate { .. }) {
+        as_a_key(gate, place.name()).await.iter().for_each(|hint| eprintln!("jobgate: warning: {hint}"));
+    }
+    Ok(())
 }

@@ -115,7 +115,8 @@ pub(super) async fn replay(gate: &Gate, place: &Place, filter: &Filter, consent:
 
 pub(super) async fn drop_new_jobs(gate: &Gate, worker: &str, yes: bool) -> Result<(), Stop> {
     let place = Place::new(worker, None);
-    let kept = place.checked_or_new(gate).await?.status().await.map_or(0, |status| status.parked + status.ready);
+    place.check_or_new(gate).await?;
+    let kept = place.scope(gate).status().await.map_or(0, |status| status.parked + status.ready);
     let question = format!(
         "This will discard every new job of {place}, retries too, until `jobgate undrop`. Its {kept} parked and ready jobs stay. Go on?"
     );

@@ -35,6 +35,9 @@ enum Stop {
     Io(#[from] std::io::Error),
     #[error("{0}")]
     Failed(String),
+    /// [`Error::UnknownName`], with hints.
+    #[error("{0}")]
+    Unknown(String),
 }
 
 impl Stop {
@@ -42,7 +45,7 @@ impl Stop {
         match self {
             Self::Gate(Error::Setting { .. } | Error::TooLarge { .. }) => 2,
             Self::Gate(Error::Unavailable(_) | Error::OutcomeUnknown(_)) => 3,
-            Self::Gate(Error::UnknownName { .. }) => 4,
+            Self::Gate(Error::UnknownName { .. }) | Self::Unknown(_) => 4,
             _ => 1,
         }
     }
@@ -146,22 +149,32 @@ async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
         _ => queue::connect_and_warn(&global).await?,
     };
     let gate = gate.acting_as(who, &global.reason);
+    match operate(&gate, command).await {
+        Err(Stop::Gate(ref error @ Error::UnknownName { ref name, .. })) => {
+            let hints = place::as_a_key(&gate, name).await;
+            Err(Stop::Unknown([vec![error.to_string()], hints].concat().join("\njobgate: ")))
+        }
+        done => done,
+    }
+}
+
+async fn operate(gate: &Gate, command: Command) -> Result<(), Stop> {
     match command {
-        Command::Status { group, watch, json, page } => show::status(&gate, group.as_deref(), watch, json, &page).await,
-        Command::Why { place, json } => show::why(&place.scope(&gate), json).await,
-        Command::Key { text, count, json } => key::show(&gate, &text, count, json).await,
+        Command::Status { group, watch, json, page } => show::status(gate, group.as_deref(), watch, json, &page).await,
+        Command::Why { place, json } => show::why(&place.scope(gate), json).await,
+        Command::Key { text, count, json } => key::show(gate, &text, count, json).await,
         Command::Jobs { group, key, state, filter, page, args, json } => {
             let place = group.map(|group| Place { group, key });
-            jobs::list(&gate, place, jobs::Listing { state, filter: &filter, page: &page, args, json }).await
+            jobs::list(gate, place, jobs::Listing { state, filter: &filter, page: &page, args, json }).await
         }
-        Command::Changes { count, json } => show::changes(&gate, count, json).await,
+        Command::Changes { count, json } => show::changes(gate, count, json).await,
         Command::Purge { place, set_aside, filter, consent } => {
-            destroy::purge(&gate, &place, set_aside, &filter, &consent).await
+            destroy::purge(gate, &place, set_aside, &filter, &consent).await
         }
-        Command::Replay { place, filter, consent } => destroy::replay(&gate, &place, &filter, &consent).await,
-        Command::Drop { worker, yes } => destroy::drop_new_jobs(&gate, worker.trim(), yes).await,
-        Command::Forget { worker, yes } => destroy::forget(&gate, worker.trim(), yes).await,
-        Command::Upgrade { yes } => upgrade::run(&gate, yes).await,
-        control => control::run(&gate, control).await,
+        Command::Replay { place, filter, consent } => destroy::replay(gate, &place, &filter, &consent).await,
+        Command::Drop { worker, yes } => destroy::drop_new_jobs(gate, worker.trim(), yes).await,
+        Command::Forget { worker, yes } => destroy::forget(gate, worker.trim(), yes).await,
+        Command::Upgrade { yes } => upgrade::run(gate, yes).await,
+        control => control::run(gate, control).await,
     }
 }

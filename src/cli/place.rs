@@ -1,7 +1,10 @@
 //! The group, worker or key that a command names, and warnings about one that may be mistyped.
 
 use super::{Stop, args::Place};
-use crate::{Error, Gate, Scope, types::name::Word};
+use crate::{
+    Error, Gate, Scope,
+    types::name::{Likeness, Word},
+};
 
 impl Place {
     pub fn new(group: &str, key: Option<&str>) -> Self {
@@ -30,8 +33,9 @@ impl Place {
         Ok(scope)
     }
 
-    /// The same, but a name never seen is only warned of: it may be that of a worker about to appear.
-    pub async fn checked_or_new(&self, gate: &Gate) -> Result<Scope, Stop> {
+    /// The same warning, and one for a name never seen, which may be that of a worker about to appear.
+    /// Returns whether it is new.
+    pub async fn check_or_new(&self, gate: &Gate) -> Result<bool, Stop> {
         match self.checked(gate).await {
             Err(Stop::Gate(unknown @ Error::UnknownName { .. })) => {
                 eprintln!("jobgate: warning: {unknown}");
@@ -39,11 +43,19 @@ impl Place {
                     "jobgate: it applies once a worker of exactly that name has jobs; `jobgate forget {}` undoes it",
                     Word(self.name())
                 );
-                Ok(self.scope(gate))
+                Ok(true)
             }
-            checked => checked,
+            checked => checked.map(|_| false),
         }
     }
+}
+
+/// For a name that is no worker's or group's: a line for each of the first groups that have it as a key.
+pub(super) async fn as_a_key(gate: &Gate, name: &str) -> Vec<String> {
+    let found = gate.search_keys(name, 3).await.unwrap_or_default().found;
+    let alike = found.iter().filter(|found| found.likeness <= Likeness::WholePart);
+    let words = alike.map(|found| (Word(&found.group), Word(&found.key)));
+    words.map(|(group, key)| format!("{key} is a key of {group}, so name both: {group} {key}")).collect()
 }
 
 impl std::fmt::Display for Place {

@@ -34,7 +34,7 @@ impl fmt::Display for Rough {
         let plural = if days == 1 { "" } else { "s" };
         f.pad(&match days {
             0 => small.to_string(),
-            731.. => format!("{}years", days * 4 / 1461),
+            731.. => format!("{}years", (days * 4 + 730) / 1461),
             _ if rest.is_zero() => format!("{days}day{plural}"),
             _ => format!("{days}day{plural} {small}"),
         })
@@ -175,7 +175,7 @@ pub(crate) struct Inner {
     pub bounds: Vec<Bound>,
     /// What its ready jobs will take from each rate.
     pub put_by: u64,
-    /// How many more jobs fitted in this worker's job queue when it was last measured.
+    /// How many more jobs fitted in this worker's job queue when it was last measured, if that was just now.
     pub queue_room: Option<i64>,
 }
 

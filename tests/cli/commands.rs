@@ -31,10 +31,11 @@ async fn status_why_and_jobs_show_a_backlog_and_hide_its_arguments() {
     }
     assert!(fleet.run("jobgate jobs SyncTenant --state Parked --args -n 1 --skip 1").await.contains("secret3"));
 
+    let _running = start_together(&fleet.gate, std::iter::from_fn(|| fleet.fetch("default"))).await;
     let why = fleet.run("jobgate why SyncTenant").await;
     assert!(why.starts_with("4 jobs are parked, the oldest for "), "{why}");
     fleet.run(why.split("To change that: ").nth(1).unwrap()).await;
-    assert_eq!(counts(&fleet.gate).await, (0, 4, 2));
+    assert_eq!(counts(&fleet.gate).await, (2, 2, 2));
 }
 
 #[tokio::test]
@@ -116,16 +117,17 @@ async fn a_destructive_command_says_how_many_and_asks() {
         fleet.run("echo ' Yes' | jobgate purge SyncTenant tenant/acme --matching secret3").await,
         "Discarded 1.\n"
     );
-    assert_eq!(fleet.run("jobgate purge SyncTenant -y").await, "Discarded 3.\n");
+    fleet.says("purge SyncTenant -y", &["Discarded 3.\n2 ready jobs remain"]).await;
 }
 
 #[tokio::test]
 async fn a_users_text_cannot_drive_the_terminal_and_a_suggested_command_still_works() {
     let fleet = Fleet::new().await;
     enqueue(&fleet.gate, (0..2).map(|_| job("SyncTenant", ("\x1b[2J\n'$(exit 9)", 1)))).await;
+    let _running = start(&fleet.gate, fleet.fetch("default").unwrap()).await.unwrap();
     let why = fleet.run("jobgate why SyncTenant").await;
     fleet.run(&format!("{} -m $'\\e[31m'", why.split("To change that: ").nth(1).unwrap().trim())).await;
-    assert_eq!(counts(&fleet.gate).await, (0, 2, 0));
+    assert_eq!(counts(&fleet.gate).await, (1, 1, 0));
     let shown = why + &fleet.run("jobgate status SyncTenant; jobgate jobs SyncTenant --args; jobgate changes").await;
     assert!(!shown.contains('\x1b'), "{shown}");
 }

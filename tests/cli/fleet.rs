@@ -1,12 +1,12 @@
 //! A Sidekiq fleet with the example's rules, and a shell in which `jobgate` reaches it.
 
-use std::{path::Path, process::Stdio};
+use std::{path::Path, process::Stdio, time::Duration};
 
 use jobgate::{Gate, Job, Rule, Sidekiq, testing::TestRedis};
 use tokio::process::Command;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::support::resume_loop;
+use crate::support::{redis, resume_loop};
 
 pub struct Fleet {
     pub state: TestRedis,
@@ -21,18 +21,26 @@ pub struct Output {
     pub err: String,
 }
 
+/// The rule of a worker whose key is `tenant/` and its first argument.
+pub fn by_tenant(worker: &str) -> Rule {
+    Rule::worker(worker).key(|job| Ok(format!("tenant/{}", job.arg::<String>(0)?)))
+}
+
 pub fn job(worker: &str, args: impl serde::Serialize) -> Job {
     Sidekiq::job(worker, "default", args).unwrap()
 }
 
 impl Fleet {
     pub async fn new() -> Self {
+        let sync = by_tenant("SyncTenant").key_limit_with(async |job| Ok(job.arg::<u32>(1)?));
+        Self::with([Rule::worker("Report").limit(8), sync]).await
+    }
+
+    /// Its time-out is long, so that a busy test machine is not taken for an outage.
+    pub async fn with(rules: impl IntoIterator<Item = Rule>) -> Self {
         let (state, queue) = (TestRedis::start(), TestRedis::start());
-        let sync = Rule::worker("SyncTenant")
-            .key(|job| Ok(format!("tenant/{}", job.arg::<String>(0)?)))
-            .key_limit_with(async |job| Ok(job.arg::<u32>(1)?));
         let builder = Gate::builder(state.url()).queue(Sidekiq::new(&queue.url()).unwrap());
-        let gate = builder.rule(Rule::worker("Report").limit(8)).rule(sync).connect().await.unwrap();
+        let gate = builder.timeout(Duration::from_secs(10)).rules(rules).connect().await.unwrap();
         Self { state, queue, gate }
     }
 
@@ -59,6 +67,22 @@ impl Fleet {
         let output = self.shell(line).await;
         assert_eq!(output.code, 0, "{line}: {output:?}");
         output.out
+    }
+
+    /// Runs `jobgate` with these words, and checks that it prints each of `texts`, in this order.
+    pub async fn says(&self, words: &str, texts: &[&str]) -> String {
+        let said = self.run(&format!("jobgate {words} 2>&1")).await;
+        let mut rest = &*said;
+        for text in texts {
+            rest = rest.split_once(text).unwrap_or_else(|| panic!("`{words}` does not say {text:?}:\n{said}")).1;
+        }
+        said
+    }
+
+    /// Takes the next job from a queue, as a consumer does.
+    pub fn fetch(&self, queue: &str) -> Option<Job> {
+        let json: Option<Vec<u8>> = redis(&self.queue, &["RPOP", &format!("queue:{queue}")]);
+        json.map(|json| Sidekiq::parse(json).unwrap())
     }
 
     /// A resume loop, and a consumer that takes one job at a time.

@@ -3,9 +3,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod advice;
+mod asks;
 mod bad_days;
 mod commands;
 mod fleet;
+mod layers;
 mod rules_file;
 mod runbook;
 mod upgrade;
+mod why;

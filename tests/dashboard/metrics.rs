@@ -3,16 +3,26 @@
 use std::{
     io::Write,
     process::{Command, Stdio},
+    sync::LazyLock,
+    time::Duration,
 };
 
-use jobgate::{Dashboard, Rule, testing::eventually};
-use metrics_exporter_prometheus::PrometheusBuilder;
+use jobgate::{Dashboard, Rate, Rule, testing::eventually};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use serde_json::json;
 
 use crate::{
     http::{Site, assert_has},
     support::{Bench, by_key, job, keyed, start},
 };
+
+/// The recorder is the whole program's, so every test's groups are in it.
+static RECORDER: LazyLock<PrometheusHandle> =
+    LazyLock::new(|| PrometheusBuilder::new().set_buckets(&[0.01, 1.0]).unwrap().install_recorder().unwrap());
+
+fn of_group(metrics: &str, group: &str) -> String {
+    metrics.split_inclusive('\n').filter(|line| line.starts_with('#') || line.contains(&format!("{group:?}"))).collect()
+}
 
 /// Also checks that the reference has each of the metrics.
 fn assert_promtool_accepts(metrics: &str) {
@@ -79,7 +89,7 @@ async fn any_name_is_one_label_value_until_it_is_forgotten() {
 
 #[tokio::test]
 async fn a_process_counts_and_times_its_own_jobs() {
-    let recorder = PrometheusBuilder::new().set_buckets(&[0.01, 1.0]).unwrap().install_recorder().unwrap();
+    let recorder = &*RECORDER;
     let bench = Bench::new();
     let gate = bench.gate([Rule::worker("Counted").key(|job| Ok(job.arg(0)?)).key_limit(2)]).await;
     for id in 0..5 {
@@ -93,10 +103,8 @@ async fn a_process_counts_and_times_its_own_jobs() {
 
     let resumed = "jobgate_jobs_total{group=\"Counted\",outcome=\"resumed\"} 3\n";
     eventually("the last push is counted", async || recorder.render().contains(resumed)).await;
-    // The recorder is the whole program's, so the other tests' groups are in it too.
     let all = recorder.render();
-    let ours = |line: &&str| line.starts_with('#') || line.contains("\"Counted\"");
-    let metrics = String::from_iter(all.split_inclusive('\n').filter(ours));
+    let metrics = of_group(&all, "Counted");
     assert_promtool_accepts(&metrics);
     for (outcome, jobs) in
         [("ready", 2), ("parked", 3), ("started", 5), ("released", 5), ("set_aside", 1), ("dropped", 1)]
@@ -107,4 +115,44 @@ async fn a_process_counts_and_times_its_own_jobs() {
         ["jobgate_parked_duration_seconds_count{group=\"Counted\"} 3\n", "jobgate_call_duration_seconds_bucket{"];
     assert_has(&metrics, &timed);
     assert!(!all.contains("tenant") && !all.contains("key="), "{all}");
+}
+
+#[tokio::test]
+async fn what_jobs_ask_for_is_measured() {
+    let recorder = &*RECORDER;
+    let bench = Bench::new();
+    let rule = Rule::worker("Asks").weight(3).rate("1/h".parse::<Rate>().unwrap().with_burst(10).unwrap());
+    let rule = rule.priority(|job| Ok(job.arg::<String>(0)?.parse()?)).cost(|job| Ok(job.arg(1)?));
+    let gate = bench.gate([rule.unique(|job| Ok(job.arg(0)?))]).await;
+    let _held = gate.permit("Asks", ("normal", 1), Duration::ZERO).await.unwrap();
+    for id in 0..2 {
+        gate.enqueue(job(id, "Asks", json!(["high", 20]))).await.unwrap();
+    }
+    let running = start(&gate, bench.pop().await).await.unwrap();
+    running.lease.back_off(Duration::from_secs(3600)).unwrap();
+    let _ = running.end().await;
+    assert!(gate.permit("Asks", ("normal", 1), Duration::ZERO).await.is_err());
+
+    let backed_off = "jobgate_jobs_total{group=\"Asks\",outcome=\"backed_off\"} 1\n";
+    eventually("the back-off is counted", async || recorder.render().contains(backed_off)).await;
+    let own = of_group(&recorder.render(), "Asks");
+    assert_promtool_accepts(&own);
+    assert_has(
+        &own,
+        &[
+            "jobgate_jobs_total{group=\"Asks\",outcome=\"duplicate\"} 1\n",
+            "jobgate_priority_starts_total{group=\"Asks\",priority=\"high\"} 1\n",
+            "jobgate_cost_total{group=\"Asks\",kind=\"at_start\"} 20\n",
+            "jobgate_permits_total{group=\"Asks\",outcome=\"granted\"} 1\n",
+            "jobgate_permits_total{group=\"Asks\",outcome=\"refused\"} 1\n",
+        ],
+    );
+    let fleet = Site::of(Dashboard::new(gate.clone())).await.page("/metrics").await;
+    let value = |name: &str| -> f64 {
+        let line = fleet.lines().find(|line| line.starts_with(name)).unwrap();
+        line.rsplit(' ').next().unwrap().parse().unwrap()
+    };
+    let hours = ["jobgate_worker_back_off_seconds", "jobgate_rate_debt_seconds"].map(|name| value(name) / 3600.0);
+    assert_eq!(hours.map(f64::round), [1.0, 12.0]);
+    assert_eq!([value("jobgate_held_permits"), value("jobgate_worker_weight")], [1.0, 3.0]);
 }

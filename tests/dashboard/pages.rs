@@ -20,7 +20,7 @@ async fn groups_lead_to_keys_and_keys_to_jobs() {
     let _running = start(&gate, bench.pop().await).await.unwrap();
     let site = Site::of(Dashboard::new(gate.clone())).await;
 
-    let why = ["because the key big is at its limit of 2 (1 running, 1 ready)", "jobgate limit W big --to 4 --for 1h"];
+    let why = ["in the queue default: no consumer reads it", "the key big is at its limit of 2 (1 running, 1 ready)"];
     let (overview, group, key) =
         (site.page("/").await, site.page("/?group=W").await, site.page("/?group=W&key=big").await);
     for page in [&overview, &group, &key] {
@@ -33,6 +33,9 @@ async fn groups_lead_to_keys_and_keys_to_jobs() {
     let order = ["running-jobs", "job-0", &holder, "ready-jobs", "job-1", "parked-jobs", "job-2", "job-4"];
     assert!(order.map(|text| key.find(text).expect(text)).is_sorted());
     assert!(!key.contains("other"));
+
+    let _fetched = start(&gate, bench.pop().await).await.unwrap();
+    assert_has(&site.page("/?group=W&key=big").await, &["jobgate limit W big --to 4 --for 1h"]);
 }
 
 #[tokio::test]

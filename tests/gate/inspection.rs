@@ -54,23 +54,32 @@ async fn why(gate: &Gate, key: &str) -> String {
 async fn why_names_the_semaphore_that_blocks_and_the_command_that_frees_it() {
     let bench = Bench::new();
     let gate = bench.gate([Rule::group("G").limit(2).key_limit(1), by_key().in_group("G")]).await;
-    assert_eq!(why(&gate, "a").await, "No job is waiting: 0 jobs are running under a limit of 1. | ");
+    assert_eq!(why(&gate, "a").await, "No job is waiting, as the key a is idle: W has no job with that key. | ");
     enqueue(&gate, [keyed(1, "a"), keyed(2, "a"), keyed(3, "b"), keyed(4, "c d")]).await;
+    let unfetched = why(&gate, "b").await;
+    assert!(unfetched.starts_with("No job is parked, but ") && unfetched.contains("the queue default"), "{unfetched}");
+    let _running = start_together(&gate, [bench.pop().await, bench.pop().await]).await;
+    assert_eq!(why(&gate, "b").await, "No job is waiting: 1 job is running under a limit of 1. | ");
+    let group = "the group G is at its limit of 2 (2 running, 0 ready), set by its rule.";
+    assert_eq!(why(&gate, "c d").await, format!("{group} | jobgate limit G --to 4 --for 1h"));
     assert_eq!(
         why(&gate, "a").await,
-        "the key a is at its limit of 1 (0 running, 1 ready), set by its rule. | jobgate limit G a --to 2 --for 1h"
+        format!(
+            "the key a is at its limit of 1 (1 running, 0 ready), set by its rule. Also, {group} \
+            | jobgate limit G a --to 2 --for 1h && jobgate limit G --to 4 --for 1h"
+        )
     );
-    assert_eq!(why(&gate, "b").await, "No job is parked, but 1 job waits in the queue for a consumer. | ");
-    assert_eq!(
-        why(&gate, "c d").await,
-        "the group G is at its limit of 2 (0 running, 2 ready), set by its rule. | jobgate limit G --to 4 --for 1h"
-    );
+
+    gate.scope("G").override_limit(Limit::Unlimited, None).await.unwrap();
     gate.scope("G").key("-1").pause(None).await.unwrap();
-    assert_eq!(why(&gate, "-1").await, "No job is waiting, but -1 is paused. | jobgate unpause -- W -1");
+    let paused = why(&gate, "-1").await;
+    assert!(paused.starts_with("No job is waiting, but the key -1 is paused (set by "), "{paused}");
+    assert!(paused.ends_with(" | jobgate unpause -- G -1"), "{paused}");
     gate.defer("W", Defer::FULLY).await.unwrap();
-    assert_eq!(why(&gate, "c d").await, "W is deferred. | jobgate undefer W");
     gate.scope("G").key("c d").pause(None).await.unwrap();
-    assert_eq!(why(&gate, "c d").await, "the key 'c d' is paused. | jobgate unpause G 'c d'");
+    let both = why(&gate, "c d").await;
+    assert!(both.starts_with("W is deferred (") && both.contains(" Also, the key 'c d' is paused ("), "{both}");
+    assert!(both.ends_with(" | jobgate undefer W && jobgate unpause G 'c d'"), "{both}");
 }
 
 #[tokio::test]

@@ -66,8 +66,8 @@ impl Inquiry<'_> {
         Ok(reasons)
     }
 
-    /// The window of ready jobs, and the depth of the job queue.
-    async fn crowding(&self, worker: &ScopeStatus, cause: Option<Cause>) -> Result<Vec<Reason>, Error> {
+    /// The window of ready jobs, and the depth of the job queue. `is_held` is whether something else is in the way.
+    async fn crowding(&self, worker: &ScopeStatus, cause: Option<Cause>, is_held: bool) -> Result<Vec<Reason>, Error> {
         let mut reasons = Vec::new();
         if self.group.window_is_full || cause == Some(Cause::Window) {
             let text = format!("the window of ready jobs is full: {}", jobs(self.group.total.ready, "waits", "wait"));
@@ -82,7 +82,7 @@ impl Inquiry<'_> {
                 let command = command_line("queue-depth", &[&self.group.total.name], &deeper);
                 Reason::new(Rank::Busy, format!("{text}, and it last held {found}"), command)
             }
-            None if cause != Some(Cause::QueueDepth) => Reason::new(Rank::Aside, text, None),
+            None if is_held || cause != Some(Cause::QueueDepth) => Reason::new(Rank::Aside, text, None),
             None if self.resume_loop_is_alive().await? => Reason::new(Rank::Busy, text, None),
             None => Reason::new(Rank::Unattended, text + ", and no resume loop is alive to measure it", resume_loop()),
         });
@@ -126,7 +126,7 @@ impl Inquiry<'_> {
             reasons.insert(0, Reason::new(Rank::Stopped, text, command_line("doctor", &[], "")));
         }
         let cause = blocker.map(|by| by.cause);
-        reasons.extend(self.crowding(worker, cause).await?);
+        reasons.extend(self.crowding(worker, cause, !reasons.is_empty()).await?);
 
         let fills_group = full.contains(&Level::Group) || self.group.window_is_full || cause == Some(Cause::Window);
         let holds_a_slot = |lane: &LaneId| {
@@ -300,6 +300,17 @@ fn commands(reasons: &[Reason]) -> Option<String> {
 }
 
 impl Scope {
+    /// The stops that are set on its group or its workers rather than on it, each with the command that lifts it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn other_stops(&self, group: &GroupStatus) -> Vec<String> {
+        let names_the_group = group.workers.iter().all(|worker| worker.name != self.name);
+        let whole = Some(&group.total).filter(|total| total.level == Level::Group);
+        let workers = group.workers.iter().filter(|worker| names_the_group || worker.name == self.name);
+        let others = whole.into_iter().chain(workers).filter(|of| self.key.is_some() || of.name != self.name);
+        let reasons = others.flat_map(|status| Semaphore { group: &group.total.name, status }.reasons());
+        reasons.filter(|reason| reason.rank == Rank::Stopped).map(|reason| reason.aside().text).collect()
+    }
+
     /// Why its jobs wait. It names everything that is in the way of the longest lane, the cause that
     /// decides first, and then what stops other lanes.
     ///
