@@ -41,8 +41,10 @@ async fn the_runbook_works_as_written() {
             "jobgate jobs SyncTenant --state set-aside" => assert!(printed.contains("key failed")),
             "jobgate replay SyncTenant" => assert_eq!(printed, "Replayed 1.\n"),
             "jobgate changes" => assert!(printed.contains("the database is lagging")),
+            "jobgate key acme" | "jobgate why SyncTenant tenant/acme" => assert!(printed.contains("is idle")),
+            "jobgate doctor --repair" => assert!(printed.ends_with("Faults: 0.\n")),
             _ => checked -= 1,
         }
     }
-    assert_eq!(checked, 11, "a step that this test checks has left the runbook");
+    assert_eq!(checked, 14, "a step that this test checks has left the runbook");
 }
