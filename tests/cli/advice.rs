@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use fastrand::Rng;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future::join_all, stream};
 use jobgate::{JobState, Limit, Rate, Rule, Sidekiq, testing::eventually};
 use serde_json::Value;
 
@@ -52,15 +52,14 @@ fn shared(rule: Rule, rng: &mut Rng) -> Rule {
 fn controls(places: &[String], rng: &mut Rng) -> Vec<(String, Option<&'static str>)> {
     let mut control = || {
         let place = rng.choice(places).unwrap();
-        match rng.u8(..9) {
+        match rng.u8(..8) {
             0 | 1 => (format!("pause {place}"), Some("is paused")),
             2 => ("defer Import".into(), Some("is deferred")),
             3 => ("defer Import --allow 1%".into(), None),
             4 => ("ramp Import --over 7h".into(), None),
             5 => (format!("limit {place} --to 1"), None),
             6 => (format!("refresh {place} --to {}", rng.u8(..2)), None),
-            7 => (format!("rate {place} --to 1/h"), None),
-            _ => ("queue-depth Import --to 1".into(), None),
+            _ => (format!("rate {place} --to 1/h"), None),
         }
     };
     let mut chosen = Vec::from_iter((0..3).map(|_| control()));
@@ -88,8 +87,12 @@ impl Scene {
             if self.has_resume_loop {
                 self.fleet.gate.resume_loop().pass().await.unwrap();
             }
-            let Some(job) = self.read.iter().find_map(|queue| self.fleet.fetch(queue)) else { return };
-            self.running.extend(start(&self.fleet.gate, job).await);
+            let fetched = Vec::from_iter(std::iter::from_fn(|| self.read.iter().find_map(|of| self.fleet.fetch(of))));
+            if fetched.is_empty() {
+                return;
+            }
+            let starts = join_all(fetched.into_iter().map(|job| start(&self.fleet.gate, job))).await;
+            self.running.extend(starts.into_iter().flatten());
         }
     }
 
@@ -166,6 +169,10 @@ async fn scene(seed: u64) -> (Scene, Vec<String>, Vec<&'static str>) {
         scene.run(&format!("jobgate {words}")).await;
         named.extend(name);
     }
+    if rng.u8(..5) == 0 {
+        scene.run("jobgate queue-depth Import --to 2").await;
+        enqueue(&scene.fleet.gate, (0..3).map(|_| Sidekiq::job("Ungated", "imports", [0]).unwrap())).await;
+    }
     (scene, places, named)
 }
 
@@ -194,7 +201,16 @@ async fn follow(seed: u64) -> BTreeSet<String> {
             followed.insert("wait".into());
             break;
         }
-        for queue in QUEUES.into_iter().filter(|queue| sentence.contains(queue)) {
+        let unread = Vec::from_iter(QUEUES.into_iter().filter(|queue| sentence.contains(queue)));
+        if unread.is_empty() && verbs.is_empty() {
+            assert!(sentence.contains("drains only while"), "there is no advice\n{}", scene.story);
+            let what = format!("the queue is measured:\n{}", scene.story);
+            eventually(&what, async || {
+                scene.why(place).await.0.contains("it last held") || counts(&scene.fleet.gate).await != before
+            })
+            .await;
+        }
+        for queue in unread {
             assert!(scene.read.insert(queue), "{queue} has a consumer\n{}", scene.story);
             followed.insert("consumer".into());
         }
