@@ -134,6 +134,10 @@ mod manual {
     #[doc = include_str!("../docs/sidekiq.md")]
     struct Sidekiq;
 
+    #[cfg(feature = "sidekiq")]
+    #[doc = include_str!("../docs/redis.md")]
+    struct Redis;
+
     #[cfg(feature = "apalis")]
     #[doc = include_str!("../docs/apalis.md")]
     struct Apalis;
