@@ -41,13 +41,24 @@ local function weight_waiting(sem)
   return sum
 end
 
+-- Under the group's limit, a tenant has one share however many workers it uses. That counts only the
+-- lanes that are ranked alike: one with a lower level would always go first, and keep the others waiting.
+local function held_under_group(lane, weight)
+  local held = 0
+  for name, record in pairs(lane.key.lanes) do
+    local other = record.held > 0 and require("state.lane").open_at(lane.key, name)
+    if other and not is_scarce(other.worker) and limits.weight(other) == weight then held = held + record.held end
+  end
+  return held
+end
+
 -- The level of a lane that is in no ring.
 local function level(lane)
   local key, sem = lane.key, is_scarce(lane.worker) and lane.worker or is_scarce(group) and group
   if not sem or sem ~= group and key.level == "no_key" and group.limit < 0 then return 0 end
   if store.get("semaphores", "format") ~= "2" then return 0 end
-  -- Under the group's limit alone, a tenant has one share however many workers it uses.
-  local held, weight = sem == group and key.ready + key.running or lane.record.held, limits.weight(lane)
+  local weight = limits.weight(lane)
+  local held = sem == group and held_under_group(lane, weight) or lane.record.held
   local has_its_share = weight > 1 and held >= sem.limit * weight / (weight + weight_waiting(sem))
   return math.min((has_its_share and math.ceil or math.floor)(held / weight), HIGHEST_LEVEL)
 end

@@ -46,7 +46,8 @@ local function withdraw(copy, ticket)
   require("state.lane").open(ticket.lane).worker.voided = true
   if not ticket.aside and not ticket.gone then
     group.strays = (group.strays or 0) + 1
-    check_at("strays", copy, now + lease())
+    -- A push that has failed may have left nothing in the queue, so the queue is asked at once.
+    check_at("strays", copy, ticket.confirmed and not ticket.others and now + lease() or now)
   end
 end
 

@@ -15,6 +15,7 @@ local function remove(worker)
   worker.forgotten = true
   -- These would leave a timer behind.
   worker.flags, worker.health, worker.override_until, worker.rate, worker.refilled = nil, nil, nil, nil, nil
+  worker.hold_until = nil
 end
 
 return function(op)

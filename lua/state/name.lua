@@ -6,7 +6,7 @@
 --   at       when it took it
 --   state    "settled" or "running" once no newer job can take its place
 --   newest   the id of a newer job that will go in its place, whose entry is in the hash `newest`
--- and "<tab>COPY" to the name of a running job. A lane's `named` counts those.
+-- and "<tab>LANE<tab>COPY" to the name of a running job. A lane's `named` counts those.
 local entries = require("state.entry")
 local group = require("state.group")
 local limits = require("state.limit")
@@ -67,17 +67,23 @@ local function job_id_of(copy)
   return copy:match(":(.*)")
 end
 
+local function running_field(lane, copy)
+  return "\t" .. lane.id .. "\t" .. copy
+end
+
+-- Of two running jobs with one copy, only the first has a name: a release could not tell them apart.
 local function started(lane, name, copy)
-  if unique(lane).while_running and take(lane, name, job_id_of(copy), "running") then
-    store.put("names", "\t" .. copy, name)
+  if not unique(lane).while_running or store.get("names", running_field(lane, copy)) then return end
+  if take(lane, name, job_id_of(copy), "running") then
+    store.put("names", running_field(lane, copy), name)
     lane.record.named = (lane.record.named or 0) + 1
   end
 end
 
 local function ended(lane, copy)
-  local name = store.get("names", "\t" .. copy)
+  local name = store.get("names", running_field(lane, copy))
   if not name then return end
-  store.put("names", "\t" .. copy, false)
+  store.put("names", running_field(lane, copy), false)
   lane.record.named = lane.record.named > 1 and lane.record.named - 1 or nil
   local record = read(lane, name)
   if record and record.owner == job_id_of(copy) and record.state == "running" then write(lane, name, nil) end

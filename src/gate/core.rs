@@ -12,7 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{
     pace::paced,
     rules::{deploy::Standing, plan::Plan},
-    session::{Session, Wiring, outlet::Outlet},
+    session::{Rounds, Session, Wiring, outlet::Outlet},
     settings::Settings,
     thread,
 };
@@ -38,6 +38,7 @@ pub(super) struct Core {
     /// Cancelled once the process is shutting down.
     pub quiet: CancellationToken,
     pub session_name: String,
+    pub rounds: Rounds,
     sessions: RwLock<HashMap<String, Arc<Session>>>,
 }
 
@@ -63,6 +64,7 @@ impl Core {
             view: ArcSwap::default(),
             quiet: CancellationToken::new(),
             session_name: new_session(),
+            rounds: Rounds::new(),
             sessions: RwLock::default(),
             reading_view: tokio::sync::Mutex::default(),
         });

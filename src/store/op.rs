@@ -100,8 +100,9 @@ pub(crate) enum Stage {
     /// Redis needs the entry only if the job has to park, and asks for it then.
     WithoutEntry,
     WithEntry(Entry),
-    /// It has been granted, but so long ago that the lease may be gone.
-    Granted(Place, Entry),
+    /// It has been granted, but so long ago that the lease may be gone. The entry comes only if Redis
+    /// asks for it, or a job that is slow to upload would never get a quick answer.
+    Granted(Place, Option<Entry>),
 }
 
 #[derive(Clone, Debug)]
@@ -216,7 +217,7 @@ impl Op {
     pub fn entries(&self) -> &[Entry] {
         match self {
             Self::Submit(_, entries) => entries,
-            Self::Claim(_, Stage::WithEntry(entry) | Stage::Granted(_, entry)) => std::slice::from_ref(entry),
+            Self::Claim(_, Stage::WithEntry(entry) | Stage::Granted(_, Some(entry))) => std::slice::from_ref(entry),
             Self::Abandon { unstarted, .. } => unstarted.as_slice(),
             Self::BackOff { entry, .. } => std::slice::from_ref(entry),
             Self::Load(_, Ok(entries)) => entries,
@@ -242,6 +243,11 @@ impl Op {
             Self::Release(place, _) | Self::Abandon { place, .. } | Self::BackOff { place, .. } => Some(place),
             _ => None,
         }
+    }
+
+    /// Whether it brings a job back to its lane, which only this process may have until then.
+    pub fn returns_job(&self) -> bool {
+        matches!(self, Self::BackOff { .. } | Self::Abandon { unstarted: Some(_), .. })
     }
 
     /// Whether running it twice does no harm, so that its call need not be remembered for long.

@@ -62,6 +62,17 @@ async fn a_name_can_last_while_its_job_runs() {
 }
 
 #[tokio::test]
+async fn running_jobs_that_share_an_id_and_a_stamp_leave_no_name_behind() {
+    let bench = Bench::new();
+    let gate = bench.gate([rule().unique_while_running(true)]).await;
+    let twin = |key: &str, name: &str| job(1, "W", json!([key, name])).with_stamp(Some(1_800_000_000_000));
+    for running in start_together(&gate, [twin("a", "p"), twin("a", "q"), twin("b", "r")]).await {
+        running.finish().await;
+    }
+    assert_no_names(&bench);
+}
+
+#[tokio::test]
 async fn the_newest_takes_the_place_of_a_parked_job() {
     let bench = Bench::new();
     let gate = bench.gate([rule().limit(1).keep_newest(true)]).await;

@@ -59,6 +59,23 @@ async fn set_aside(gate: &Gate) -> Vec<(String, String)> {
 }
 
 #[tokio::test]
+async fn void_copies_that_never_reached_the_queue_do_not_keep_the_window_shut() {
+    let bench = Bench::new();
+    let failures = Arc::new(AtomicU8::new(2));
+    let queue = Unreliable { queue: bench.queue.clone(), failures: failures.clone(), arrives: false };
+    let builder = bench.builder().queue(queue).lease(Duration::from_secs(600));
+    let gate = builder.rule(Rule::worker("W").window(1)).connect().await.unwrap();
+    gate.enqueue(keyed(1, "")).await.unwrap();
+    for left in [1, 0] {
+        eventually("a push has failed", async || failures.load(SeqCst) == left).await;
+        gate.scope("W").pause(None).await.unwrap();
+        gate.scope("W").unpause().await.unwrap();
+    }
+    let _resume = resume_loop(&gate);
+    assert_eq!(bench.run(&gate, 1).await, ["1"]);
+}
+
+#[tokio::test]
 async fn a_job_that_comes_again_with_its_old_ticket_runs_again() {
     let bench = Bench::new();
     let gate = bench.gate([Rule::worker("W").limit(1)]).await;

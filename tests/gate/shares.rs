@@ -11,6 +11,17 @@ type Served = BTreeMap<String, (usize, usize)>;
 
 /// Runs `starts` jobs at a limit that stays full, each for the steps that `length` gives its tenant.
 async fn simulate(bench: &Bench, gate: &Gate, limit: usize, starts: usize, length: impl Fn(&str) -> usize) -> Served {
+    simulate_by(|job| job.arg(0).unwrap(), bench, gate, limit, starts, length).await
+}
+
+async fn simulate_by(
+    tenant_of: fn(&Job) -> String,
+    bench: &Bench,
+    gate: &Gate,
+    limit: usize,
+    starts: usize,
+    length: impl Fn(&str) -> usize,
+) -> Served {
     let (mut running, mut served, mut now) = (Vec::<(usize, String, Permit)>::new(), Served::new(), 0);
     let settled = 3 * limit;
     for started in 0..settled + starts {
@@ -22,7 +33,7 @@ async fn simulate(bench: &Bench, gate: &Gate, limit: usize, starts: usize, lengt
         let (tenant, permit) = loop {
             let job = bench.pop().await;
             if let Claimed::Granted(permit) = gate.claim(job.clone()).await {
-                break (job.arg::<String>(0).unwrap(), permit);
+                break (tenant_of(&job), permit);
             }
         };
         running.push((now + length(&tenant), tenant.clone(), permit));
@@ -76,6 +87,23 @@ async fn under_a_groups_limit_a_tenant_has_one_share_for_all_its_workers() {
     fill(&gate, "G", backlogs(&["slow", "a", "b"]).into_iter().chain(of_other)).await;
     let served = simulate(&bench, &gate, 6, 100, |tenant| if tenant == "slow" { 20 } else { 1 }).await;
     assert_eq!(served["slow"].1, 2, "{served:?}");
+}
+
+#[tokio::test]
+async fn a_tenants_workers_do_not_starve_each_other_by_having_limits_or_weights_of_their_own() {
+    let worker = |name| Rule::worker(name).in_group("G").key(|job| Ok(job.arg(0)?));
+    for siblings in [[worker("A").limit(1), worker("B").limit(1)], [worker("A").weight(9), worker("B").weight(9)]] {
+        let bench = Bench::new();
+        let gate = bench.gate(siblings.into_iter().chain([Rule::group("G").limit(10), worker("W")])).await;
+        let lanes = (0..20).map(|n| ("W", format!("other{n}"))).chain(["W", "A", "B"].map(|name| (name, "x".into())));
+        let jobs = lanes.flat_map(|(name, key)| (0..60).map(move |n| job(n, name, serde_json::json!([key, name]))));
+        fill(&gate, "G", jobs).await;
+        let lane = |job: &Job| job.args::<[String; 2]>().unwrap().concat();
+        let length = |lane: &str| [("xA", 7), ("xB", 11)].iter().find(|of| of.0 == lane).map_or(1, |of| of.1);
+        let served = simulate_by(lane, &bench, &gate, 10, 200, length).await;
+        assert!(["xW", "xA", "xB"].iter().all(|lane| served.contains_key(*lane)), "{served:?}");
+        assert_sound(&gate).await;
+    }
 }
 
 #[tokio::test]

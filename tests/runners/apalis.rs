@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::support::{counts_become, redis};
+use crate::support::{counts_become, redis, script_calls};
 
 /// Wakes a worker to fetch. `poll_with_interval` can miss a wake-up, and then sleeps until the next heartbeat.
 fn ticks() -> impl Stream<Item = ()> + Unpin {
@@ -241,4 +241,22 @@ async fn a_task_that_could_not_be_parked_goes_to_the_dead_set() {
     eventually("it is dead", async || redis(&queue, &["SISMEMBER", "reports:dead", "first"])).await;
     let result: String = redis(&queue, &["HGET", "reports:meta:first", "result"]);
     assert!(result.contains("cannot be written as JSON") && !result.contains("secret"), "{result}");
+}
+
+#[tokio::test]
+async fn a_task_that_a_full_redis_cannot_park_goes_round_as_one_task() {
+    let (state, queue) = (TestRedis::start(), TestRedis::start());
+    let gate = gate(&state, &queue, [Rule::worker("Report").limit(1)]).await;
+    gate.scope("Report").pause(None).await.unwrap();
+    redis::<()>(&state, &["CONFIG", "SET", "maxmemory", "1"]);
+    let mut reports = storage::<u32>(&queue, "reports").await;
+    reports.push(7).await.unwrap();
+
+    let calls_before = script_calls(&state);
+    let mut seen = work(&gate, "Report", &reports);
+    eventually("it has gone round a few times", async || script_calls(&state) >= calls_before + 5).await;
+    assert_eq!(redis::<u64>(&queue, &["HLEN", &reports.get_config().job_data_hash()]), 2, "the task and its copy");
+    redis::<()>(&state, &["CONFIG", "SET", "maxmemory", "0"]);
+    gate.scope("Report").unpause().await.unwrap();
+    assert_eq!(seen.next().await.args, 7);
 }

@@ -1,9 +1,5 @@
 //! The server layer's question: may this job start?
 
-use std::time::Duration;
-
-use tokio::time::{Instant, sleep, sleep_until, timeout};
-
 use super::{
     permit::{Permit, Slots},
     route::{Answers, Route},
@@ -11,7 +7,7 @@ use super::{
 use crate::{
     Claimed, Gate, Job, OnOutage,
     gate::{
-        session::{Fate, Session},
+        session::{Fate, Session, outlet::put_back},
         telemetry,
     },
     store::{
@@ -21,15 +17,6 @@ use crate::{
         registry::Flagged,
     },
 };
-
-/// A job that a full Redis cannot park goes round the queue. A consumer that meets it again within
-/// `ROUND` waits up to `ROUND_PAUSE` before it puts it back. That keeps a short queue from spinning,
-/// and holds nothing up in a long one.
-const ROUND: u64 = 1000;
-const ROUND_PAUSE: u64 = 100;
-
-/// How long a consumer holds a job that its queue has refused, before it tries again.
-const REFUSED_PAUSE: Duration = Duration::from_secs(1);
 
 /// For this many milliseconds after a worker is unflagged, a process may not know, and stamp its jobs.
 const STALE_VIEW: u64 = 5000;
@@ -106,12 +93,12 @@ impl Gate {
             let (admission, key_failure) = (route.admission(lane.clone(), &answers), key_failure.clone());
             let claim =
                 Claim { admission, job: job.clone(), fetched_at, copy: copy.clone(), key_failure, asks: asks.clone() };
-            let stamp = match session.claim(claim, on_outage).await {
+            match session.claim(claim, on_outage).await {
                 Ok(verdict) => {
                     route.answered(&lane, &job, answers, verdict.stale, false).await;
                     match conclude(session, verdict.fate, &lane, &copy) {
                         Some(claimed) => return claimed,
-                        None => pace_round(session, &job).await,
+                        None => self.core.rounds.pace(session, &copy).await,
                     }
                 }
                 Err(_) if on_outage == OnOutage::RunUnlimited => {
@@ -122,30 +109,14 @@ impl Gate {
                     return Claimed::Granted(Permit(Slots::None(self.clone(), job)));
                 }
                 // If the claim did park the job, this copy is void. It must not get there first.
-                Err(refused) => {
-                    sleep_until(refused.in_doubt_until.unwrap_or_else(Instant::now)).await;
-                    copy.stamp()
-                }
-            };
-            job = job.with_stamp(Some(stamp));
-            if self.put_back(job.clone()).await {
+                Err(refused) => refused.settled().await,
+            }
+            job = job.with_stamp(Some(copy.stamp()));
+            if put_back(self.core.outlet.as_ref(), job.clone()).await {
                 telemetry::outside_the_gate(&session.group, &job, "requeued");
                 return Claimed::Requeued;
             }
         }
-    }
-
-    /// Returns whether the job is back on its queue. If not, it certainly is not.
-    pub(super) async fn put_back(&self, job: Job) -> bool {
-        let pushed = match &self.core.outlet {
-            Some(outlet) => outlet.put_back(job).await.map_err(|error| error.to_string()),
-            None => Err("this gate has no queue".into()),
-        };
-        if let Err(error) = &pushed {
-            tracing::error!(error, "the job queue does not take a job back; holding it");
-            sleep(REFUSED_PAUSE).await;
-        }
-        pushed.is_ok()
     }
 }
 
@@ -168,14 +139,4 @@ fn conclude(session: &Session, fate: Fate, lane: &LaneId, copy: &CopyId) -> Opti
     }
     tracing::debug!(key = lane.key(), outcome = ?claimed, "claimed");
     Some(claimed)
-}
-
-/// Waits before a job that a full Redis cannot park goes round again. Returns its stamp for that round.
-async fn pace_round(session: &Session, job: &Job) -> u64 {
-    let early = job.stamp().map_or(0, |stamp| (stamp + ROUND).saturating_sub(session.store.clock.now()));
-    if early > 0 {
-        // A job that this process pushes meanwhile needs a worker to fetch it.
-        let _ = timeout(Duration::from_millis(early.min(ROUND_PAUSE)), session.pushes.next()).await;
-    }
-    session.store.clock.now()
 }

@@ -2,14 +2,18 @@
 
 use tracing::Instrument;
 
+use super::permit::Slots;
 use crate::{
-    Claimed, Gate, Job, Performed, Permit,
-    gate::session::lease::{CURRENT, Lease},
+    Claimed, Gate, Job, Performed,
+    gate::session::{
+        Ended, Holding,
+        lease::{CURRENT, Lease},
+    },
 };
 
 impl Gate {
     /// Runs `work` if the job may start, and otherwise parks it. Call it around every job that a
-    /// consumer takes from the queue. It is [`claim`](Self::claim), `work` and [`Permit::finish`].
+    /// consumer takes from the queue. It is [`claim`](Self::claim), `work` and [`finish`](crate::Permit::finish).
     ///
     /// It never fails: while the state Redis is away it holds the job and retries, and after
     /// [`quiet`](Self::quiet) it puts the job back on its queue. The slots come back when `work`
@@ -20,7 +24,7 @@ impl Gate {
     /// Dropping the future before `work` starts is as for `claim`. Dropping it later cancels the
     /// job, which then runs again if its rule [recovers](crate::Rule::recover).
     pub async fn perform<F: Future>(&self, job: Job, work: impl FnOnce(Lease) -> F) -> Performed<F::Output> {
-        self.perform_and_finish(job, work, Permit::finish).await
+        self.perform_and_finish(job, work, Holding::finish).await
     }
 
     /// As `perform`, for a runner whose worker goes straight on to fetch. It may return with the
@@ -31,14 +35,14 @@ impl Gate {
         job: Job,
         work: impl FnOnce(Lease) -> F,
     ) -> Performed<F::Output> {
-        self.perform_and_finish(job, work, Permit::finish_before_fetching).await
+        self.perform_and_finish(job, work, Holding::finish_before_fetching).await
     }
 
-    async fn perform_and_finish<F: Future, E: Future<Output = ()>>(
+    async fn perform_and_finish<F: Future, E: Future<Output = Ended>>(
         &self,
         job: Job,
         work: impl FnOnce(Lease) -> F,
-        finish: fn(Permit) -> E,
+        finish: fn(Holding) -> E,
     ) -> Performed<F::Output> {
         if !self.is_gated(job.worker(), job.stamp()) {
             return Performed::Ran(work(Lease(None)).await);
@@ -56,7 +60,11 @@ impl Gate {
             };
             let lease = permit.lease();
             let result = CURRENT.scope(lease.clone(), async { work(lease.clone()).await }).await;
-            finish(permit).await;
+            if let Slots::Held(holding) = permit.0
+                && finish(holding).await == Ended::Requeued
+            {
+                return Performed::Requeued;
+            }
             tracing::debug!("released");
             if lease.is_backing_off() { Performed::Parked } else { Performed::Ran(result) }
         };

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::{
     Gate, Job, Survivor,
-    gate::session::{Holding, lease::Lease},
+    gate::session::{Holding, lease::Lease, outlet::put_back},
 };
 
 /// What [`Gate::claim`] did with a job. For every outcome but `Granted`, tell the runner that the
@@ -29,8 +29,8 @@ pub enum Claimed {
     Duplicate(Survivor),
 }
 
-/// Leave to run one job, or one piece of work from [`Gate::permit`]. It holds the job's slots, and the gate renews its lease, until it is
-/// [finished](Self::finish), [abandoned](Self::abandon) or dropped.
+/// Leave to run one job, or one piece of work from [`Gate::permit`]. It holds the job's slots, and the
+/// gate renews its lease, until it is [finished](Self::finish), [abandoned](Self::abandon) or dropped.
 ///
 /// Dropping it frees the slots too, and counts as cancelling the job: if the rule
 /// [recovers](crate::Rule::recover), the job runs again. A panic that drops it counts as finishing.
@@ -56,6 +56,9 @@ impl Permit {
     ///
     /// It waits until the state Redis has heard, or has failed once. The gate keeps telling it
     /// after that, and also if this future is dropped once it has been polled.
+    ///
+    /// A job that has [backed off](Lease::back_off) is held through an outage, as in [`Gate::claim`],
+    /// and after [`Gate::quiet`] is put back on its queue.
     pub async fn finish(self) {
         if let Slots::Held(holding) = self.0 {
             holding.finish().await;
@@ -76,14 +79,17 @@ impl Permit {
     /// Says that the job was not started, and gives it to the gate: it returns to the front of its
     /// lane, or to its queue if it needed no slots. Tell the runner that the job is finished.
     ///
-    /// It waits, and goes on if its future is dropped, as [`finish`](Self::finish) does. A job that
-    /// returns to its queue is held until the queue takes it.
+    /// It waits until the job is there, and goes on if its future is dropped. In an outage it holds the
+    /// job as [`Gate::claim`] does, and after [`Gate::quiet`] puts it back on its queue.
     pub async fn abandon(self) {
         match self.0 {
             Slots::Held(holding) => holding.abandon().await,
             Slots::None(gate, job) => {
                 let runtime = gate.core.runtime.clone();
-                let _ = runtime.spawn(async move { while !gate.put_back(job.clone().with_stamp(None)).await {} }).await;
+                let job = job.with_stamp(None);
+                let _ = runtime
+                    .spawn(async move { while !put_back(gate.core.outlet.as_ref(), job.clone()).await {} })
+                    .await;
             }
         }
     }

@@ -97,8 +97,10 @@ impl Claiming {
     }
 
     fn add_entry(&mut self) {
-        if let Stage::WithoutEntry = self.stage {
-            self.stage = Stage::WithEntry(self.claim.entry());
+        match &mut self.stage {
+            Stage::WithoutEntry => self.stage = Stage::WithEntry(self.claim.entry()),
+            Stage::Granted(_, entry @ None) => *entry = Some(self.claim.entry()),
+            _ => {}
         }
     }
 
@@ -159,7 +161,7 @@ impl Claiming {
         // A lease granted this long ago may have been reaped, and its slots given to another.
         if self.is_awaited() && call.began.elapsed() > session.caller.lease / 3 {
             session.holders.reserve(&place, call.began);
-            self.stage = Stage::Granted(place, self.claim.entry());
+            self.stage = Stage::Granted(place, None);
             return Some(self);
         }
         let holding = Holding::new(session.clone(), self.claim, place, call.began);

@@ -104,10 +104,15 @@ impl Delivery {
 impl Request {
     /// After a failed try at a call. Returns whether the operation is still to be sent.
     fn outlast(&mut self, session: &Session, trouble: &Trouble, in_doubt_until: Option<Instant>) -> bool {
-        let stays = outlasts_outage(&self.op);
+        // As for a claim: its caller holds the job until the process stops, and then puts it back on its queue.
+        let holds_job = self.op.returns_job() && self.waiter.is_some();
+        if holds_job && !(trouble.quiet && session.outlet.is_some()) {
+            return true;
+        }
+        let stays = outlasts_outage(&self.op) && !holds_job;
         // A process that is stopping waits out a blip, but not an outage.
         let stopping = matches!(self.op, Op::Continue) && trouble.quiet && trouble.lasted >= session.timeout;
-        if !(stays || trouble.past_patience || stopping) {
+        if !(stays || holds_job || trouble.past_patience || stopping) {
             return true;
         }
         if in_doubt_until.is_some() {

@@ -4,9 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout};
 
-use super::{Session, lease::Lease};
+use super::{Session, lease::Lease, outlet::put_back};
 use crate::{
     Level,
+    gate::telemetry,
     store::{
         ids::{LaneId, Place},
         op::{Claim, Op},
@@ -30,6 +31,14 @@ enum Work {
     Job(Arc<Claim>),
     /// Its lane and its cost.
     Permit(LaneId, Option<u32>),
+}
+
+/// Where a job's end has gone.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::gate) enum Ended {
+    InTheGate,
+    /// It was to return to its lane, and is back on its queue instead.
+    Requeued,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -120,36 +129,62 @@ impl Holding {
     }
 
     /// Waits until Redis has the release, or has failed once; it is then sent until it arrives.
-    pub async fn finish(mut self) {
-        if let Some(release) = self.end(End::Finished) {
-            let _ = self.session.send(release).await;
+    pub async fn finish(mut self) -> Ended {
+        self.end_and_wait(End::Finished).await
+    }
+
+    async fn end_and_wait(&mut self, end: End) -> Ended {
+        match (self.end(end), &self.work) {
+            (Some(op), Work::Job(claim)) if op.returns_job() => {
+                return return_job(self.session.clone(), claim.clone(), op).await;
+            }
+            (Some(release), _) => drop(self.session.send(release).await),
+            (None, _) => {}
         }
+        Ended::InTheGate
     }
 
     /// For a worker that goes straight on to fetch. It waits only where that matters, and
     /// otherwise the release shares a call with the worker's next claim.
-    pub async fn finish_before_fetching(mut self) {
+    pub async fn finish_before_fetching(mut self) -> Ended {
         // A process that is stopping may exit next, and a job whose entry is kept would then run again.
-        let must_land = self.session.quiet.is_cancelled() || self.is_kept() || self.lease.is_backing_off();
+        if self.session.quiet.is_cancelled() || self.is_kept() || self.lease.is_backing_off() {
+            return self.finish().await;
+        }
         // Its slot may go to a parked job, which this worker is then the one to fetch.
-        let hands_on = self.is_stamped() && self.session.is_pressed() && !self.session.outage.is_on();
-        if !(must_land || hands_on) {
-            return self.release();
+        if !(self.is_stamped() && self.session.is_pressed() && !self.session.outage.is_on()) {
+            self.release();
+        } else if let Some(release) = self.end(End::Finished) {
+            let (pushed, answered) = (self.session.pushes.next(), self.session.send(release));
+            if let Ok(Ok(super::Answered { handed_on: true, .. })) = timeout(HAND_ON, answered).await {
+                let _ = timeout(HAND_ON, pushed).await;
+            }
         }
-        let Some(release) = self.end(End::Finished) else { return };
-        let (pushed, answered) = (self.session.pushes.next(), self.session.send(release));
-        let answered = if must_land { Ok(answered.await) } else { timeout(HAND_ON, answered).await };
-        if let Ok(Ok(super::Answered { handed_on: true, .. })) = answered {
-            let _ = timeout(HAND_ON, pushed).await;
-        }
+        Ended::InTheGate
     }
 
-    /// Returns a job that has not started to the front of its lane. It waits as `finish` does.
+    /// Returns a job that has not started to the front of its lane.
     pub async fn abandon(mut self) {
-        if let Some(abandon) = self.end(End::NeverStarted) {
-            let _ = self.session.send(abandon).await;
-        }
+        self.end_and_wait(End::NeverStarted).await;
     }
+}
+
+/// Sends an operation that returns a job to its lane. If the process stops before Redis has answered,
+/// the job goes back on its queue instead, as the copy that the operation makes void if it has run.
+/// It goes on if the future is dropped.
+async fn return_job(session: Arc<Session>, claim: Arc<Claim>, op: Op) -> Ended {
+    let release = op.vacates().map(|place| Op::Release(place.clone(), claim.admission.lane.clone()));
+    let (runtime, answered) = (session.runtime.clone(), session.send(op));
+    let returning = runtime.spawn(async move {
+        let Err(refused) = answered.await else { return Ended::InTheGate };
+        refused.settled().await;
+        let job = claim.job.clone().with_stamp(Some(claim.copy.stamp()));
+        while !put_back(session.outlet.as_ref(), job.clone()).await {}
+        telemetry::outside_the_gate(&session.group, &job, "requeued");
+        release.into_iter().for_each(|release| session.tell(release));
+        Ended::Requeued
+    });
+    returning.await.unwrap_or(Ended::InTheGate)
 }
 
 impl Drop for Holding {

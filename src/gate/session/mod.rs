@@ -14,6 +14,7 @@ mod pending;
 mod permit;
 mod pusher;
 mod renewal;
+mod rounds;
 
 use std::{
     collections::HashMap,
@@ -46,10 +47,11 @@ use self::{
 };
 pub(super) use self::{
     claim::{Fate, Verdict},
-    holding::Holding,
+    holding::{Ended, Holding},
     inbox::BATCH,
     pending::{Answered, Refused},
     permit::PermitRequest,
+    rounds::Rounds,
 };
 use super::settings::Settings;
 use crate::{
@@ -84,6 +86,8 @@ pub(super) struct Session {
     pub outage: Outage,
     pub pushes: Pushes,
     caller: Caller,
+    outlet: Option<Outlet>,
+    runtime: Handle,
     timeout: Duration,
     quiet: CancellationToken,
     holders: Holders,
@@ -122,6 +126,8 @@ impl Session {
                 budget: BUDGET,
                 replicas: gate.settings.replicas,
             },
+            outlet: gate.outlet.cloned(),
+            runtime: gate.runtime.clone(),
             timeout: gate.settings.timeout,
             quiet: gate.quiet.clone(),
             holders: Holders::default(),

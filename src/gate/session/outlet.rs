@@ -13,6 +13,22 @@ use crate::{
 
 const PUT_BACK_PAUSE: Duration = Duration::from_millis(250);
 
+/// How long a consumer holds a job that its queue has refused, before it tries again.
+const REFUSED_PAUSE: Duration = Duration::from_secs(1);
+
+/// Returns whether a fetched job is back on its queue. If not, it certainly is not.
+pub(in crate::gate) async fn put_back(outlet: Option<&Outlet>, job: Job) -> bool {
+    let pushed = match outlet {
+        Some(outlet) => outlet.put_back(job).await.map_err(|error| error.to_string()),
+        None => Err("this gate has no queue".into()),
+    };
+    if let Err(error) = &pushed {
+        tracing::error!(error, "the job queue does not take a job back; holding it");
+        sleep(REFUSED_PAUSE).await;
+    }
+    pushed.is_ok()
+}
+
 #[derive(Clone)]
 pub(in crate::gate) struct Outlet {
     queue: Arc<dyn Queue>,
@@ -57,7 +73,7 @@ impl Outlet {
     ///
     /// An error means that the job is certainly not in the queue. After a try that may have arrived,
     /// nothing else may be done with the job, so the same put-back is repeated until the queue answers.
-    pub async fn put_back(&self, job: Job) -> Result<(), PushError> {
+    async fn put_back(&self, job: Job) -> Result<(), PushError> {
         let (outlet, attempt, mut in_doubt) = (self.clone(), new_session(), false);
         let tries = async move {
             loop {

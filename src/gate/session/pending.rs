@@ -44,6 +44,11 @@ pub(in crate::gate) struct Refused {
 }
 
 impl Refused {
+    /// Waits until the operation has either run, or never will.
+    pub async fn settled(&self) {
+        tokio::time::sleep_until(self.in_doubt_until.unwrap_or_else(Instant::now)).await;
+    }
+
     /// The gate's thread has stopped, or its task panicked.
     pub(super) fn unanswered() -> Self {
         let failure = Failure { message: "the gate has stopped".into(), code: None, in_doubt: true };

@@ -113,7 +113,7 @@ impl World {
         let stage = match self.random.u8(..8) {
             0 => Stage::Granted(
                 Place { holder: HolderId("reaped".into()), index: 0, kept: false, past: Default::default() },
-                claim.entry(),
+                self.random.bool().then(|| claim.entry()),
             ),
             1..4 => Stage::WithEntry(claim.entry()),
             _ => Stage::WithoutEntry,
@@ -210,7 +210,7 @@ impl World {
         let Some((hold, job)) = self.running_job() else { return Ok(()) };
         let delivery = Delivery { copy: self.spent.get(&job).cloned(), job, is_retry: false };
         let Op::Claim(claim, _) = self.claim(&delivery, false) else { unreachable!() };
-        self.call(vec![Op::Claim(claim.clone(), Stage::Granted(hold, claim.entry()))]).await?;
+        self.call(vec![Op::Claim(claim.clone(), Stage::Granted(hold, Some(claim.entry())))]).await?;
         self.check_leases().await
     }
 

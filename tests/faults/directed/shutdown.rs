@@ -1,5 +1,7 @@
 //! Shutting down while the state Redis is away or full.
 
+use std::time::Duration;
+
 use jobgate::{
     Gate, Performed, Queue, Rule, Sidekiq,
     testing::{TestRedis, eventually},
@@ -13,7 +15,7 @@ use crate::{
         proxy::{Mode, Proxy},
     },
     roles::Role,
-    support::{assert_sound, counts, counts_become, keyed, redis, resume_loop},
+    support::{assert_sound, counts, counts_become, keyed, redis, resume_loop, start},
     workload::{Lane, Worker},
 };
 
@@ -99,6 +101,43 @@ async fn a_job_put_back_after_an_unheard_grant_is_not_recovered_as_well() {
 #[tokio::test]
 async fn a_job_put_back_after_it_was_parked_unheard_runs_once() {
     put_back_after_a_lost_reply(Rule::worker("W").limit(1), false, (0, 0, 1)).await;
+}
+
+/// A job backs off while its consumer cannot hear from Redis, and the consumer then stops.
+async fn back_off_in_an_outage(rule: Rule, arrives: bool) {
+    let rig = Proxied::new();
+    let leaving = rig.builder().lease(LEASE).rule(rule.clone()).connect().await.unwrap();
+    let staying = rig.bench.gate([rule]).await;
+    staying.enqueue(keyed("backs-off", "its payload")).await.unwrap();
+    let running = start(&leaving, rig.bench.pop().await).await.unwrap();
+    running.lease.back_off(Duration::ZERO).unwrap();
+    staying.scope("W").pause(None).await.unwrap();
+
+    if arrives {
+        rig.proxy.set(Mode::LoseRepliesAfter("its payload"))
+    } else {
+        rig.proxy.cut(Mode::Refuse)
+    };
+    let stop = async {
+        if arrives {
+            counts_become(&staying, (0, 0, 1)).await;
+            rig.proxy.cut(Mode::Refuse);
+        }
+        assert!(leaving.enqueue(keyed("refused", "")).await.is_err());
+        leaving.quiet();
+    };
+    let ended = in_the_end("it is put back", async { tokio::join!(running.end(), stop).0 });
+    assert_eq!(ended.await, Performed::Requeued);
+    staying.scope("W").unpause().await.unwrap();
+    assert_eq!(drain(&rig, &staying).await, ["backs-off"]);
+}
+
+#[tokio::test]
+async fn a_job_that_backs_off_in_an_outage_outlives_its_consumer_and_runs_once_more() {
+    for arrives in [false, true] {
+        let rule = || Rule::worker("W").limit(1);
+        tokio::join!(back_off_in_an_outage(rule(), arrives), back_off_in_an_outage(rule().recover(3), arrives));
+    }
 }
 
 #[tokio::test]

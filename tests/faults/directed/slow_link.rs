@@ -49,3 +49,15 @@ async fn a_job_of_12_mb_parks_resumes_and_runs_and_costs_no_other_group_its_leas
     other.finish().await;
     assert_eq!(counts(&gate).await, (0, 0, 0));
 }
+
+#[tokio::test]
+async fn a_job_whose_upload_outlasts_its_lease_starts_though_the_gate_must_keep_it() {
+    let rig = Proxied::new();
+    rig.proxy.throttle(5_000_000);
+    let builder = Gate::builder(rig.proxy.url()).queue(rig.bench.queue.clone()).lease(Duration::from_secs(2));
+    let gate = builder.rule(Rule::worker("W").limit(1).recover(1)).connect().await.unwrap();
+    let performing = gate.perform(Job::new("large", "W", "default", vec![b'1'; 12 << 20]), async |_| ());
+    assert_eq!(in_the_end("it runs", performing).await, Performed::Ran(()));
+    assert!(rig.proxy.carried() < 20 << 20, "it is sent once");
+    assert_eq!(counts(&gate).await, (0, 0, 0));
+}
