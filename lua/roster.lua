@@ -10,6 +10,7 @@
 --
 --   stay      the caller is alive
 --   return    the same after a silence, which may have been an outage that kept the others away too
+--   upset     the same as stay, from a process that has seen a group lose writes, perhaps a choice of rules
 --   leave     it has no more say. If it is not `gone` in time, that is an upset
 --   gone      it has handed its groups over to the rules that remain
 --
@@ -36,6 +37,15 @@ if first.err then
   call("RENAME", processes, string.format("%s:damaged:%d", processes, now))
   first = {}
 end
+
+local readable, summary = pcall(cjson.decode, stored)
+if not (readable and type(summary) == "table" and summary.sets) then
+  stored, summary = nil, { edition = 0, sets = {}, upsets = now }
+end
+-- If the sorted set has been lost, the rule sets keep their say until their processes have had time to come back.
+for its_set, name in pairs(first[1] and {} or summary.sets) do
+  if its_set ~= FIRST_RELEASE then call("ZADD", processes, ends, its_set .. " " .. name) end
+end
 local next_death, joined, died = tonumber(first[2]) or ends, 0, {}
 
 if action == "return" then
@@ -54,11 +64,7 @@ if next_death <= now then
   for _, dead in ipairs(died) do call("ZREM", processes, dead) end
 end
 
-local readable, summary = pcall(cjson.decode, stored)
-if not (readable and type(summary) == "table" and summary.sets) then
-  stored, summary = nil, { edition = 0, sets = {}, upsets = now }
-end
-local upset = first_release ~= (summary.sets[FIRST_RELEASE] ~= nil)
+local upset = action == "upset" or first_release ~= (summary.sets[FIRST_RELEASE] ~= nil)
 
 if not stored or upset or joined == 1 or died[1] or action == "leave" then
   local sets = { [FIRST_RELEASE] = first_release and "" or nil }

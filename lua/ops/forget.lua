@@ -1,5 +1,6 @@
 -- Drops a `worker`'s rule, and with the last of them the group's. A worker without jobs goes
 -- altogether, once no void copy of one can come. Returns {remaining = how many of both there are}.
+-- Chunks that are yet to be deleted count too, because no loop would look at a group that has gone.
 local group = require("state.group")
 local rules = require("flow.rule")
 local store = require("store.buffer")
@@ -33,6 +34,7 @@ return function(op)
   end
   rules.apply()
   local remaining = jobs_of(worker) + (worker.voided and redis.call("ZCARD", store.base .. "voids") or 0)
+  if group.parked == 0 then remaining = remaining + redis.call("ZCARD", store.base .. "moves") end
   if remaining == 0 then require("flow.report").before_saving(function() remove(worker) end) end
   return { remaining = remaining }
 end

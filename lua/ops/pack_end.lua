@@ -14,7 +14,10 @@ return function(op)
   local list = require("state.backlog").list_of(require("state.lane").open(op.lane), op.kind)
   local state = list.spread
   local chunk = require("state.chunk").parse(op.record, 0)
-  if not require("store.sorted").has("moves", "new:" .. chunk.id) then return "refused" end
+  if not require("store.sorted").has("moves", "new:" .. chunk.id) then
+    if not require("read.spread").is_known(list.lane, op.record) then require("state.move").delete_soon(chunk.id) end
+    return "refused"
+  end
   store.score("moves", "new:" .. chunk.id, false)
   if not (state and state.edition == op.edition and ends_as_read(list, chunk, op.last)) then
     require("state.move").delete_soon(chunk.id)

@@ -193,23 +193,32 @@ local function add_key(sums, key)
   end
 end
 
--- Adds up a page of keys, and after the last gives the workers and the group the sums. `request.carry`
--- is the sums so far, which are good only if no call has come since.
-local function totals()
-  local carry = request.carry or { calls = group.calls, sums = {} }
-  local page, sums = findings.scan("HSCAN", TOTALS_PAGE), carry.sums
+local function add_records(sums, page)
   sums.g = sums.g or { parked = 0, width = 0 }
   for i = 1, #page, 2 do
     local id = page[i]
     if id:match("^[kn]:") then add_key(sums, require("state.key_record").decode(page[i + 1])) end
     if id:match("^w:") then sums[id] = sums[id] or { parked = 0, width = 0 } end
   end
+  return sums
+end
+
+-- Adds up a page of keys, and after the last gives the workers and the group the sums. `request.carry`
+-- is the sums so far, which are good only if no call has come since. If one has, a repair adds them all up
+-- at once, and an audit passes over them.
+local function totals()
+  local carry = request.carry or { calls = group.calls, sums = {} }
+  if carry.calls ~= group.calls and not request.look_only then
+    carry = { calls = group.calls, sums = add_records({}, call("HGETALL", base .. "semaphores")) }
+  else
+    add_records(carry.sums, findings.scan("HSCAN", TOTALS_PAGE))
+  end
   if findings.reply.cursor ~= "0" then
     findings.reply.carry = carry
     return
   end
   findings.reply.workers = {}
-  for id, sum in pairs(sums) do
+  for id, sum in pairs(carry.sums) do
     local sem = semaphores.open(id)
     if carry.calls == group.calls then
       correct(sem, "parked", sum.parked, "parked jobs")

@@ -132,7 +132,7 @@ impl Gate {
     /// gate's keys were deleted or overwritten. It discards no job, and changes nothing in a sound state.
     ///
     /// It is safe on a running fleet: each step mends a page, and reads at most a group's ready and
-    /// running jobs besides. If the future is dropped, what has been mended stays so.
+    /// running jobs besides, or the counts of a busy group's keys. If the future is dropped, what has been mended stays so.
     pub async fn repair(&self) -> Result<Repair, Error> {
         let store = &self.core.store;
         let mut repair = Repair::clear_registry(store).await?;

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Mutex, MutexGuard, atomic::Ordering},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use super::{Store, group::GroupStore};
@@ -53,9 +53,9 @@ impl Store {
         Ok(found.0)
     }
 
-    /// How long ago this process last found that state had been lost.
-    pub fn since_loss(&self) -> Option<Duration> {
-        self.continuity.lock().loss.map(|at| at.elapsed())
+    /// When this process last found that state had been lost.
+    pub fn last_loss(&self) -> Option<Instant> {
+        self.continuity.lock().loss
     }
 }
 

@@ -6,7 +6,9 @@ use redis::Cmd;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Store, garbled,
+    Store,
+    chunk::ChunkId,
+    garbled,
     group::GroupStore,
     inspect::{PAGE, START},
     stocktaking::Stock,
@@ -46,6 +48,8 @@ struct Reply {
     carry: Option<Carry>,
     #[serde(default)]
     workers: Vec<(String, bool)>,
+    #[serde(default)]
+    surplus: Vec<ChunkId>,
 }
 
 /// What is wrong with a group, and what mending that cannot bring back, each with how often it was met.
@@ -147,6 +151,9 @@ impl<'a> Mending<'a> {
             }
         }
         self.damage.workers.extend(reply.workers);
+        for id in reply.surplus.iter().filter(|_| !request.look_only) {
+            self.store.put_chunk_away(id).await?;
+        }
         Ok((reply.cursor, reply.carry))
     }
 }

@@ -35,6 +35,7 @@ pub(crate) struct Declarer {
 pub(crate) enum Attendance {
     Stay,
     Return,
+    Upset,
     Leave,
     Gone,
 }
@@ -79,6 +80,7 @@ impl Store {
         let action = match what {
             Attendance::Stay => "stay",
             Attendance::Return => "return",
+            Attendance::Upset => "upset",
             Attendance::Leave => "leave",
             Attendance::Gone => "gone",
         };

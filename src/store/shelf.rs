@@ -2,7 +2,8 @@
 //!
 //! A move takes jobs that may have been safe on replicas for days, and leaves them on another shard. So on
 //! a Cluster each step waits for a replica of its shard, if that has one, whatever the gate's settings.
-//! Elsewhere all writes reach a replica in order, and no step needs to wait.
+//! Elsewhere all writes reach a replica in order, and no step needs to wait. Either way, a chunk is kept or
+//! deleted only if the group still says so, because a failover may have undone what the caller heard.
 
 use std::{
     collections::HashMap,
@@ -30,12 +31,14 @@ const SHUNNED_FOR: Duration = Duration::from_secs(10);
 /// Stores a chunk even at `maxmemory`.
 const FORCE: &str = "#!lua flags=allow-oom\nreturn redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', ARGV[2])";
 
-/// Counts the members of `moves` among ARGV, and makes a write for a `WAIT` to wait for.
+/// Gives the scores in `moves` of ARGV, and makes a write for a `WAIT` to wait for.
 const RECALL: &str = "#!lua flags=allow-oom
-    local found = 0
-    for _, score in ipairs(redis.call('ZMSCORE', KEYS[1], unpack(ARGV))) do found = found + (score and 1 or 0) end
     redis.call('SET', KEYS[1]:sub(1, -#'moves' - 1) .. 'call:moves', '', 'PX', 1)
-    return found";
+    return redis.call('ZMSCORE', KEYS[1], unpack(ARGV))";
+
+/// Runs the command ARGV[2] on a chunk if `moves` has the member ARGV[1], and otherwise returns nil.
+const IF_NOTED: &str = "#!lua flags=allow-oom
+    return redis.call('ZSCORE', KEYS[1], ARGV[1]) and redis.call(ARGV[2], KEYS[2])";
 
 /// Renames a key if it exists, whatever its type.
 const RENAME: &str = "#!lua flags=allow-oom
@@ -180,38 +183,46 @@ impl GroupStore {
 
     /// Takes away a chunk's expiry, once its group has noted it.
     pub async fn keep_chunk(&self, id: &ChunkId, replicas: u32) -> Result<(), Failure> {
-        self.settle_moves("new", std::slice::from_ref(id)).await?;
-        let (shelf, key) = (&self.store.shelf, self.chunk_key(id));
-        let kept = shelf.write(&shelf.node_of(&key, false).await?, redis::cmd("PERSIST").arg(&key), replicas).await?;
-        if kept { Ok(()) } else { Err(lost("a new chunk was gone before it could be kept")) }
+        let shelf = &self.store.shelf;
+        let Some((_, persist)) = self.if_noted("new", vec![id.clone()], "PERSIST").await?.pop() else {
+            return Err(lost("a move was overtaken"));
+        };
+        match shelf.write(&shelf.node_of(&self.chunk_key(id), false).await?, &persist, replicas).await? {
+            Some(true) => Ok(()),
+            _ => Err(lost("a new chunk was gone before it could be kept")),
+        }
     }
 
     /// Deletes chunks that the group has given up, and returns those that are gone.
     pub async fn delete_chunks(&self, ids: Vec<ChunkId>) -> Result<Vec<ChunkId>, Failure> {
-        self.settle_moves("spent", &ids).await?;
         let (shelf, mut deleted) = (&self.store.shelf, Vec::new());
-        for id in ids {
-            let key = self.chunk_key(&id);
-            let node = shelf.node_of(&key, true).await?;
+        for (id, delete) in self.if_noted("spent", ids, "DEL").await? {
+            let node = shelf.node_of(&self.chunk_key(&id), true).await?;
             let is_away = shelf.failure_of(&node) == Some(false);
-            if !is_away && shelf.write::<()>(&node, redis::cmd("DEL").arg(&key), 0).await.is_ok() {
+            if !is_away && matches!(shelf.write::<Option<u8>>(&node, &delete, 0).await, Ok(Some(_))) {
                 deleted.push(id);
             }
         }
         Ok(deleted)
     }
 
-    /// Makes sure that no failover of the group's shard can undo what `moves` says of these chunks.
-    async fn settle_moves(&self, state: &str, ids: &[ChunkId]) -> Result<(), Failure> {
-        let (shelf, mut command) = (&self.store.shelf, redis::cmd("EVAL"));
-        let node = shelf.node_of(&self.key("moves"), true).await?;
-        if node.replicas == 0 || ids.is_empty() {
-            return Ok(());
+    /// Commands that do `action` to those of the chunks that `moves` has in this state. On a Cluster, that is
+    /// checked here, so that no failover of the group's shard can undo it. Elsewhere the command checks it.
+    async fn if_noted(&self, state: &str, ids: Vec<ChunkId>, action: &str) -> Result<Vec<(ChunkId, Cmd)>, Failure> {
+        let (shelf, member) = (&self.store.shelf, |id: &ChunkId| format!("{state}:{}", id.0));
+        if !shelf.writing.is_cluster() || ids.is_empty() {
+            let guarded = |id: ChunkId| {
+                let script = (IF_NOTED, 2, self.key("moves"), self.chunk_key(&id), member(&id), action);
+                (id, redis::cmd("EVAL").arg(script).clone())
+            };
+            return Ok(ids.into_iter().map(guarded).collect());
         }
-        self.add_keys(command.arg(RECALL), "moves");
-        command.arg(Vec::from_iter(ids.iter().map(|id| format!("{state}:{}", id.0))));
-        let found: usize = shelf.write(&node, &command, 0).await?;
-        if found == ids.len() { Ok(()) } else { Err(lost("a move was overtaken")) }
+        let mut recall = redis::cmd("EVAL");
+        self.add_keys(recall.arg(RECALL), "moves");
+        recall.arg(Vec::from_iter(ids.iter().map(member)));
+        let scores: Vec<Option<f64>> = shelf.write(&shelf.node_of(&self.key("moves"), true).await?, &recall, 0).await?;
+        let noted = ids.into_iter().zip(scores).filter(|(_, score)| score.is_some());
+        Ok(noted.map(|(id, _)| (id.clone(), redis::cmd(action).arg(self.chunk_key(&id)).clone())).collect())
     }
 
     /// A chunk, and the record that it should have. `bytes` is about how large it is.

@@ -19,20 +19,19 @@ pub(super) const CHUNK: &str = "chunk:";
 
 const READS_AT_ONCE: usize = 4;
 
-/// What was seen of one index. The fleet may have moved on, so `lua/repair/chunks.lua` checks it again.
+/// What was seen of one lane's chunks. The fleet may have moved on, so `lua/repair/chunks.lua` checks it again.
 #[derive(Serialize)]
 pub(super) struct Stock {
     lane: LaneId,
-    kind: String,
     lost: Vec<(ChunkRecord, String)>,
-    found: Vec<ChunkRecord>,
+    /// For each kind of list that has an index or a chunk, the chunks that the group did not know.
+    found: BTreeMap<String, Vec<ChunkRecord>>,
 }
 
-type Stocks = BTreeMap<(LaneId, String), Stock>;
+type Stocks = BTreeMap<LaneId, Stock>;
 
-fn stock_of<'a>(stocks: &'a mut Stocks, lane: &LaneId, kind: &str) -> &'a mut Stock {
-    let new = || Stock { lane: lane.clone(), kind: kind.into(), lost: Vec::new(), found: Vec::new() };
-    stocks.entry((lane.clone(), kind.into())).or_insert_with(new)
+fn stock_of<'a>(stocks: &'a mut Stocks, lane: &LaneId) -> &'a mut Stock {
+    stocks.entry(lane.clone()).or_insert_with(|| Stock { lane: lane.clone(), lost: Vec::new(), found: BTreeMap::new() })
 }
 
 impl GroupStore {
@@ -43,7 +42,8 @@ impl GroupStore {
             let Some((kind, lane)) = name.strip_prefix("chunks-").and_then(|rest| rest.split_once(':')) else {
                 continue;
             };
-            let stock = stock_of(&mut stocks, &LaneId(lane.into()), kind);
+            let stock = stock_of(&mut stocks, &LaneId(lane.into()));
+            stock.found.insert(kind.into(), Vec::new());
             let records = self.records_in(name).await?;
             indexed.extend(records.iter().map(ChunkRecord::id));
             let reads = stream::iter(records).map(|record| async { (self.chunk(&record).await.err(), record) });
@@ -68,7 +68,7 @@ impl GroupStore {
                 && !self.knows(&chunk.lane, &record).await?
                 && self.is_kept(&id).await?
             {
-                stock_of(&mut stocks, &chunk.lane, &chunk.kind).found.push(record);
+                stock_of(&mut stocks, &chunk.lane).found.entry(chunk.kind).or_default().push(record);
             }
         }
         Ok(stocks.into_values().collect())

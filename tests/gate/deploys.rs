@@ -222,3 +222,28 @@ async fn the_roster_and_the_registrys_log_can_be_lost() {
     gate.defer("V", jobgate::Defer::FULLY).await.unwrap();
     assert_eq!(enqueue(&gate, [job("v", "V", [0].into())]).await, [jobgate::Enqueued::Parked]);
 }
+
+#[tokio::test]
+async fn an_old_producer_changes_nothing_just_after_the_roster_was_lost() {
+    let bench = Bench::new();
+    bench.gate(limited(8)).await.shutdown().await.unwrap();
+    let new = long_lived(&bench, limited(2)).await;
+    redis::<()>(&bench.redis, &["DEL", "jobgate:{registry}:processes"]);
+    let _producer = bench.gate(limited(8)).await;
+    assert_eq!(limit(&new).await, 2.into());
+}
+
+#[tokio::test]
+async fn a_canarys_limit_goes_though_a_failover_has_undone_its_stop() {
+    const RECORDS: &str = "jobgate:group:{W}:semaphores";
+    let bench = Bench::new();
+    let old = bench.builder().lease(Duration::from_secs(1)).rules(limited(2)).connect().await.unwrap();
+    let canary = long_lived(&bench, limited(8)).await;
+    redis::<()>(&bench.redis, &["COPY", RECORDS, "replica"]);
+    canary.shutdown().await.unwrap();
+    limit_becomes(&old, 2).await;
+    old.scope("W").unpause().await.unwrap();
+    redis::<()>(&bench.redis, &["RENAME", "replica", RECORDS]);
+    enqueue(&old, [keyed(0, "")]).await;
+    limit_becomes(&old, 2).await;
+}

@@ -150,6 +150,25 @@ async fn a_fleet_works_on_through_repairs_and_runs_every_job_once() {
     assert_sound(&gate).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn the_totals_of_a_large_group_are_mended_though_it_is_never_still() {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key().limit(0)]).await;
+    enqueue(&gate, (0..4000).map(|n| keyed(n, &n.to_string()))).await;
+    redis::<()>(&bench.redis, &["HDEL", &format!("{GROUP}semaphores"), "g"]);
+    let busy = async {
+        loop {
+            gate.shutdown().await.unwrap();
+        }
+    };
+    tokio::select! {
+        repair = gate.repair() => assert_ne!(repair.unwrap().mended, [""; 0]),
+        never = busy => never,
+    }
+    assert_eq!(counts(&gate).await, (0, 0, 4000));
+    assert_sound(&gate).await;
+}
+
 #[tokio::test]
 async fn every_process_notices_a_wipe_even_if_another_has_written_the_registry_again() {
     let bench = Bench::new();

@@ -254,3 +254,34 @@ async fn a_repair_finds_every_job_after_the_index_or_the_counts_are_lost() {
     assert_eq!(redis::<String>(&bench.redis, &["GETDEL", &kept[0]]), "foreign");
     drains_as(&bench, &gate, ids(0..LONG)).await;
 }
+
+#[tokio::test]
+async fn a_repair_does_not_bring_back_the_chunks_whose_jobs_have_run() {
+    let (bench, gate) = spread(by_key().limit(1)).await;
+    gate.scope("W").unpause().await.unwrap();
+    assert_eq!(bench.run(&gate, 80).await, ids(0..80));
+    gate.scope("W").pause(None).await.unwrap();
+    redis::<()>(&bench.redis, &["DEL", "jobgate:group:{W}:moves"]);
+    assert_ne!(gate.repair().await.unwrap().mended, [""; 0]);
+    drains_as(&bench, &gate, ids(80..LONG)).await;
+}
+
+#[tokio::test]
+async fn a_repair_finds_the_chunks_from_before_and_after_a_filtered_purge() {
+    let (bench, gate) = spread(by_key()).await;
+    let doomed = gate.scope("W").jobs(JobState::Parked).matching(|job| job.id() == "0");
+    assert_eq!(doomed.purge().await, Ok(1));
+    enqueue(&gate, (LONG..2 * LONG).map(large)).await;
+    pack(&bench, &gate).await;
+    redis::<()>(&bench.redis, &["DEL", "jobgate:group:{W}:chunks-lane:W\ta"]);
+    assert_eq!(gate.repair().await.unwrap().lost, [""; 0]);
+    drains_as(&bench, &gate, ids(1..2 * LONG)).await;
+}
+
+#[tokio::test]
+async fn a_worker_that_is_forgotten_leaves_no_chunk() {
+    let (bench, gate) = spread(by_key()).await;
+    assert_eq!(gate.scope("W").jobs(JobState::Parked).purge().await, Ok(LONG.into()));
+    assert_eq!(gate.forget("W").await, Ok(0));
+    assert_eq!(chunks(&bench), [""; 0]);
+}

@@ -84,13 +84,15 @@ impl Gate {
 
     /// Removes a worker's stored rule, which lifts its limits, and, if it has no jobs left, the
     /// worker itself, so that it can join another group. Returns how many jobs remain, with the
-    /// void copies that may still be in the queue.
+    /// void copies that may still be in the queue and the chunks that could not be deleted yet.
     ///
     /// A running process that has the rule writes it again. If the future is dropped, call it again.
     pub async fn forget(&self, worker: &str) -> Result<u64, Error> {
         let scope = self.scope(worker);
         let target = scope.target().await?;
         scope.need_worker(&target)?;
+        // What this fails to delete is counted below.
+        let _ = crate::gate::resume::mover::round(&target.session).await;
         target.session.tell(Op::Record(target.semaphore(), self.note("forget".into())));
         if let Forgotten { remaining: jobs @ 1.. } = target.session.call_and_settle(Op::Forget(worker.into())).await? {
             return Ok(jobs);

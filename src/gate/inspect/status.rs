@@ -47,7 +47,7 @@ impl Gate {
         let sessions = Vec::from_iter(status.groups.iter().map(|group| core.session(&group.total.name)));
         let stores = Vec::from_iter(sessions.iter().map(|session| &session.store));
         let redis_is_full = core.store.is_full_for(stores.into_iter()).await;
-        Ok(Status { redis_is_full, since_state_loss: core.store.since_loss(), ..status })
+        Ok(Status { redis_is_full, since_state_loss: core.store.last_loss().map(|at| at.elapsed()), ..status })
     }
 
     /// The newest entries in the record of who changed which control, newest first. Each group

@@ -64,7 +64,7 @@ impl Mover {
 }
 
 /// Does all that is due. A failure stops only its own part, and the first is returned.
-pub(super) async fn round(session: &Session) -> Result<(), Error> {
+pub(in crate::gate) async fn round(session: &Session) -> Result<(), Error> {
     let by = session.store.clock.now() + AHEAD.as_millis() as u64;
     let (mut deleted, mut result) = (Vec::new(), Ok(()));
     loop {

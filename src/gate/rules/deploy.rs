@@ -140,17 +140,24 @@ impl Core {
         }
     }
 
-    /// Says that the process is alive, and has the rules chosen again if another has died.
+    /// Says that the process is alive, and has the rules chosen again if another has died or state was lost.
     pub async fn keep_standing(self: Arc<Self>) {
         let period = self.stay() / 3;
         let (mut heard, mut wait, mut returned) = (Instant::now(), period, false);
+        let mut loss_told = None;
         loop {
             sleep(wait).await;
             // A process that is always late must not keep the dead alive.
             let returns = !returned && heard.elapsed() > period * 2;
-            wait = match self.answer_roll(if returns { Attendance::Return } else { Attendance::Stay }).await {
+            let loss = if returns { loss_told } else { self.store.last_loss() };
+            let what = match (returns, loss == loss_told) {
+                (true, _) => Attendance::Return,
+                (false, true) => Attendance::Stay,
+                (false, false) => Attendance::Upset,
+            };
+            wait = match self.answer_roll(what).await {
                 Ok(next_death) => {
-                    (heard, returned) = (Instant::now(), returns);
+                    (heard, returned, loss_told) = (Instant::now(), returns, loss);
                     next_death.map_or(period, |next| (next + RETRY_AFTER / 10).min(period))
                 }
                 Err(_) => RETRY_AFTER,

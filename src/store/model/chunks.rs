@@ -60,3 +60,17 @@ impl World {
         Ok(())
     }
 }
+
+/// A failover can undo what a loop has heard about a chunk.
+#[tokio::test]
+async fn a_chunk_is_kept_or_deleted_only_while_its_group_says_so() {
+    let redis = crate::testing::TestRedis::start();
+    let store = super::rig::empty_group(&redis, super::UNEDITED).await.unwrap();
+    let id = store.store_chunk(1, b"jobs", false).await.unwrap();
+    assert!(store.keep_chunk(&id, 0).await.is_err());
+    assert_eq!(store.delete_chunks(vec![id.clone()]).await.unwrap(), []);
+
+    let mut spend = redis::cmd("ZADD");
+    super::rig::command::<()>(&store, spend.arg((store.key("moves"), 0, format!("spent:{}", id.0)))).await.unwrap();
+    assert_eq!(store.delete_chunks(vec![id.clone()]).await.unwrap(), [id]);
+}

@@ -327,10 +327,8 @@ impl World {
     fn happened(&mut self, Event { kind, lane, copy, detail }: &Event, moves: &mut Moves) -> Check {
         let (plain, id) = (&mut self.plain, copy.job_id());
         let rule = plain.worker_rule(lane.worker()).clone();
-        let in_queue = self
-            .queue
-            .iter()
-            .any(|queued| queued.copy.as_ref().is_some_and(|copy| plain.jobs[id].valid.contains(copy)));
+        let is_valid = |copy| plain.jobs.get(id).is_some_and(|job| job.valid.contains(copy));
+        let in_queue = self.queue.iter().any(|queued| queued.copy.as_ref().is_some_and(is_valid));
         match kind {
             EventKind::Reaped => {
                 let holder = HolderId(detail.as_str().into());

@@ -344,7 +344,10 @@ impl World {
         fields.sort();
         let marks = told(self.store.records(Index::Voids, 0, None).await)?;
         ensure!(marks.is_empty(), "left behind: {marks:?}");
-        ensure!(keys.len() == 1 && fields == ["format", "g", "w:A", "w:B"], "left behind: {keys:?} {fields:?}");
+        ensure!(
+            keys.len() == 1 && fields == ["format", "g", "versions", "w:A", "w:B"],
+            "left behind: {keys:?} {fields:?}"
+        );
         Ok(())
     }
 }

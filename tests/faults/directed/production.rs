@@ -15,7 +15,7 @@ use crate::{
         sentinel::Sentinel,
         server::{ask, order},
     },
-    support::{assert_sound, by_key, counts_become, keyed, resume_loop},
+    support::{assert_sound, by_key, counts_become, enqueue, job, keyed, resume_loop},
 };
 
 #[path = "../../support/acl.rs"]
@@ -81,6 +81,23 @@ async fn an_acl_user_limited_to_the_prefix_is_denied_nothing() {
     acl::assert_nothing_denied(&redis[0]);
     let error = Gate::builder(url).prefix("other").connect().await.unwrap_err().to_string();
     assert!(error.contains("permissions"), "{error}");
+}
+
+#[tokio::test]
+async fn an_acl_user_packs_checks_and_purges_a_long_backlog() {
+    let redis = TestRedis::start();
+    acl::add_user(&redis, MANUAL, "");
+    let builder = Gate::builder(acl::as_user(&redis.url())).queue(MemoryQueue::default());
+    let gate = builder.timeout(Duration::from_secs(10)).rule(by_key().limit(0)).connect().await.unwrap();
+    enqueue(&gate, (0..200).map(|id| job(id, "W", serde_json::json!(["a", "x".repeat(16 << 10)])))).await;
+    let chunks = || ask::<Vec<String>>(&redis, &["KEYS", "jobgate:chunk:*"]).unwrap().len();
+    gate.resume_loop().pass().await.unwrap();
+    assert_ne!(chunks(), 0);
+    assert_eq!(gate.scope("W").jobs(JobState::Parked).purge().await, Ok(200));
+    assert_sound(&gate).await;
+    gate.resume_loop().pass().await.unwrap();
+    assert_eq!(chunks(), 0);
+    acl::assert_nothing_denied(&redis);
 }
 
 /// Some commands are used only on paths that `exercise` does not take.
