@@ -6,9 +6,9 @@ local store = require("store.buffer")
 
 local ORDER = { group = 1, worker = 2, key = 3, no_key = 3 }
 
--- Leaves a semaphore's ring to the next call that can push.
+-- Leaves a semaphore's ring to the next call that can push, behind those that earlier calls have left.
 local function keep(sem)
-  store.score("wake", sem.id, ORDER[sem.level])
+  store.score("wake", sem.id, group.calls * 4 + ORDER[sem.level])
   group.waking = true
 end
 

@@ -155,9 +155,11 @@ local function lists()
   mend_wanted()
 end
 
+-- The other lanes of its key keep their counts, by which their own chunks are yet to be judged.
 local function one_lane(lane)
-  want_lane(lane.id)
-  mend_wanted()
+  open(lane.key.id)
+  recount_parked(lane)
+  place(lane)
 end
 
 -- The lanes in the keys' rings that are the request's `names`. Each has at most one for each worker.

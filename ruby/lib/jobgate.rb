@@ -24,7 +24,8 @@ require_relative 'jobgate/time_span'
 
 # Fleet-wide limits, rates, pauses and defer flags for Sidekiq's jobs. docs/ruby.md is the manual.
 module Jobgate
-  private_constant :Client, :Gate, :Host, :Listener, :Native, :Payload, :RedisUrl, :Rule, :Rules, :Setup, :TimeSpan
+  private_constant :Client, :Gate, :Host, :Listener, :Native, :Payload, :RedisUrl, :Rule, :Rules, :Server,
+                   :Setup, :TimeSpan
 
   class << self
     # Yields the Config, and installs both layers and the resume loop. It connects on first use.
@@ -64,7 +65,7 @@ module Jobgate
     end
 
     # The Lease of the job that this thread is running.
-    def lease = Lease.current
+    def lease = Thread.current[:jobgate_lease] || Lease.new(nil)
 
     # Waits until Redis has all that this process owes it. It is called at exit, which `exit!` skips.
     def shutdown

@@ -34,6 +34,15 @@ class AsksTest < FleetTest
     assert_empty queued
   end
 
+  def test_a_back_off_inside_a_permit_is_the_jobs
+    job_class(:Api, limit: 1)
+    Polite.perform_async('a')
+    work { Jobgate.permit(Api) { Jobgate.lease.back_off_worker(600) } }
+    Polite.perform_async('b')
+    wait_for_counts Polite, 2, 0, 0
+    Jobgate.permit(Api) { assert_raises(Jobgate::InvalidSetting) { Jobgate.lease.back_off(1) } }
+  end
+
   def test_a_job_without_a_rule_cannot_back_off
     Plain.perform_async
     assert_raises(Jobgate::InvalidSetting) { work { Jobgate.lease.back_off(1) } }
@@ -65,7 +74,7 @@ class AsksTest < FleetTest
 
   def test_a_cost_and_its_correction_are_taken_from_the_rate
     job_class(:Prompt, key: '{0}', key_rate: '100/h, burst 100', cost: ->(_key, tokens) { tokens })
-    Jobgate.permit(Prompt, 'estimated', 150) { :done }
+    Jobgate.permit(Prompt, 'estimated', 149.5) { :done }
     Jobgate.permit(Prompt, 'reported', 1) { Jobgate.lease.report_cost(150) }
     Jobgate.permit(Prompt, 'cheap', 1) { :done }
     %w[estimated reported].each do |key|
@@ -76,7 +85,7 @@ class AsksTest < FleetTest
 
   def test_functions_give_a_keys_rate_and_weight
     asked = Queue.new
-    job_class(:Planned, key: '{0}', key_rate: ->(_) { '1/h' }, key_weight: ->(key) { asked.push(key).size })
+    job_class(:Planned, key: '{0}', key_rate: ->(_) { '1/h, burst 1' }, key_weight: ->(key) { asked.push(key).size })
     Planned.perform_async('a')
     work
     Planned.perform_async('a')

@@ -7,7 +7,10 @@ use std::{
 
 use arc_swap::ArcSwap;
 use tokio::{runtime::Handle, sync::watch};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
 
 use super::{
     pace::paced,
@@ -37,6 +40,8 @@ pub(super) struct Core {
     pub reading_view: tokio::sync::Mutex<()>,
     /// Cancelled once the process is shutting down.
     pub quiet: CancellationToken,
+    /// The tasks that have a job on its way back to its lane or its queue.
+    returns: TaskTracker,
     pub session_name: String,
     pub rounds: Rounds,
     sessions: RwLock<HashMap<String, Arc<Session>>>,
@@ -63,6 +68,7 @@ impl Core {
             runtime,
             view: ArcSwap::default(),
             quiet: CancellationToken::new(),
+            returns: TaskTracker::new(),
             session_name: new_session(),
             rounds: Rounds::new(),
             sessions: RwLock::default(),
@@ -98,6 +104,7 @@ impl Core {
             outlet: self.outlet.as_ref(),
             runtime: &self.runtime,
             quiet: &self.quiet,
+            returns: &self.returns,
         };
         let mut sessions = self.sessions.write().unwrap_or_else(PoisonError::into_inner);
         sessions.entry(group.into()).or_insert_with(|| Session::open(wiring, group)).clone()
@@ -112,6 +119,13 @@ impl Core {
 
     /// What a process does before it exits.
     pub async fn wind_up(&self) -> Result<(), Error> {
-        tokio::join!(self.flush(), self.withdraw()).0
+        let settling = async {
+            self.returns.close();
+            // That is time for a call to fail, for its outcome to be certain, and for a push.
+            let returned = tokio::time::timeout(self.settings.timeout * 5, self.returns.wait()).await;
+            self.flush().await?;
+            returned.map_err(|_| Error::QueueFailed("a job could not be put back on its queue".into()))
+        };
+        tokio::join!(settling, self.withdraw()).0
     }
 }

@@ -137,7 +137,7 @@ impl Servers {
         let Some(sentinels) = &self.sentinels else {
             return Ok(Connection::Server(open(address, address.nodes[0].clone()).await?, None));
         };
-        let primary = sentinels.find(timeout).await?;
+        let primary = sentinels.ask(timeout).await?;
         let mut connection = open(address, address.at(&primary)).await?;
         expect_primary(&mut connection).await?;
         Ok(Connection::Server(connection, Some(primary)))

@@ -132,8 +132,14 @@ impl Sentinels {
     pub async fn find(&self, timeout: Duration) -> RedisResult<Endpoint> {
         match self.named() {
             Some(primary) => Ok(primary),
-            None => Ok(select_ok(self.all.iter().map(|sentinel| Box::pin(sentinel.ask(timeout)))).await?.0.primary),
+            None => self.ask(timeout).await,
         }
+    }
+
+    /// The primary, once a Sentinel has answered anew. The one last heard of may have been restarted, empty.
+    pub async fn ask(&self, timeout: Duration) -> RedisResult<Endpoint> {
+        let first = select_ok(self.all.iter().map(|sentinel| Box::pin(sentinel.ask(timeout)))).await?.0;
+        Ok(self.named().unwrap_or(first.primary))
     }
 
     /// Whether a write that this primary has just taken, with so many replicas, may be on a primary

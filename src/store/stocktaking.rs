@@ -63,11 +63,18 @@ impl GroupStore {
         for id in Vec::from_iter(ids.filter(|id| !indexed.contains(id))) {
             // A chunk is noted before it is kept, and deleted before it is forgotten. So one that is
             // kept, then unknown, and then still there is no part of a move.
-            if self.is_kept(&id).await?
-                && let Ok((chunk, record)) = self.read_chunk(&id, 0).await
-                && !self.knows(&chunk.lane, &record).await?
-                && self.is_kept(&id).await?
-            {
+            if !self.is_kept(&id).await? {
+                continue;
+            }
+            let (chunk, record) = match self.read_chunk(&id, 0).await {
+                Ok(found) => found,
+                // Its lane would be counted without it.
+                Err(why @ Unreadable::OutOfReach(_)) => {
+                    return Err(Failure { message: format!("a chunk {why}"), code: None, in_doubt: false });
+                }
+                Err(_) => continue,
+            };
+            if !self.knows(&chunk.lane, &record).await? && self.is_kept(&id).await? {
                 stock_of(&mut stocks, &chunk.lane).found.entry(chunk.kind).or_default().push(record);
             }
         }

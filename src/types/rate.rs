@@ -91,7 +91,7 @@ impl From<StoredRate> for Rate {
     }
 }
 
-/// Reads `10/s`, `100/min`, `5/10s` or `5 per hour`.
+/// Reads `10/s`, `100/min`, `5/10s`, `5 per hour` or `60/min, burst 10`.
 impl FromStr for Rate {
     type Err = Error;
 
@@ -100,6 +100,11 @@ impl FromStr for Rate {
             Error::setting("rate", format!("{text:?} is not a whole count per period, such as 10/s, 100/min or 1/5s"))
         };
         let lower = text.to_lowercase().replacen("per", "/", 1);
+        if let Some((rate, burst)) = lower.split_once("burst") {
+            let no_burst = |_| Error::setting("rate", format!("the burst in {text:?} is not a whole number"));
+            let burst = burst.trim().parse().map_err(no_burst)?;
+            return rate.trim_end_matches([' ', ',']).parse::<Self>()?.with_burst(burst);
+        }
         let (count, period) = lower.split_once('/').ok_or_else(wrong)?;
         let period = period.trim();
         let one = if period.starts_with(char::is_alphabetic) { "1" } else { "" };

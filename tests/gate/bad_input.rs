@@ -117,7 +117,7 @@ async fn a_bad_control_changes_nothing_and_a_mistyped_name_gets_its_match() {
         (gate.scope("billing").pause(Some(Duration::ZERO)).await, "invalid duration"),
         (gate.ramp("SyncTenant", Duration::MAX).await, "invalid ramp"),
         (gate.scope("billing").key("x".repeat(5000)).pause(None).await, "the limit is 4096"),
-        (gate.scope("billing").jobs(JobState::Running).purge().await.map(drop), "only parked jobs"),
+        (gate.scope("billing").jobs(JobState::Running).purge().await.map(drop), "a running job cannot be purged"),
     ];
     for (result, cause) in refusals {
         assert!(result.as_ref().is_err_and(|error| error.to_string().contains(cause)), "{result:?}");

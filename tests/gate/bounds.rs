@@ -78,6 +78,8 @@ async fn a_backlog_stays_in_redis_while_the_queue_stalls() {
         let operator = jobgate::Gate::builder(bench.redis.url()).connect().await.unwrap();
         gate.defer("W", Defer::FULLY).await.unwrap();
         enqueue(&gate, (0..count).map(|n| large(n, bytes))).await;
+        // Packing reads the jobs too, a chunk at a time.
+        gate.resume_loop().pass().await.unwrap();
         let (_tending, before) = (resume_loop(&gate), figure(&bench, "total_net_output_bytes"));
         operator.defer("W", Defer::OFF).await.unwrap();
         let (mut ready, mut looks) = (0, tokio::time::interval(Duration::from_millis(500)));

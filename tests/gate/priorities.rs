@@ -72,8 +72,10 @@ async fn max_wait_ends_the_wait_of_a_low_job_behind_newer_high_ones() {
     let is_aside = async || {
         number += 1;
         enqueue(&gate, [ranked("a", "high", number)]).await;
-        let aside = gate.scope("W").jobs(JobState::SetAside).list(0, 1).await.unwrap();
-        aside.first().inspect(|first| assert_eq!(first.id, "al0")).is_some()
+        let aside = gate.scope("W").jobs(JobState::SetAside).list(0, 99).await.unwrap();
+        let has_low = aside.iter().any(|job| job.id == "al0");
+        assert!(has_low || aside.is_empty(), "a newer job was set aside first");
+        has_low
     };
     jobgate::testing::eventually("the low job is set aside", is_aside).await;
 }

@@ -130,6 +130,15 @@ async fn a_lost_registry_gets_back_a_flagged_worker_that_has_no_rule() {
     assert_eq!(gate.scope("Mail {é}").jobs(JobState::Parked).count().await, Ok(2));
 }
 
+#[tokio::test]
+async fn a_control_just_after_the_registry_was_lost_reaches_the_workers_group() {
+    let bench = Bench::new();
+    let gate = bench.gate([Rule::group("G"), Rule::worker("W").in_group("G")]).await;
+    redis::<()>(&bench.redis, &["DEL", REGISTRY]);
+    gate.scope("W").pause(None).await.unwrap();
+    assert_eq!(enqueue(&gate, [keyed(0, "")]).await, [jobgate::Enqueued::Parked]);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_fleet_works_on_through_repairs_and_runs_every_job_once() {
     let bench = Bench::new();

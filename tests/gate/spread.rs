@@ -285,3 +285,19 @@ async fn a_worker_that_is_forgotten_leaves_no_chunk() {
     assert_eq!(gate.forget("W").await, Ok(0));
     assert_eq!(chunks(&bench), [""; 0]);
 }
+
+#[tokio::test]
+async fn a_repair_finds_the_chunks_of_each_worker_under_one_key() {
+    let bench = Bench::new();
+    let member = |name| Rule::worker(name).in_group("G").key(|job| Ok(job.arg(0)?));
+    let gate = bench.gate([Rule::group("G").limit(0), member("V"), member("W")]).await;
+    for worker in ["V", "W"] {
+        enqueue(&gate, (0..LONG).map(|id| job(format!("{worker}{id}"), worker, json!(["a", "x".repeat(8000)])))).await;
+    }
+    pack(&bench, &gate).await;
+    let indexes = keys(&bench, "*:chunks-*");
+    redis::<()>(&bench.redis, &["DEL", &indexes[0], &indexes[1]]);
+    assert_eq!(gate.repair().await.unwrap().lost, [""; 0]);
+    assert_eq!(counts(&gate).await.2, u64::from(2 * LONG));
+    assert_sound(&gate).await;
+}

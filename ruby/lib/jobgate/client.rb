@@ -46,6 +46,8 @@ module Jobgate
         return @plain.concat(jobs) unless gate
 
         jobs.zip(gate.enqueue(worker, jobs)) { |job, result| note(job, *result) }
+      rescue InvalidJob => e
+        jobs.each { |job| note(job, 'InvalidJob', e.message, nil) }
       end
 
       # While the state Redis is away, jobs go to Sidekiq's queue, where consumers hold them.

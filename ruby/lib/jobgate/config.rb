@@ -27,6 +27,8 @@ module Jobgate
     # The URLs may hold passwords.
     def inspect = "#<#{self.class}>"
 
+    private
+
     # The settings in the form that the extension reads.
     def to_native
       raise InvalidSetting, 'invalid url: set it to the state Redis, in Jobgate.configure' unless text(url)
@@ -35,8 +37,6 @@ module Jobgate
       texts = TEXTS.to_h { |name| [name, text(public_send(name))] }
       { **times, **texts, wait_for_replicas: }.compact
     end
-
-    private
 
     # A variable of the environment that is set to nothing counts as not set.
     def text(value) = value.to_s.strip.empty? ? nil : value.to_s

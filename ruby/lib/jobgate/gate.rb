@@ -24,7 +24,7 @@ module Jobgate
       @queue = RedisUrl.of(Setup.redis_pool)
       groups = @rules.values.map(&:group)
       rules = @rules.map { |name, rule| rule.to_native(name, groups) }
-      @native = host.await(native_host.connect(JSON.generate({ **@queue, **@config.to_native, rules: })))
+      @native = host.await(native_host.connect(JSON.generate({ **@queue, **@config.send(:to_native), rules: })))
     end
 
     def fits?(worker)
@@ -59,7 +59,8 @@ module Jobgate
 
     def permit(worker, args, wait, &)
       json = Sidekiq.dump_json(args)
-      holding(@native.permit(worker, json, answers_for(worker) { Sidekiq.load_json(json) }.map(&:to_native), wait), &)
+      facts = answers_for(worker) { Sidekiq.load_json(json) }.map(&:to_native)
+      holding(@native.permit(worker, json, facts, wait), Jobgate.lease, &)
     end
 
     def control(**request) = JSON.parse(@host.await(@native.control(JSON.generate(request))))
@@ -78,10 +79,10 @@ module Jobgate
     end
 
     # A job that Sidekiq::Shutdown ends is finished too, because Sidekiq has already queued it again.
-    def holding(call, &job)
+    def holding(call, around = nil, &job)
       Thread.handle_interrupt(WHILE_WAITING) do
         permit = @host.await(call)
-        permit && Lease.new(permit).during { Thread.handle_interrupt(AT_ONCE) { job.call } }
+        permit && Lease.new(permit, around).send(:during) { Thread.handle_interrupt(AT_ONCE) { job.call } }
       ensure
         release = permit&.finish
         @host.await(release, patience: RELEASE_PATIENCE) if release

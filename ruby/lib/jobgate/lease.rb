@@ -4,10 +4,10 @@ module Jobgate
   # A running job's hold on its slots, from Jobgate.lease. Outside a job, or in one that needs no slots, it is
   # never lost, and cannot back off.
   class Lease
-    def self.current = Thread.current[:jobgate_lease] || new(nil)
-
-    def initialize(permit)
+    # A permit cannot back off, so its lease passes that on to the lease of the `job` around it.
+    def initialize(permit, job = nil)
       @permit = permit
+      @job = job
       @back_offs_asked = []
     end
 
@@ -31,7 +31,14 @@ module Jobgate
 
     # Asks to run the job again. When it returns or fails, its key is stopped for this many seconds, or its
     # worker if it has no key, and the job goes to the front of its lane. That uses none of its retries.
-    def back_off(seconds, whole_worker: false)
+    def back_off(seconds) = @job ? @job.back_off(seconds) : ask_to_back_off(seconds, false)
+
+    # As `back_off`, but it stops the whole worker even if the job has a key.
+    def back_off_worker(seconds) = @job ? @job.back_off_worker(seconds) : ask_to_back_off(seconds, true)
+
+    private
+
+    def ask_to_back_off(seconds, whole_worker)
       millis = TimeSpan.millis('back-off', seconds)
       return if Setup.testing?
       raise InvalidSetting, 'invalid back-off: only a running job that has a rule can back off' unless @permit
@@ -40,7 +47,7 @@ module Jobgate
       nil
     end
 
-    # Runs the job as the holder of this lease. It is for the gem's own use.
+    # Runs the job as the holder of this lease. The gate calls it.
     def during(&)
       outer = Thread.current[:jobgate_lease]
       Thread.current[:jobgate_lease] = self
@@ -49,8 +56,6 @@ module Jobgate
       Thread.current[:jobgate_lease] = outer
       @permit = nil
     end
-
-    private
 
     # The gate hears of a back-off only here. A job that Sidekiq::Shutdown ends is already back in its queue.
     def backing_off

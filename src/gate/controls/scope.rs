@@ -114,7 +114,13 @@ impl Scope {
             found => return found,
         }
         check_name("worker name", &self.name)?;
-        self.gate.core.store.enter(&[(&self.name, &self.name)]).await?;
+        // If the registry has just been lost, this process's own rules say where their workers belong.
+        let (core, plan) = (&self.gate.core, self.gate.core.plan.load_full());
+        if plan.workers.contains_key(&self.name) || plan.workers.values().any(|worker| worker.group == self.name) {
+            core.enter_workers(&plan).await?;
+        } else {
+            core.store.enter(&[(&self.name, &self.name)]).await?;
+        }
         self.gate.core.read_view().await?;
         self.target().await
     }

@@ -70,6 +70,7 @@ impl Permit {
     /// It usually returns with the release still on its way, which then shares a call with a claim. If
     /// the slots go to a parked job, it waits a moment for that job to reach the queue. Call
     /// [`Gate::shutdown`] before the process exits. Dropping the future is as for `finish`.
+    #[doc(hidden)] // It is for the Ruby gem.
     pub async fn finish_before_fetching(self) {
         if let Slots::Held(holding) = self.0 {
             holding.finish_before_fetching().await;

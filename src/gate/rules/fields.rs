@@ -328,10 +328,7 @@ impl Value for Rate {
     const EXPECTED: &str = "a rate, such as \"10/s\" or \"60/min, burst 10\"";
 
     fn read(text: &str) -> Result<Self, String> {
-        let lower = text.to_lowercase();
-        let Some((rate, burst)) = lower.split_once("burst") else { return text.parse().map_err(problem) };
-        let burst = burst.trim().parse().map_err(|_| Self::wrong(text))?;
-        rate.trim_end_matches([' ', ',']).parse().and_then(|rate: Self| rate.with_burst(burst)).map_err(problem)
+        text.parse().map_err(problem)
     }
 }
 

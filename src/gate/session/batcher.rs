@@ -78,7 +78,7 @@ impl Batcher {
         let ops = call.batch.iter().map(Pending::op);
         let report = async { telemetry::call_answered(&self.session.group, call.began.elapsed(), ops, &reply) };
         survive(&self.session.group, report).await;
-        self.note_head(&reply);
+        self.note_head(&reply, call.began);
         self.dispatch(call, reply);
         self.session.outage.ended();
     }
@@ -105,7 +105,7 @@ impl Batcher {
         }
     }
 
-    fn note_head(&mut self, reply: &Reply) {
+    fn note_head(&mut self, reply: &Reply, began: Instant) {
         let now = Instant::now();
         self.session.generation.store(reply.generation, Ordering::Relaxed);
         self.session.pressed.store(reply.pressed, Ordering::Relaxed);
@@ -113,7 +113,8 @@ impl Batcher {
             self.expect_parking_until = now + EXPECT_PARKING_FOR;
         }
         let timer = if reply.more { Some(Duration::ZERO) } else { reply.timer.filter(|timer| *timer < NEAR_TIMER) };
-        self.call_at = timer.map(|timer| now + timer).or(self.call_at.filter(|at| *at > now));
+        // Redis names a timer only once, and one that came due during the call may not have fired in it.
+        self.call_at = timer.map(|timer| now + timer).or(self.call_at.filter(|at| *at > began));
     }
 
     fn dispatch(&mut self, call: Delivery, reply: Reply) {

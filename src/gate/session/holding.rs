@@ -171,11 +171,11 @@ impl Holding {
 
 /// Sends an operation that returns a job to its lane. If the process stops before Redis has answered,
 /// the job goes back on its queue instead, as the copy that the operation makes void if it has run.
-/// It goes on if the future is dropped.
+/// It goes on if the future is dropped, and a shutdown waits for it.
 async fn return_job(session: Arc<Session>, claim: Arc<Claim>, op: Op) -> Ended {
     let release = op.vacates().map(|place| Op::Release(place.clone(), claim.admission.lane.clone()));
-    let (runtime, answered) = (session.runtime.clone(), session.send(op));
-    let returning = runtime.spawn(async move {
+    let (runtime, returns, answered) = (session.runtime.clone(), session.returns.clone(), session.send(op));
+    let returning = runtime.spawn(returns.track_future(async move {
         let Err(refused) = answered.await else { return Ended::InTheGate };
         refused.settled().await;
         let job = claim.job.clone().with_stamp(Some(claim.copy.stamp()));
@@ -183,7 +183,7 @@ async fn return_job(session: Arc<Session>, claim: Arc<Claim>, op: Op) -> Ended {
         telemetry::outside_the_gate(&session.group, &job, "requeued");
         release.into_iter().for_each(|release| session.tell(release));
         Ended::Requeued
-    });
+    }));
     returning.await.unwrap_or(Ended::InTheGate)
 }
 

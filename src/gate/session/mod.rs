@@ -32,7 +32,7 @@ use tokio::{
     sync::{mpsc, oneshot},
     time::Instant,
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{
     batcher::Batcher,
@@ -78,6 +78,7 @@ pub(super) struct Wiring<'a> {
     pub outlet: Option<&'a Outlet>,
     pub runtime: &'a Handle,
     pub quiet: &'a CancellationToken,
+    pub returns: &'a TaskTracker,
 }
 
 pub(super) struct Session {
@@ -90,6 +91,7 @@ pub(super) struct Session {
     runtime: Handle,
     timeout: Duration,
     quiet: CancellationToken,
+    returns: TaskTracker,
     holders: Holders,
     loads: Loads,
     permits: Permits,
@@ -130,6 +132,7 @@ impl Session {
             runtime: gate.runtime.clone(),
             timeout: gate.settings.timeout,
             quiet: gate.quiet.clone(),
+            returns: gate.returns.clone(),
             holders: Holders::default(),
             loads: Loads::default(),
             permits: Permits::default(),

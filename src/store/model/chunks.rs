@@ -27,7 +27,7 @@ impl World {
         Ok(())
     }
 
-    /// The lane may change between the steps, and the loop may die before the last.
+    /// The lane may change between the steps, another loop may pack it, and this one may die before the last.
     async fn pack(&mut self, lane: LaneId) -> Check {
         let head = self.random.u32(..3);
         let begun = self.call(vec![Op::PackBegin { lane: lane.clone(), head }]).await?.remove(0);
@@ -43,6 +43,7 @@ impl World {
             0 => return Ok(()),
             1 => self.purge().await?,
             2 | 3 => self.work(3, 2, 1).await?,
+            4 => Box::pin(self.pack(lane.clone())).await?,
             _ => {}
         }
         self.call(vec![Op::PackEnd { lane, tail, record: chunk.record(&id, bytes.len()), last }]).await.map(drop)

@@ -1,7 +1,10 @@
 //! The steps in which something goes wrong for a process.
 
 use super::{Check, ensure, plain::LEASE, world::World};
-use crate::store::op::Op;
+use crate::{
+    Limit,
+    store::{ids::SemaphoreId, op::Op, setting::Setting},
+};
 
 impl World {
     /// Consumers take jobs and die, twice over.
@@ -14,6 +17,13 @@ impl World {
             }
         }
         Ok(())
+    }
+
+    /// A short pause is set in the very call in which ready jobs are claimed.
+    pub async fn pause_beside_claims(&mut self) -> Check {
+        let pause = Setting::Override(Some(Limit::Paused), Some(5));
+        self.notes.push(Op::Set(SemaphoreId::group(), pause, None));
+        self.work(0, 3, 0).await
     }
 
     /// An earlier call arrives again.

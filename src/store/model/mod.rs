@@ -10,7 +10,7 @@
 //! | `halfway` | scripts that fail |
 //! | `breaks` | faults in the Lua that these tests must catch |
 //!
-//! `JOBGATE_SEEDS=500 cargo test --lib model` runs more seeds.
+//! `JOBGATE_SEEDS=500 cargo test --lib model` runs more seeds, and `JOBGATE_SEEDS=18..19` just one.
 
 mod asking;
 mod breaks;
@@ -59,7 +59,9 @@ fn told<T>(result: Result<T, impl std::fmt::Display>) -> Check<T> {
 }
 
 fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("JOBGATE_SEEDS").map_or(16, |seeds| seeds.parse().unwrap())
+    let seeds = std::env::var("JOBGATE_SEEDS").unwrap_or("16".into());
+    let (from, to) = seeds.split_once("..").unwrap_or(("0", &seeds));
+    from.parse().unwrap()..to.parse().unwrap()
 }
 
 /// The names of the operations that a run has sent.

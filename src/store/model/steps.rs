@@ -244,7 +244,7 @@ impl World {
             }
         }
         let [few, some] = [self.random.usize(..3), self.random.usize(..4)];
-        match self.random.u8(..110) {
+        match self.random.u8(..112) {
             0..14 => self.work(0, 0, 1).await,
             14..26 => self.work(0, 1, 0).await,
             26..38 => self.work(1, 0, 0).await,
@@ -291,6 +291,7 @@ impl World {
             106 | 107 => self.ask().await,
             108 => self.record().await,
             109 => self.forget().await,
+            110 | 111 => self.pause_beside_claims().await,
             _ => self.call(vec![Op::Continue]).await.map(drop),
         }
     }

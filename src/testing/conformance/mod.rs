@@ -13,7 +13,7 @@ use std::{
 };
 
 use self::{fleet::Fleet, probe::Probe, runner::Runner};
-use crate::{Defer, JobState, Presence, PushedCopy, Queue};
+use crate::{Defer, JobState, Presence, Priority, PushedCopy, Queue};
 
 /// Checks that an adapter and its runner keep the gate's promises, on real state Redis servers.
 ///
@@ -27,6 +27,8 @@ use crate::{Defer, JobState, Presence, PushedCopy, Queue};
 /// | refresh | a limit that rises starts jobs; one that falls voids the copies in the queue, and lets running jobs finish |
 /// | defer | deferred jobs park, a share is let through, and none has used an attempt |
 /// | retry | the retry of a resumed job is limited, and keeps its id and its count of attempts |
+/// | back-off | a job that backs off and fails runs again, first in its lane, with no attempt used |
+/// | asks | unique names, priorities and costs hold, whoever enqueued the jobs |
 /// | shutdown | a consumer that stops finishes its job and frees its slot, and another runs the rest |
 /// | outage | a consumer can stop while the state Redis is away, and the jobs that it held run later |
 ///
@@ -47,6 +49,8 @@ pub async fn check_conformance<R: Runner>() {
     refresh::<R>().await;
     defer::<R>().await;
     retry::<R>().await;
+    back_off::<R>().await;
+    asks::<R>().await;
     shutdown::<R>().await;
     outage::<R>().await;
 }
@@ -200,6 +204,42 @@ async fn retry<R: Runner>() {
     fleet.drain(2).await;
     let seen = Vec::from_iter(fleet.record.borrow().starts.iter().map(|start| (start.id.clone(), start.failures)));
     assert_eq!(seen, [(id.clone(), 0), (id, 1)], "the id and the failures of each attempt");
+}
+
+async fn back_off<R: Runner>() {
+    let fleet = Fleet::<R>::start("back-off", |rule| rule.limit(1)).await;
+    let _consumer = fleet.consumer(2).await;
+    fleet.enqueue_directly(0..1).await;
+    fleet.reaches(1, 0, 0).await;
+    fleet.enqueue(1..2).await;
+    fleet.record.send_modify(|record| (record.backs_off, record.to_fail) = (true, 1));
+    fleet.drain(3).await;
+    let seen = Vec::from_iter(fleet.record.borrow().starts.iter().map(|start| (start.number, start.failures)));
+    assert_eq!(seen, [(0, 0), (0, 0), (1, 0)], "the number and the failures of each start, around a back-off");
+}
+
+/// The job 9 is urgent, and costs all that the rate has. Jobs with the same last digit are duplicates.
+async fn asks<R: Runner>() {
+    let fleet = Fleet::<R>::start("asks", |rule| {
+        rule.rate("1/h, burst 5".parse().expect("it is a rate"))
+            .unique(|job| Ok((job.args::<u32>()? % 10).to_string()))
+            .priority(|job| Ok(if job.args::<u32>()? == 9 { Priority::High } else { Priority::Normal }))
+            .cost(|job| Ok(if job.args::<u32>()? == 9 { 5 } else { 1 }))
+    })
+    .await;
+    fleet.worker().pause(None).await.expect("the gate answers");
+    let _consumer = fleet.consumer(1).await;
+    fleet.enqueue(0..2).await;
+    fleet.enqueue(10..11).await;
+    fleet.enqueue_directly(11..12).await;
+    fleet.enqueue_directly(9..10).await;
+    fleet.reaches(0, 0, 3).await;
+    fleet.worker().unpause().await.expect("the gate answers");
+    fleet.reaches(1, 0, 2).await;
+    let faster = "1000/s".parse().expect("it is a rate");
+    fleet.worker().override_rate(Some(faster)).await.expect("the gate answers");
+    fleet.drain(3).await;
+    assert_eq!(fleet.started(), [9, 0, 1], "the jobs that started, by priority and without their duplicates");
 }
 
 async fn shutdown<R: Runner>() {

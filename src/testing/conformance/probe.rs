@@ -1,11 +1,11 @@
 //! The conformance suite's handler, and its record of what ran.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::BoxError;
+use crate::{BoxError, Lease};
 
 #[derive(Clone, Debug)]
 pub(super) struct Start {
@@ -26,6 +26,8 @@ pub(super) struct Record {
     pub all_may_finish: bool,
     /// So many of the next jobs to finish fail.
     pub to_fail: usize,
+    /// The next job to finish backs off first.
+    pub backs_off: bool,
 }
 
 /// One consumer's link to the conformance suite. See [`Runner::consume`](super::runner::Runner::consume).
@@ -54,6 +56,9 @@ impl Probe {
         let mut fails = false;
         self.record.send_modify(|record| {
             record.running -= 1;
+            if std::mem::take(&mut record.backs_off) {
+                Lease::current().back_off(Duration::ZERO).expect("the handler runs inside `Gate::perform`");
+            }
             fails = record.to_fail > 0;
             record.to_fail -= usize::from(fails);
         });

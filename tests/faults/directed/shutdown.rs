@@ -141,6 +141,21 @@ async fn a_job_that_backs_off_in_an_outage_outlives_its_consumer_and_runs_once_m
 }
 
 #[tokio::test]
+async fn a_shutdown_waits_for_a_job_that_has_backed_off_though_its_runner_does_not() {
+    let rig = Proxied::new();
+    let gate = rig.gate(Rule::worker("W").limit(1)).await;
+    let jobgate::Claimed::Granted(permit) = gate.claim(keyed(0, "")).await else { panic!("there is room") };
+    permit.lease().back_off(Duration::ZERO).unwrap();
+    gate.quiet();
+    rig.proxy.set(Mode::LoseRequests);
+    assert_eq!(futures_util::FutureExt::now_or_never(permit.finish()), None);
+    eventually("the call is lost", async || rig.proxy.losses() > 0).await;
+    rig.proxy.cut(Mode::Pass);
+    gate.shutdown().await.unwrap();
+    assert_eq!(rig.bench.queued(), ["0"]);
+}
+
+#[tokio::test]
 async fn a_job_whose_put_back_is_in_doubt_is_queued_once_and_not_claimed_again() {
     let (state, queue) = (TestRedis::start(), TestRedis::start());
     let (to_state, to_queue) = (Proxy::to(state.port()), Proxy::to(queue.port()));

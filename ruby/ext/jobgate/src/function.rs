@@ -28,6 +28,12 @@ fn read<T: FromStr>(answer: String, expected: &str) -> Result<T, BoxError> {
     Ok(answer.parse().map_err(|_| format!("its answer is not {expected}"))?)
 }
 
+/// A fraction is rounded up, as in a template.
+fn cost(answer: String) -> Result<u32, BoxError> {
+    const COST: &str = "a number from 0 to 4294967295";
+    read(read::<f64>(answer, COST)?.ceil().to_string(), COST)
+}
+
 impl Function {
     /// `name` is the rule's.
     pub fn add_to(self, rule: Rule, name: &str, host: &Arc<Shared>) -> Rule {
@@ -36,7 +42,7 @@ impl Function {
         match self {
             Self::Key => rule.key(|job| facts::answer("key", job)),
             Self::Priority => rule.priority(|job| read(facts::answer("priority", job)?, ":high, :normal or :low")),
-            Self::Cost => rule.cost(|job| read(facts::answer("cost", job)?, "a whole number from 0 to 4294967295")),
+            Self::Cost => rule.cost(|job| cost(facts::answer("cost", job)?)),
             Self::Unique => rule.unique(|job| facts::answer("unique", job)),
             Self::LimitWith => rule.limit_with(move |job| reading::<Limit>(ask("limit", job), LIMIT)),
             Self::KeyLimitWith => rule.key_limit_with(move |job| reading::<Limit>(ask("key_limit", job), LIMIT)),
