@@ -117,6 +117,9 @@ impl World {
 
     /// A running job backs off, or reports what it has cost.
     pub async fn report(&mut self) -> Check {
+        if self.running_job().is_none() {
+            self.work(0, 3, 0).await?;
+        }
         let Some((place, job)) = self.running_job().filter(|_| self.asking.is_some()) else { return Ok(()) };
         let (lane, copy) = (self.plain.jobs[&job].lane.clone(), self.spent[&job].clone());
         if self.one_in(3) {

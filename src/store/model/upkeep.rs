@@ -71,7 +71,13 @@ impl World {
             matches!(setting, Setting::Refresh(_)) && id.level() == Level::Key && self.plain.rules.group.keys.dynamic;
         let answer =
             Answer { level: Level::Key, says: Says::Limit(self.limit()), fresh: true, generation: self.generation };
+        let sets_a_rate = matches!(setting, Setting::Rate(Some(_), _));
         self.call(vec![Op::Set(id, setting, None)]).await?;
+        // A rate binds only while jobs come fast.
+        for _ in 0..if sets_a_rate { 6 } else { 0 } {
+            self.push(false);
+            self.work(4, 4, 1).await?;
+        }
         if overtaken {
             self.call(vec![Op::Answer(lane, vec![answer])]).await?;
         }
