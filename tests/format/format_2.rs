@@ -68,7 +68,7 @@ async fn is_loaded_and_drained() {
     gate.defer("Archive", Defer::OFF).await.unwrap();
     gate.scope("Webhook").key("a").unpause().await.unwrap();
     assert_eq!(gate.scope("Webhook").key("a").status().await.unwrap().limit, Limit::from(3));
-    gate.scope("Summarize").override_rate(Some("1000/s".parse().unwrap())).await.unwrap();
+    gate.scope("Summarize").override_rate(Some("1000000/s".parse().unwrap())).await.unwrap();
     let (_tending, mut runs) = (resume_loop(&gate), BTreeMap::<String, Vec<String>>::new());
     eventually("everything has run", async || {
         while !bench.queued().is_empty() {

@@ -200,6 +200,13 @@ async fn a_failover_loses_no_chunk_even_if_the_replica_was_behind() {
     park(&gate, JOBS / 2).await;
     until_packed(&gate, &cluster.nodes).await;
 
+    // A new Cluster names a replica only once gossip has told of its first write.
+    let names_it = |node| {
+        let ranges = ask::<Vec<Vec<redis::Value>>>(node, &["CLUSTER", "SLOTS"]).unwrap();
+        ranges.iter().all(|range| range.len() == 4)
+    };
+    eventually("every node names the replicas", async || cluster.nodes.iter().all(names_it)).await;
+    let gate = on(&cluster, &queue).await;
     cut_replication(&cluster.nodes[shard + SHARDS]);
     enqueue(&gate, (JOBS / 2..JOBS).map(large)).await;
     until_packed(&gate, &cluster.nodes).await;
