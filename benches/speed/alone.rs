@@ -2,12 +2,12 @@
 
 use jobgate::{
     Gate, Job, Performed, Rule,
-    testing::{MemoryQueue, TestRedis, eventually},
+    testing::{MemoryQueue, TestRedis},
 };
 
 use crate::{
     peers::bare_semaphore,
-    stage::{HIGH, Stage, command, in_tasks, info, jobs, rule},
+    stage::{Cluster, HIGH, Stage, in_tasks, info, jobs, rule},
     table::{Target, ratio, rounds, row},
 };
 
@@ -53,20 +53,7 @@ pub async fn one_task() {
 }
 
 pub async fn cluster() {
-    let nodes = [(); 3].map(|()| TestRedis::start_with(&["--cluster-enabled", "yes", "--cluster-port", "FREE_PORT"]));
-    let addresses = nodes.each_ref().map(|node| format!("127.0.0.1:{}", node.port()));
-    let create = std::process::Command::new("redis-cli")
-        .args(["--cluster", "create"])
-        .args(&addresses)
-        .arg("--cluster-yes")
-        .output();
-    assert!(create.unwrap().status.success());
-    for node in &nodes {
-        eventually("the Cluster is up", async || {
-            command::<String>(node, &["CLUSTER", "INFO"]).await.contains("state:ok")
-        })
-        .await;
-    }
+    let cluster = Cluster::start().await;
 
     // These three names fall on different nodes.
     let workers = ["b", "c", "a"];
@@ -75,7 +62,7 @@ pub async fn cluster() {
     let jobs: Vec<_> = template.iter().zip(workers.iter().cycle()).map(of_worker).collect();
     let single = TestRedis::start();
     let mut gates = Vec::new();
-    for url in [format!("redis+cluster://{}", addresses.join(",")), single.url()] {
+    for url in [cluster.url.clone(), single.url()] {
         let rules =
             workers.map(|name| Rule::worker(name).limit(HIGH).key(|job| Ok(job.id()[23..].into())).key_limit(HIGH));
         gates.push(Gate::builder(url).queue(MemoryQueue::default()).rules(rules).connect().await.unwrap());

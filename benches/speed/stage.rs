@@ -5,7 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jobgate::{Gate, Job, Rule, Sidekiq, testing::TestRedis};
+use jobgate::{
+    Gate, Job, Rule, Sidekiq,
+    testing::{TestRedis, eventually},
+};
 use redis::aio::MultiplexedConnection;
 
 pub const PAYLOAD_BYTES: usize = 247;
@@ -130,4 +133,31 @@ where
         running.join_all().await
     })
     .await
+}
+
+/// Three primaries, with no replicas.
+pub struct Cluster {
+    pub nodes: [TestRedis; 3],
+    pub url: String,
+}
+
+impl Cluster {
+    pub async fn start() -> Self {
+        let nodes =
+            [(); 3].map(|()| TestRedis::start_with(&["--cluster-enabled", "yes", "--cluster-port", "FREE_PORT"]));
+        let addresses = nodes.each_ref().map(|node| format!("127.0.0.1:{}", node.port()));
+        let create = std::process::Command::new("redis-cli")
+            .args(["--cluster", "create"])
+            .args(&addresses)
+            .arg("--cluster-yes")
+            .output();
+        assert!(create.unwrap().status.success());
+        for node in &nodes {
+            eventually("the Cluster is up", async || {
+                command::<String>(node, &["CLUSTER", "INFO"]).await.contains("state:ok")
+            })
+            .await;
+        }
+        Self { nodes, url: format!("redis+cluster://{}", addresses.join(",")) }
+    }
 }

@@ -3,11 +3,17 @@ local group = require("state.group")
 local holders = require("state.holder")
 local rate_of = require("state.limit").rate
 
+-- A debt can take the tokens of jobs that are ready, which the review then sends back.
+local function spend(sem, cost, resumed)
+  require("state.rate").spend(sem, cost, resumed)
+  if cost > 1 then require("state.semaphore").review(sem, true) end
+end
+
 -- A negative cost is a refund.
 local function pay(lane, cost, resumed)
-  if rate_of(group) then require("state.rate").spend(group, cost, resumed) end
-  if rate_of(lane.worker) then require("state.rate").spend(lane.worker, cost, resumed) end
-  if rate_of(lane.key) then require("state.rate").spend(lane.key, cost, resumed) end
+  if rate_of(group) then spend(group, cost, resumed) end
+  if rate_of(lane.worker) then spend(lane.worker, cost, resumed) end
+  if rate_of(lane.key) then spend(lane.key, cost, resumed) end
 end
 
 -- `entry` is given if the rule has it kept, `asks` if the job has any, and `ticket` if it was ready.

@@ -14,7 +14,7 @@ use crate::{
     store::{
         ids::{HolderId, LaneId, Place, SemaphoreId},
         op::{Claim, Op, Stage},
-        outcome::{Claimed, Cleared, Event, EventKind, Forgotten, Outcome, Rest, Submitted, Vacated},
+        outcome::{Claimed, Cleared, Event, EventKind, Forgotten, Next, Outcome, Rest, Submitted, Vacated},
         reply::{Delivery, Reply},
     },
 };
@@ -250,6 +250,7 @@ impl World {
             (Op::EndAside { name, .. } | Op::PurgeReady(name, _), Outcome::Cleared(Cleared { jobs: 1, .. })) => {
                 plain.leave(name.job_id(), State::Over)
             }
+            (Op::EndAside { .. }, Outcome::Cleared(Cleared { jobs: 0, next: Next::Again })) => {}
             (
                 _,
                 Outcome::Done(_) | Outcome::Tended(_) | Outcome::Moves(_) | Outcome::Packing(_) | Outcome::Moved(_),

@@ -34,13 +34,19 @@ impl World {
         let new_rules = ops.iter().any(|op| matches!(op, Op::Forget(_)));
         for lane in &self.lanes {
             let (now, first_job) = (self.plain.now, self.plain.parked(lane).into_iter().next());
-            if first_job.is_none() || self.stored.stalled.contains(lane) || moves.resumed.contains(lane) {
+            if first_job.is_none() || moves.resumed.contains(lane) {
                 self.waits.remove(lane);
             }
             let Some(first_job) = first_job else { continue };
             let wait = self.waits.entry(lane.clone()).or_insert_with(|| Wait { began: (now, now), ..Wait::default() });
             // It may have had a turn that sent no job, or have been empty for a moment.
-            if new_rules || wait.first_job != first_job || reply.events.iter().any(|event| event.lane == *lane) {
+            // One that waits for a chunk keeps its place until its turn comes.
+            let is_stalled = self.stored.stalled.contains(lane);
+            if new_rules
+                || is_stalled
+                || wait.first_job != first_job
+                || reply.events.iter().any(|event| event.lane == *lane)
+            {
                 *wait = Wait { began: (wait.began.0, now), first_job, ..Wait::default() };
             }
         }
