@@ -91,8 +91,9 @@ pub async fn replay(gate: &Gate) {
     }
 }
 
-/// No fault of a storm does damage that a repair cannot undo.
-pub async fn repair(gate: &Gate) {
+/// No fault of a storm does damage that a repair cannot undo. The gate has the settings of `jobgate doctor`.
+pub async fn repair(url: &str) {
+    let gate = insist(async || Gate::builder(url).connect().await).await;
     assert_eq!(insist(async || gate.repair().await).await.lost, [""; 0]);
 }
 
@@ -140,7 +141,7 @@ pub async fn apply(control: Control, gate: &Gate, fleet: &Fleet, nodes: &[redis:
                 insist(async || scope.unpause().await).await;
             }
         }
-        Control::Repair => repair(gate).await,
+        Control::Repair => repair(&fleet.setup.state).await,
         Control::Override => {
             let (group, to) = (gate.scope(ACCOUNTS), random.u32(1..8));
             let (from, _) = keep(lasting, async || group.override_limit(to, Some(lasting)).await).await;

@@ -3,9 +3,9 @@
 use std::{thread::sleep, time::Duration};
 
 use fastrand::Rng;
-use jobgate::{Gate, testing::TestRedis};
+use jobgate::testing::TestRedis;
 
-use super::controls::{insist, repair};
+use super::controls::repair;
 use crate::{
     rig::{
         cluster::Cluster,
@@ -188,8 +188,7 @@ impl Servers {
                 wait_until("a ring is deleted", || self.delete_rings());
                 sleep(lasting);
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-                let doctor = runtime.block_on(insist(async || Gate::builder(self.state_url()).connect().await));
-                runtime.block_on(repair(&doctor));
+                runtime.block_on(repair(&self.state_url()));
             }
             (Fault::Reshard, State::Cluster(cluster)) => cluster.reshard(&group, lasting),
             (Fault::Failover, State::Cluster(cluster)) => cluster.fail_over(cluster.shard_of(&group), lasting / 4),
