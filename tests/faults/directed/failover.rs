@@ -34,11 +34,13 @@ async fn parked(gate: &Gate) -> Vec<String> {
     listed.unwrap().into_iter().map(|job| job.id).collect()
 }
 
-fn wait_for_the_replica(sentinel: &Sentinel, primary: usize) {
+/// A replica that has just come online may get no writes for a second.
+fn wait_for_the_replicas(sentinel: &Sentinel, primary: usize) {
+    let all = sentinel.nodes.len() - 1;
     let mut connection = redis::Client::open(sentinel.nodes[primary].url()).unwrap().get_connection().unwrap();
-    let (replicas,): (u32,) =
-        redis::pipe().set("marker", 1).ignore().cmd("WAIT").arg(1).arg(60_000).query(&mut connection).unwrap();
-    assert_eq!(replicas, 1);
+    let (replicas,): (usize,) =
+        redis::pipe().set("marker", 1).ignore().cmd("WAIT").arg(all).arg(60_000).query(&mut connection).unwrap();
+    assert_eq!(replicas, all);
 }
 
 /// Parks 1,000 jobs, cuts replication, enqueues 1,000 more and kills the primary. Returns how many
@@ -50,7 +52,7 @@ async fn lost_in_a_failover(replicas: u32) -> usize {
         let results = gate.enqueue_all((id * 100..id * 100 + 100).map(|id| keyed(id, ""))).await;
         assert!(results.iter().all(Result::is_ok), "{results:?}");
     }
-    wait_for_the_replica(&sentinel, primary);
+    wait_for_the_replicas(&sentinel, primary);
     cut_replication(&sentinel.nodes[1 - primary]);
     let results = gate.enqueue_all((1000..2000).map(|id| keyed(id, ""))).await;
     let handed_back: Vec<_> = results.into_iter().filter_map(Result::err).collect();
@@ -125,7 +127,7 @@ async fn the_state_and_the_queue_leave_an_old_primary_while_it_still_takes_write
 async fn lost_in_a_planned_failover(sentinel: Sentinel, replicas: u32) -> usize {
     let gate = gate(&sentinel, &MemoryQueue::default(), replicas, 0).await;
     enqueue_in_the_end(&gate, keyed("first", "")).await;
-    wait_for_the_replica(&sentinel, 0);
+    wait_for_the_replicas(&sentinel, 0);
     let (mut accepted, mut promoted) = (1, None);
     let length = |node| ask::<u64>(node, &["LLEN", "jobgate:group:{W}:lane:W"]).unwrap_or(0);
     let old = sentinel.begin_switch();
@@ -150,6 +152,22 @@ async fn lost_in_a_planned_failover(sentinel: Sentinel, replicas: u32) -> usize 
 #[tokio::test]
 async fn with_wait_for_replicas_a_planned_failover_loses_no_job() {
     assert_eq!(lost_in_a_planned_failover(Sentinel::with_replicas(2), 1).await, 0);
+}
+
+#[tokio::test]
+async fn with_wait_for_replicas_a_silent_sentinel_does_not_hide_a_failover() {
+    let sentinel = Sentinel::with_replicas(2);
+    let gate = gate(&sentinel, &MemoryQueue::default(), 1, 0).await;
+    wait_for_the_replicas(&sentinel, 0);
+    enqueue_in_the_end(&gate, keyed("before", "")).await;
+    let old = sentinel.begin_switch();
+    wait_until("a replica has left", || online_replicas(&sentinel.nodes[old]) < 2);
+    freeze(sentinel.watcher.process_id().unwrap());
+    let meanwhile = gate.enqueue(keyed("meanwhile", "")).await;
+    thaw(sentinel.watcher.process_id().unwrap());
+    let new = &sentinel.nodes[sentinel.successor(old)];
+    let kept = ask::<usize>(new, &["LLEN", "jobgate:group:{W}:lane:W"]).unwrap();
+    assert!(kept == 2 || meanwhile.is_err(), "the job was accepted, and is lost: {meanwhile:?}");
 }
 
 #[tokio::test]

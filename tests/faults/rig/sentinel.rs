@@ -9,7 +9,7 @@ use super::{
 
 pub struct Sentinel {
     pub nodes: Vec<TestRedis>,
-    watcher: TestRedis,
+    pub watcher: TestRedis,
 }
 
 impl Sentinel {
