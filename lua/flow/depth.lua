@@ -19,6 +19,11 @@ local function measured(worker, depth)
   if worker.credit > 0 then worker.sample_at = nil end
 end
 
+-- Credit that was worked out for another `max_queue_depth` says nothing.
+local function forget(worker)
+  worker.credit, worker.credit_until, worker.too_deep, worker.sample_at = nil, nil, nil, nil
+end
+
 -- Asks for the queue's depth if that alone keeps a backlog waiting, and notes when to ask again.
 local function sample(worker)
   if worker.waiting == 0 or require("flow.room").at_worker(worker, "drain") ~= "queue_depth" then
@@ -34,4 +39,4 @@ local function sample(worker)
   end
 end
 
-return { most = most, allows = allows, measured = measured, sample = sample }
+return { most = most, allows = allows, measured = measured, forget = forget, sample = sample }

@@ -98,7 +98,7 @@ end
 function settings.max_queue_depth(_, by, depth)
   if depth == group.max_queue_depth then return false end
   group.max_queue_depth, group.depth_set = depth, depth and { depth = depth, by = by }
-  for name in pairs(group.workers or {}) do semaphores.open("w:" .. name) end
+  for name in pairs(group.workers or {}) do require("flow.depth").forget(semaphores.open("w:" .. name)) end
   return true
 end
 

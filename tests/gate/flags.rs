@@ -255,3 +255,18 @@ async fn the_stricter_source_wins_and_one_that_is_away_keeps_its_last_value() {
     gate.clear_flags_from("W", "two").await.unwrap();
     assert_eq!(limit(&gate).await, -1);
 }
+
+#[tokio::test]
+async fn a_new_max_queue_depth_is_measured_against_at_once() {
+    let bench = Bench::new();
+    let gate = bench.gate([Rule::worker("W").limit(0).max_queue_depth(2)]).await;
+    enqueue(&gate, (0..10).map(|n| keyed(n, ""))).await;
+    gate.scope("W").override_limit(10, None).await.unwrap();
+    eventually("the queue is found too deep", async || {
+        gate.scope("W").why().await.unwrap().sentence.contains("last held 2")
+    })
+    .await;
+    // The `jobgate` program exits after this call, and there may be no resume loop to measure the queue later.
+    gate.scope("W").override_max_queue_depth(Some(6)).await.unwrap();
+    assert_eq!(counts(&gate).await, (0, 6, 4));
+}
