@@ -138,7 +138,7 @@ const FAULTS: &[Fault] = &[
     fault("a spent chunk stays",
         ("moves.delete_soon(chunk.id)", ""), "left behind|the audit found|holds [", Model(1)),
     fault("a lane that changes rings loses its turn",
-        ("lane.id, lane.turn)", "lane.id, require(\"state.turn\")())"), "starves", TwoWorkers),
+        ("function join(lane, sem, turn)", "function join(lane, sem) local turn = require(\"state.turn\")()"), "starves", TwoWorkers),
     fault("no lane reserves a slot",
         ("worker.reserves = {", "local _ = {"), "starves", NarrowWorker),
     fault("a full group looks at every lane of a worker",
