@@ -1,6 +1,6 @@
 -- Takes the job of a `copy` out of those set aside, and voids its copies. With `replay` it parks at
 -- the back of its lane, as new. Returns {jobs = 1, or 0 if it was not there, next = "done"}, or
--- {jobs = 0, next = "again"} if the call has moved enough bytes.
+-- {jobs = 0, next = "again"} if the call has moved enough bytes, or the copy `after` is still to be replayed.
 local budget = require("flow.budget")
 local entries = require("state.entry")
 local now = require("store.clock").now
@@ -8,7 +8,8 @@ local store = require("store.buffer")
 local tickets = require("flow.ticket")
 
 return function(op)
-  if op.replay and budget.left <= 0 then return { jobs = 0, next = "again" } end
+  local earlier = op.replay and op.after and tickets.read(op.after)
+  if op.replay and budget.left <= 0 or earlier and earlier.aside then return { jobs = 0, next = "again" } end
   local ticket = tickets.read(op.copy)
   local entry = op.replay and store.get("entries", op.copy)
   budget.spend(0, entry)

@@ -202,6 +202,8 @@ pub(crate) enum Op {
     EndAside {
         name: CopyId,
         replay: bool,
+        /// The job that must be replayed first.
+        after: Option<CopyId>,
     },
 }
 

@@ -156,19 +156,24 @@ impl Clearing<'_> {
 
     /// Ready jobs and those set aside have a record each.
     async fn by_record(&self, replay: bool) -> Result<(), Error> {
-        let mut ops = Vec::new();
+        let mut records = Vec::new();
         let collect = |job: JobStatus, name: Option<CopyId>| {
-            ops.extend(name.map(|name| match self.jobs.state {
-                JobState::Ready => Op::PurgeReady(name, job.id),
-                _ => Op::EndAside { name, replay },
-            }));
+            records.extend(name.map(|name| (name, job.id)));
             ControlFlow::Continue(())
         };
         self.jobs.each(&self.target, Some(self.cutoff), 0, collect).await?;
-        for chunk in ops.chunks(BATCH / 4) {
+        for chunk in records.chunks(BATCH / 4) {
             let mut left = Vec::from_iter(chunk);
             while !left.is_empty() {
-                let steps = left.iter().map(|&op| self.step(op.clone()));
+                // The steps may go in several calls, each of which can turn its last ones away.
+                let mut previous = None;
+                let steps = left.iter().map(|(name, id)| {
+                    let (name, after) = (name.clone(), previous.replace(name).cloned());
+                    self.step(match self.jobs.state {
+                        JobState::Ready => Op::PurgeReady(name, id.clone()),
+                        _ => Op::EndAside { name, replay, after },
+                    })
+                });
                 let mut again = try_join_all(steps).await?.into_iter();
                 left.retain(|_| again.next().unwrap_or_default());
             }

@@ -242,7 +242,9 @@ impl World {
                 );
                 gone.iter().for_each(|id| plain.leave(id, State::Over));
             }
-            (Op::EndAside { name, replay: true }, Outcome::Cleared(Cleared { jobs: 1, .. })) => {
+            (Op::EndAside { name, replay: true, after }, Outcome::Cleared(Cleared { jobs: 1, .. })) => {
+                let overtaken = after.as_ref().filter(|after| plain.jobs[after.job_id()].state == State::Aside);
+                ensure!(overtaken.is_none(), "{name:?} was replayed before {overtaken:?}");
                 plain.park(name.job_id());
                 let job = plain.jobs.get_mut(name.job_id()).unwrap();
                 (job.parked_at, job.recoveries) = (plain.now, 0);

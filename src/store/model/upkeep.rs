@@ -93,7 +93,10 @@ impl World {
             },
             0 => Op::Purge { lane, cutoff: self.plain.now - 300 },
             1 => match self.pick(&self.stored.aside.clone()) {
-                Some(name) => Op::EndAside { name, replay: !self.one_in(3) },
+                Some(name) => {
+                    let after = self.pick(&self.stored.aside.clone()).filter(|after| *after != name && self.one_in(3));
+                    Op::EndAside { name, replay: !self.one_in(3), after }
+                }
                 None => Op::Continue,
             },
             // Often it stops halfway, and leaves the lane in two lists.
