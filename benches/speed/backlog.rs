@@ -7,6 +7,7 @@ use redis::AsyncCommands;
 
 use crate::{
     peers::sorted_set_deferral,
+    profile::bytes_in,
     proxy::Meter,
     runner::Runner,
     scheduler::InMemory,
@@ -117,8 +118,17 @@ pub async fn key_memory() {
     let before = info(&stage.state, "used_memory:").await;
     park(&gate, KEYS, KEYS).await;
     let bytes = (info(&stage.state, "used_memory:").await - before) / KEYS as f64;
-    let beyond = format!("{:.0} bytes beyond the payload", bytes - PAYLOAD_BYTES as f64);
-    row("Redis memory per key with one parked 247-byte job", &[bytes], " bytes", Target::None, &beyond);
+    let mut parts = vec![format!("its list {:.0}", bytes_in(&stage.state, "lane:Task\ttenant/12345").await)];
+    for name in ["semaphores", "keys", "waits", "ring:w:Task"] {
+        parts.push(format!("`{name}` {:.0}", bytes_in(&stage.state, name).await / KEYS as f64));
+    }
+    row(
+        "Redis memory per key with one parked 247-byte job",
+        &[bytes],
+        " bytes",
+        Target::AtMost(500.0),
+        &parts.join(", "),
+    );
 }
 
 pub async fn inspection() {

@@ -11,8 +11,9 @@ use tokio::{
 
 use crate::{
     peers::bare_semaphore_in_threads,
+    profile::{self, Spent},
     runner::Runner,
-    stage::{HIGH, Stage, jobs, processor_seconds},
+    stage::{HIGH, Stage, jobs},
     table::{Target, ratio, rounds},
     workloads::Way,
 };
@@ -45,8 +46,8 @@ pub async fn member(settings: &str) {
     tokio::io::stdin().read_to_end(&mut Vec::new()).await.unwrap();
 }
 
-/// Microseconds of the state Redis's processor time a job.
-async fn gated(way: Way, key_limit: u32) -> f64 {
+/// What a job costs the state Redis.
+async fn gated(way: Way, key_limit: u32) -> Spent {
     let stage = Stage::new();
     let (printed, mut lines) = mpsc::unbounded_channel();
     let start = |_| {
@@ -67,18 +68,19 @@ async fn gated(way: Way, key_limit: u32) -> f64 {
     };
     wait_for(PROCESSES).await;
     let (producer, jobs) = (stage.gate(rule(key_limit)).await, jobs("default", JOBS, TENANTS, SLEEP_MS));
-    let before = processor_seconds(&stage.state).await;
-    way.send(&stage, &producer, jobs).await;
-    wait_for(JOBS).await;
-    (processor_seconds(&stage.state).await - before) * 1e6 / JOBS as f64
+    let work = async {
+        way.send(&stage, &producer, jobs).await;
+        wait_for(JOBS).await;
+    };
+    Spent::by_each(JOBS, &stage.state, work).await
 }
 
-async fn bare() -> f64 {
+async fn bare() -> Spent {
     let stage = Stage::new();
     stage.push(&jobs("default", JOBS, TENANTS, SLEEP_MS)).await;
-    let before = processor_seconds(&stage.state).await;
-    bare_semaphore_in_threads(&stage, PROCESSES * WORKERS as usize, Duration::from_millis(SLEEP_MS));
-    (processor_seconds(&stage.state).await - before) * 1e6 / JOBS as f64
+    let work =
+        async { bare_semaphore_in_threads(&stage, PROCESSES * WORKERS as usize, Duration::from_millis(SLEEP_MS)) };
+    Spent::by_each(JOBS, &stage.state, work).await
 }
 
 pub async fn fleet_cost() {
@@ -94,8 +96,11 @@ pub async fn fleet_cost() {
         }
         theirs.push(bare().await);
     }
+    let times = |rounds: &[Spent]| Vec::from_iter(rounds.iter().map(|spent| spent.all));
     for ((how, .., most), ours) in cases.iter().zip(&ours) {
         let workload = format!("state Redis's time a job, 12 processes of 2 workers, {how}, over a bare semaphore");
-        ratio(&workload, ours, &theirs, "µs", Target::AtMost(*most));
+        ratio(&workload, &times(ours), &times(&theirs), "µs", Target::AtMost(*most));
+        profile::row(how, ours);
     }
+    profile::row("the bare semaphore", &theirs);
 }

@@ -10,6 +10,7 @@ mod distance;
 mod fleet;
 mod latency;
 mod peers;
+mod profile;
 mod proxy;
 mod runner;
 mod scheduler;
@@ -41,6 +42,7 @@ async fn main() {
         alone::many_tasks,
         alone::one_task,
         workloads::no_ops,
+        workloads::no_op_profile,
         workloads::at_limit,
         workloads::quiet_tenant,
         backlog::million,

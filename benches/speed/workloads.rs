@@ -6,6 +6,7 @@ use jobgate::{Gate, Job};
 
 use crate::{
     peers::bullmq,
+    profile::{self, Spent},
     runner::Runner,
     stage::{HIGH, Stage, enqueue, job, jobs, rule},
     table::{Target, ratio, rounds},
@@ -52,6 +53,24 @@ pub async fn no_ops() {
         let workload = format!("20,000 no-op jobs, 32 workers, {layers}");
         ratio(&format!("{workload}, over ungated"), ours, ungated, "jobs/s", Target::AtLeast(least));
         ratio(&format!("{workload}, over BullMQ"), ours, bull, "jobs/s", Target::AtLeast(1.0));
+    }
+}
+
+/// What the jobs of `no_ops` cost the state Redis, from the enqueue on.
+pub async fn no_op_profile() {
+    const JOBS: usize = 20_000;
+    for (way, how) in [(Way::Pushed, "server layer"), (Way::Enqueued, "both layers")] {
+        let mut spent = Vec::new();
+        for _ in 0..rounds() {
+            let stage = Stage::new();
+            let gate = stage.gate(rule(HIGH, HIGH)).await;
+            let work = async {
+                way.send(&stage, &gate, jobs("default", JOBS, 16, 0)).await;
+                Runner::start(&stage, "default", 32, Some(&gate)).await.finish(JOBS).await
+            };
+            spent.push(Spent::by_each(JOBS, &stage.state, work).await);
+        }
+        profile::row(&format!("no-op jobs on 32 workers, {how}"), &spent);
     }
 }
 
