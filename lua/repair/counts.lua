@@ -205,6 +205,13 @@ local function add_records(sums, page)
   return sums
 end
 
+local function disagree(sums)
+  for id, sum in pairs(sums) do
+    local sem = semaphores.open(id)
+    if sem.parked ~= sum.parked or sem.width ~= sum.width then return true end
+  end
+end
+
 -- Adds up a page of keys, and after the last gives the workers and the group the sums. `request.carry`
 -- is the sums so far, which are good only if no call has come since. If one has, a repair adds them all up
 -- at once, and an audit passes over them.
@@ -218,6 +225,10 @@ local function totals()
   if findings.reply.cursor ~= "0" then
     findings.reply.carry = carry
     return
+  end
+  -- After a failover a cursor skips or repeats keys, so no count is corrected on the word of the pages.
+  if request.carry and not request.look_only and disagree(carry.sums) then
+    carry.sums = add_records({}, call("HGETALL", base .. "semaphores"))
   end
   findings.reply.workers = {}
   for id, sum in pairs(carry.sums) do

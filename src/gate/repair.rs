@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Gate;
 use crate::{
     Audit, Error,
-    link::{Failure, with_patience},
+    link::Failure,
     store::{
         Store,
         op::Op,
@@ -132,13 +132,9 @@ impl Gate {
     /// gate's keys were deleted or overwritten. It discards no job, and changes nothing in a sound state.
     ///
     /// It is safe on a running fleet: each step mends a page, and reads at most a group's ready and
-    /// running jobs besides, or the counts of a busy group's keys. If the future is dropped, what has
-    /// been mended stays so.
+    /// running jobs besides, or the counts of its keys. If the future is dropped, or Redis goes away,
+    /// what has been mended stays so, and another repair does the rest.
     pub async fn repair(&self) -> Result<Repair, Error> {
-        with_patience(self.core.settings.patience, self.repair_each_group()).await
-    }
-
-    async fn repair_each_group(&self) -> Result<Repair, Error> {
         let store = &self.core.store;
         let mut repair = Repair::clear_registry(store).await?;
         let view = self.core.read_view().await?;

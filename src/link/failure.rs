@@ -47,11 +47,6 @@ impl Failure {
         ["JOBGATE_FORMAT", "NOPERM", "NOAUTH", "WRONGPASS", "WRONGTYPE"].iter().any(|code| self.is(code))
     }
 
-    /// Whether the server is away, as opposed to refusing this very command.
-    pub(super) fn is_absence(&self) -> bool {
-        self.needs_new_connection() || ["LOADING", "BUSY", "TRYAGAIN", "CLUSTERDOWN"].iter().any(|code| self.is(code))
-    }
-
     /// After a failover the old primary still answers: as a replica, or as a primary that has none.
     pub(super) fn needs_new_connection(&self) -> bool {
         self.code.is_none() || ["READONLY", "MASTERDOWN", "NOREPLICAS"].iter().any(|code| self.is(code))

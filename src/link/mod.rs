@@ -21,7 +21,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use deadpool_redis::Pool;
@@ -45,17 +45,8 @@ use crate::Error;
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 
-const RETRY_AFTER: Duration = Duration::from_millis(50);
-
 tokio::task_local! {
     static GATES_TIMEOUT: Duration;
-    static PATIENCE: Duration;
-}
-
-/// Runs work that must not start over at each blip, and whose commands are all safe to repeat. While
-/// Redis is away, each is tried again for this long.
-pub(crate) async fn with_patience<T>(patience: Duration, work: impl Future<Output = T>) -> T {
-    PATIENCE.scope(patience, work).await
 }
 
 /// Runs a gate's call on a queue or a flag source. A link that has no time-out of its own takes this
@@ -166,18 +157,7 @@ impl Link {
     }
 
     pub async fn command<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
-        let (bytes, mut first_failure) = (size_of_command(command), None);
-        let mut has_patience = || {
-            let since = *first_failure.get_or_insert_with(Instant::now);
-            PATIENCE.try_with(|patience| since.elapsed() < *patience) == Ok(true)
-        };
-        loop {
-            match self.call(bytes, |mut connection| async move { connection.command(command).await }).await {
-                Err(failure) if failure.is_absence() && has_patience() => {}
-                reply => return reply,
-            }
-            tokio::time::sleep(RETRY_AFTER).await;
-        }
+        self.call(size_of_command(command), |mut connection| async move { connection.command(command).await }).await
     }
 
     #[allow(dead_code, reason = "only adapters use it, and each is a feature")]

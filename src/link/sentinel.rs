@@ -7,7 +7,7 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures_util::future::{join_all, select_ok};
@@ -25,9 +25,6 @@ use super::{
 /// Each link asks each Sentinel this often, or four times a time-out if that is more often. A
 /// Sentinel takes up to a second to see a promotion, so a switch is followed within two.
 const ASK_EVERY: Duration = Duration::from_millis(500);
-
-/// Only the Sentinel that leads a failover knows of it at first. It tells the others within two seconds.
-const NEWS_SPREADS_IN: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 struct Answer {
@@ -88,18 +85,11 @@ impl Sentinel {
     }
 }
 
-/// The primary when no failover was last known to have begun.
-struct Settled {
-    primary: Endpoint,
-    replicas: usize,
-    /// When it was first seen to have fewer.
-    shrank: Option<Instant>,
-}
-
 pub(super) struct Sentinels {
     all: Arc<[Sentinel]>,
     watcher: Mutex<Option<AbortOnDropHandle<()>>>,
-    settled: Mutex<Option<Settled>>,
+    /// The primary, and how many replicas it had, when no failover was last known to have begun.
+    settled: Mutex<Option<(Endpoint, usize)>>,
 }
 
 impl Sentinels {
@@ -156,25 +146,16 @@ impl Sentinels {
     /// that is being replaced. The first sign of that is that one replica has left: the others go
     /// on confirming writes that the promoted one never gets.
     pub async fn may_be_replacing(&self, primary: &Endpoint, replicas: usize, timeout: Duration) -> bool {
-        let settled = || self.settled.lock().expect("no panic holds this lock");
-        let known = settled().as_mut().filter(|known| known.primary == *primary).map(|known| {
-            known.shrank = (replicas < known.replicas).then(|| known.shrank.unwrap_or_else(Instant::now));
-            known.shrank
-        });
-        if known != Some(None) {
+        let settled = self.settled.lock().expect("no panic holds this lock").clone();
+        if settled.is_none_or(|(known, had)| known != *primary || replicas < had) {
             let answers = join_all(self.all.iter().map(|sentinel| sentinel.ask(timeout))).await;
-            let leader_may_be_silent = |shrank: Instant| {
-                let silent = answers.iter().filter(|answer| answer.is_err()).count();
-                silent == answers.len() || silent > 0 && shrank.elapsed() < NEWS_SPREADS_IN
-            };
             if answers.iter().flatten().any(|answer| answer.failing_over && answer.primary == *primary)
                 || self.named().is_some_and(|named| named != *primary)
-                || known.flatten().is_some_and(leader_may_be_silent)
             {
                 return true;
             }
         }
-        *settled() = Some(Settled { primary: primary.clone(), replicas, shrank: None });
+        *self.settled.lock().expect("no panic holds this lock") = Some((primary.clone(), replicas));
         false
     }
 }

@@ -179,21 +179,3 @@ async fn a_hung_redis_times_out() {
     assert_eq!(enqueue_in_the_end(&gate, unsure.into_job()).await, Enqueued::Parked);
     assert_eq!(counts(&bench.gate([]).await).await, (0, 0, 1));
 }
-
-#[tokio::test]
-async fn a_repair_goes_on_after_a_blip() {
-    let rig = Proxied::new();
-    let gate =
-        rig.builder().patience(Duration::from_secs(60)).rule(Rule::worker("W").limit(0)).connect().await.unwrap();
-    gate.enqueue(keyed("parked", "")).await.unwrap();
-    // The script is loaded by now, so only the step of that name carries the word.
-    gate.repair().await.unwrap();
-    rig.proxy.set(Mode::LoseRepliesAfter("totals"));
-    let blip = async {
-        eventually("a step's reply is lost", async || rig.proxy.losses() > 0).await;
-        rig.proxy.cut(Mode::Pass);
-    };
-    let (repair, ()) = tokio::join!(gate.repair(), blip);
-    assert_eq!(repair.unwrap().lost, [""; 0]);
-    assert_sound(&gate).await;
-}

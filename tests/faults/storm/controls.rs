@@ -141,7 +141,11 @@ pub async fn apply(control: Control, gate: &Gate, fleet: &Fleet, nodes: &[redis:
                 insist(async || scope.unpause().await).await;
             }
         }
-        Control::Repair => repair(&fleet.setup.state).await,
+        // A fault of Redis ends a repair wherever it is, and the fleet must go on from there.
+        Control::Repair => match gate.repair().await {
+            Ok(repair) => assert_eq!(repair.lost, [""; 0]),
+            Err(error) => assert!(matches!(error, Error::Unavailable(_) | Error::OutcomeUnknown(_)), "{error}"),
+        },
         Control::Override => {
             let (group, to) = (gate.scope(ACCOUNTS), random.u32(1..8));
             let (from, _) = keep(lasting, async || group.override_limit(to, Some(lasting)).await).await;
