@@ -7,7 +7,7 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures_util::future::{join_all, select_ok};
@@ -25,6 +25,9 @@ use super::{
 /// Each link asks each Sentinel this often, or four times a time-out if that is more often. A
 /// Sentinel takes up to a second to see a promotion, so a switch is followed within two.
 const ASK_EVERY: Duration = Duration::from_millis(500);
+
+/// Only the Sentinel that leads a failover knows of it at first. It tells the others within two seconds.
+const NEWS_SPREADS_IN: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 struct Answer {
@@ -147,15 +150,29 @@ impl Sentinels {
     /// on confirming writes that the promoted one never gets.
     pub async fn may_be_replacing(&self, primary: &Endpoint, replicas: usize, timeout: Duration) -> bool {
         let settled = self.settled.lock().expect("no panic holds this lock").clone();
-        if settled.is_none_or(|(known, had)| known != *primary || replicas < had) {
-            let answers = join_all(self.all.iter().map(|sentinel| sentinel.ask(timeout))).await;
-            if answers.iter().flatten().any(|answer| answer.failing_over && answer.primary == *primary)
-                || self.named().is_some_and(|named| named != *primary)
-            {
-                return true;
-            }
+        let is_known = settled.is_some_and(|(known, had)| known == *primary && replicas >= had);
+        if !is_known && !self.deny_a_failover(primary, timeout).await {
+            return true;
         }
         *self.settled.lock().expect("no panic holds this lock") = Some((primary.clone(), replicas));
         false
+    }
+
+    /// One that is silent may be leading a failover, so the others are given time to hear of it.
+    async fn deny_a_failover(&self, primary: &Endpoint, timeout: Duration) -> bool {
+        let began = Instant::now();
+        loop {
+            let news_has_spread = began.elapsed() >= NEWS_SPREADS_IN;
+            let answers = join_all(self.all.iter().map(|sentinel| sentinel.ask(timeout))).await;
+            if answers.iter().flatten().any(|answer| answer.failing_over && answer.primary == *primary)
+                || self.named().as_ref() != Some(primary)
+            {
+                return false;
+            }
+            if news_has_spread || answers.iter().all(Result::is_ok) {
+                return true;
+            }
+            tokio::time::sleep(ASK_EVERY).await;
+        }
     }
 }
