@@ -1,25 +1,32 @@
--- Takes the job of a `copy` out of those set aside, and voids its copies. With `replay` it parks at
--- the back of its lane, as new. Returns {jobs = 1, or 0 if it was not there, next = "done"}, or
--- {jobs = 0, next = "again"} if the call has moved enough bytes, or the copy `after` is still to be replayed.
+-- Takes the jobs of some `copies` out of those set aside, in order, and voids their copies. With
+-- `replay` each parks at the back of its lane, as new. Returns {jobs = how many of them were there,
+-- next = "done", or "again" if the call has moved enough bytes before the last}.
 local budget = require("flow.budget")
 local entries = require("state.entry")
 local now = require("store.clock").now
 local store = require("store.buffer")
 local tickets = require("flow.ticket")
 
-return function(op)
-  local earlier = op.replay and op.after and tickets.read(op.after)
-  if op.replay and budget.left <= 0 or earlier and earlier.aside then return { jobs = 0, next = "again" } end
-  local ticket = tickets.read(op.copy)
-  local entry = op.replay and store.get("entries", op.copy)
-  budget.spend(0, entry)
-  if not (ticket and ticket.aside) or op.replay and not entries.header(entry or "") then
-    return { jobs = 0, next = "done" }
-  end
-  tickets.close(op.copy, ticket)
+-- Returns whether the job was there. One whose entry cannot be read is not replayed.
+local function take(copy, replay)
+  local ticket = tickets.read(copy)
+  if not (ticket and ticket.aside) then return false end
+  local entry = replay and store.get("entries", copy)
+  if replay and not entries.header(entry or "") then return false end
+  tickets.close(copy, ticket)
   if entry then
+    budget.spend(0, entry)
     entry = entries.with_asks(entries.with(entry, now, 0), { back_offs = false, settled = false })
     require("state.backlog").append(require("state.lane").open(ticket.lane), { entry }, 1, 1)
   end
-  return { jobs = 1, next = "done" }
+  return true
+end
+
+return function(op)
+  local jobs = 0
+  for _, copy in ipairs(op.copies) do
+    if op.replay and budget.left <= 0 then return { jobs = jobs, next = "again" } end
+    if take(copy, op.replay) then jobs = jobs + 1 end
+  end
+  return { jobs = jobs, next = "done" }
 end

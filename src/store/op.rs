@@ -200,10 +200,8 @@ pub(crate) enum Op {
     /// A chunk's entries, or why it could not be read.
     Load(Wanted, Result<Vec<Entry>, String>),
     EndAside {
-        name: CopyId,
+        names: Vec<CopyId>,
         replay: bool,
-        /// The job that must be replayed first.
-        after: Option<CopyId>,
     },
 }
 

@@ -129,7 +129,7 @@ impl Serialize for Step<'_> {
                 "ops.load", lane = chunk.lane, kind = chunk.kind, record = chunk.record;
                 entry = entry, trouble = found.as_ref().err()
             ),
-            Op::EndAside { name, replay, after } => op!("ops.end_aside", copy = name, replay = replay, after = after),
+            Op::EndAside { names, replay } => op!("ops.end_aside", copies = names, replay = replay),
         }
     }
 }

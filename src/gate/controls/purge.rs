@@ -163,19 +163,13 @@ impl Clearing<'_> {
         };
         self.jobs.each(&self.target, Some(self.cutoff), 0, collect).await?;
         for chunk in records.chunks(BATCH / 4) {
-            let mut left = Vec::from_iter(chunk);
-            while !left.is_empty() {
-                // The steps may go in several calls, each of which can turn its last ones away.
-                let mut previous = None;
-                let steps = left.iter().map(|(name, id)| {
-                    let (name, after) = (name.clone(), previous.replace(name).cloned());
-                    self.step(match self.jobs.state {
-                        JobState::Ready => Op::PurgeReady(name, id.clone()),
-                        _ => Op::EndAside { name, replay, after },
-                    })
-                });
-                let mut again = try_join_all(steps).await?.into_iter();
-                left.retain(|_| again.next().unwrap_or_default());
+            if self.jobs.state == JobState::Ready {
+                try_join_all(chunk.iter().map(|(name, id)| self.step(Op::PurgeReady(name.clone(), id.clone()))))
+                    .await?;
+            } else {
+                // One operation has them all, so that none overtakes a job that a call had no room for.
+                let names = Vec::from_iter(chunk.iter().map(|(name, _)| name.clone()));
+                while self.step(Op::EndAside { names: names.clone(), replay }).await? {}
             }
         }
         Ok(())

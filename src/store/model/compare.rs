@@ -14,7 +14,7 @@ use crate::{
     store::{
         ids::{HolderId, LaneId, Place, SemaphoreId},
         op::{Claim, Op, Stage},
-        outcome::{Claimed, Cleared, Event, EventKind, Forgotten, Next, Outcome, Rest, Submitted, Vacated},
+        outcome::{Claimed, Cleared, Event, EventKind, Forgotten, Outcome, Rest, Submitted, Vacated},
         reply::{Delivery, Reply},
     },
 };
@@ -242,17 +242,23 @@ impl World {
                 );
                 gone.iter().for_each(|id| plain.leave(id, State::Over));
             }
-            (Op::EndAside { name, replay: true, after }, Outcome::Cleared(Cleared { jobs: 1, .. })) => {
-                let overtaken = after.as_ref().filter(|after| plain.jobs[after.job_id()].state == State::Aside);
-                ensure!(overtaken.is_none(), "{name:?} was replayed before {overtaken:?}");
-                plain.park(name.job_id());
-                let job = plain.jobs.get_mut(name.job_id()).unwrap();
-                (job.parked_at, job.recoveries) = (plain.now, 0);
+            (Op::EndAside { names, replay }, Outcome::Cleared(Cleared { jobs, .. })) => {
+                let aside = names.iter().map(|name| name.job_id()).filter(|id| plain.jobs[*id].state == State::Aside);
+                let ended = Vec::from_iter(aside.take(*jobs as usize));
+                ensure!(ended.len() as u64 == *jobs, "{jobs} of {names:?} were set aside, not {ended:?}");
+                for id in ended {
+                    if *replay {
+                        plain.park(id);
+                        let job = plain.jobs.get_mut(id).unwrap();
+                        (job.parked_at, job.recoveries) = (plain.now, 0);
+                    } else {
+                        plain.leave(id, State::Over);
+                    }
+                }
             }
-            (Op::EndAside { name, .. } | Op::PurgeReady(name, _), Outcome::Cleared(Cleared { jobs: 1, .. })) => {
+            (Op::PurgeReady(name, _), Outcome::Cleared(Cleared { jobs: 1, .. })) => {
                 plain.leave(name.job_id(), State::Over)
             }
-            (Op::EndAside { .. }, Outcome::Cleared(Cleared { jobs: 0, next: Next::Again })) => {}
             (
                 _,
                 Outcome::Done(_) | Outcome::Tended(_) | Outcome::Moves(_) | Outcome::Packing(_) | Outcome::Moved(_),

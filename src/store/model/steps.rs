@@ -326,7 +326,7 @@ impl World {
             self.push(false);
             self.load_chunks(false).await?;
             if let Some(name) = self.stored.aside.first().cloned() {
-                self.call(vec![Op::EndAside { name, replay: true, after: None }]).await?;
+                self.call(vec![Op::EndAside { names: vec![name], replay: true }]).await?;
                 // Each job is replayed once, so these rounds end.
                 idle_rounds = 0;
             } else if self.queue.is_empty() && self.plain.leases.is_empty() && self.notes.is_empty() {

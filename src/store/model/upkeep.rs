@@ -93,9 +93,9 @@ impl World {
             },
             0 => Op::Purge { lane, cutoff: self.plain.now - 300 },
             1 => match self.pick(&self.stored.aside.clone()) {
-                Some(name) => {
-                    let after = self.pick(&self.stored.aside.clone()).filter(|after| *after != name && self.one_in(3));
-                    Op::EndAside { name, replay: !self.one_in(3), after }
+                Some(first) => {
+                    let names = self.stored.aside.iter().skip_while(|name| **name != first).take(2).cloned().collect();
+                    Op::EndAside { names, replay: !self.one_in(3) }
                 }
                 None => Op::Continue,
             },
