@@ -57,18 +57,18 @@ if now > deadline or now - seen > group_lease * 0.6 or next_timer and next_timer
   or ready >= window and not window_full then
   return
 end
-local waits_for_window = window_full and has_one_worker and group_waiting > 0 and group_limit < 0 and worker_limit < 0
-if group_waiting + worker_waiting > 0 and not waits_for_window then return end
-
-local last_call = base .. "call:" .. session
-local last = call("GET", last_call)
-if last and select(2, unpack_limit(last, 1)) >= number then return end
 
 -- Every job here is the one worker's, so its counts move with the group's, and only the group's are
 -- followed. `limit` is the lower of the two limits, in terms of the group's counts.
 local limit = group_limit < 0 and UNLIMITED or group_limit
 if worker_limit >= 0 then limit = math.min(limit, worker_limit + ready + running - worker_ready - worker_running) end
-if ready + running > limit then return end
+local waits_for_window = window_full and has_one_worker and group_waiting > 0 and ready + running < limit
+if ready + running > limit or group_waiting + worker_waiting > 0 and not waits_for_window then return end
+
+local last_call = base .. "call:" .. session
+local last = call("GET", last_call)
+if last and select(2, unpack_limit(last, 1)) >= number then return end
+
 local group = {
   parked = parked, ready = ready, running = running, limit = limit, turn = turn, served = served,
   job_time = job_time, front_credit = front_credit,
@@ -197,9 +197,9 @@ repeat
     for i = 1, count do
       local copy, waited = request[at + 5 + i], nil
       if kind == "claim" then
-        if key.parked > 0 or key.ready + key.running >= key.limit or group.ready + group.running >= limit then
-          return
-        end
+        -- As in `flow.admit`, the last slot is kept for a lane that waits for the window.
+        local free = limit - group.ready - group.running - (waits_for_window and 1 or 0)
+        if key.parked > 0 or key.ready + key.running >= key.limit or free <= 0 then return end
         if group.parked > parked_by_others then group.served = group.turn end
         key.running, group.running = key.running + 1, group.running + 1
       else

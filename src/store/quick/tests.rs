@@ -102,7 +102,7 @@ impl Pair {
         for name in &["A", "B"][..if self.one_in(5) { 2 } else { 1 }] {
             let mut rule = WorkerRule::default();
             rule.own.dynamic = self.one_in(6);
-            rule.own.limit = (!rule.own.dynamic && self.one_in(4)).then(|| self.limit(&[3, 8]));
+            rule.own.limit = (!rule.own.dynamic && self.one_in(4)).then(|| self.limit(&[3, 8, 20]));
             match self.random.u8(..40) {
                 0 => rule.discard = true,
                 1 => rule.recover = Some(1),
@@ -288,10 +288,11 @@ impl Pair {
         false
     }
 
-    async fn with_one_plain_worker(redis: &TestRedis, window: Option<u32>) -> Self {
+    async fn with_one_plain_worker(redis: &TestRedis, window: Option<u32>, limit: Option<Limit>) -> Self {
         let (mut pair, mut rules) = (Self::new(redis, 1).await, Declaration::default());
-        rules.group.window = window;
-        rules.workers.push(("A".into(), WorkerRule::default(), None));
+        let mut rule = WorkerRule::default();
+        (rules.group.window, rule.own.limit) = (window, limit);
+        rules.workers.push(("A".into(), rule, None));
         pair.declare(rules).await;
         pair
     }
@@ -319,20 +320,39 @@ async fn the_short_path_does_what_the_general_code_does() {
 #[tokio::test]
 async fn claims_behind_a_full_window_take_the_short_path() {
     let redis = TestRedis::start();
-    let mut pair = Pair::with_one_plain_worker(&redis, Some(100)).await;
-    let submits = ["x", "y"].map(|key| pair.submit(LaneId::new("A", Some(key)), 110));
-    pair.call(submits.into()).await;
-    assert_eq!(pair.queue.len(), 100);
-    let claim = async |pair: &mut Pair| {
-        let (lane, copy) = pair.queue.remove(0);
-        vec![pair.claim(lane, Job::new(copy.job_id(), "", "default", "[]").with_stamp(Some(copy.stamp())), copy)]
-    };
-    assert!(pair.takes_the_short_path(claim).await);
-    for _ in 0..30 {
-        let ops = claim(&mut pair).await;
-        pair.call(ops).await;
+    for limit in [None, Some(1000.into())] {
+        let mut pair = Pair::with_one_plain_worker(&redis, Some(100), limit).await;
+        let submits = ["x", "y"].map(|key| pair.submit(LaneId::new("A", Some(key)), 110));
+        pair.call(submits.into()).await;
+        assert_eq!(pair.queue.len(), 100);
+        let claim = async |pair: &mut Pair| {
+            let (lane, copy) = pair.queue.remove(0);
+            vec![pair.claim(lane, Job::new(copy.job_id(), "", "default", "[]").with_stamp(Some(copy.stamp())), copy)]
+        };
+        assert!(pair.takes_the_short_path(claim).await, "at a limit of {limit:?}");
+        for _ in 0..30 {
+            let ops = claim(&mut pair).await;
+            pair.call(ops).await;
+        }
+        assert!(pair.queue.len() > 90, "the window was not refilled");
     }
-    assert!(pair.queue.len() > 90, "the window was not refilled");
+}
+
+#[tokio::test]
+async fn newcomers_on_the_short_path_leave_the_last_slot_to_a_lane_behind_the_window() {
+    let redis = TestRedis::start();
+    let mut pair = Pair::with_one_plain_worker(&redis, Some(10), Some(30.into())).await;
+    let submit = pair.submit(LaneId::new("A", Some("x")), 12);
+    pair.call(vec![submit]).await;
+    let mut short_calls = 0;
+    for _ in 0..25 {
+        let job = pair.job();
+        let copy = CopyId::new(pair.now, job.id());
+        let claim = pair.claim(LaneId::new("A", Some("y")), job, copy);
+        short_calls += usize::from(pair.call(vec![claim]).await);
+    }
+    assert!(short_calls > 10, "only {short_calls} calls took the short path");
+    assert_eq!((pair.queue.len(), pair.running.len()), (10, 19));
 }
 
 #[tokio::test]
@@ -340,7 +360,7 @@ async fn a_field_that_the_short_path_does_not_know_sends_the_call_to_the_general
     let redis = TestRedis::start();
     let submit = async |pair: &mut Pair| vec![pair.submit(LaneId::new("A", Some("x")), 1)];
     for (field, path) in [("g", ""), ("g", ".rule"), ("g", ".rule.keys"), ("w:A", ""), ("w:A", ".rule")] {
-        let mut pair = Pair::with_one_plain_worker(&redis, None).await;
+        let mut pair = Pair::with_one_plain_worker(&redis, None, None).await;
         assert!(pair.takes_the_short_path(submit).await);
         let add = format!(
             "local record = cmsgpack.unpack(redis.call('HGET', KEYS[1], ARGV[1])) record{path}.novel = false \
