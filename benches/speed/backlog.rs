@@ -11,6 +11,7 @@ use crate::{
     proxy::Meter,
     runner::Runner,
     scheduler::InMemory,
+    spread::until_packed,
     stage::{HIGH, PAYLOAD_BYTES, Stage, command, connect, enqueue, info, jobs, per_second, rule, traffic},
     table::{Target, longest_call_row, median, ratio, rounds, row},
     workloads::{Way, drain},
@@ -27,18 +28,17 @@ pub async fn million() {
     let gate = stage.gate(rule(HIGH, HIGH)).await;
     gate.defer("Task", Defer::FULLY).await.unwrap();
     let peer = sorted_set_deferral(&Stage::new().queue, &jobs("default", 20_000, 1, 0)).await;
-    let (empty, tending) =
-        (info(&stage.state, "used_memory:").await, tokio::spawn(gate.resume_loop().run(std::future::pending::<()>())));
+    let tending = tokio::spawn(gate.resume_loop().run(std::future::pending::<()>()));
     for (more, all, peer) in
         [(20_000, "20,000", format!("sorted-set deferral: {peer:.0}")), (980_000, "1,000,000", String::new())]
     {
         park(&gate, more, 1).await;
+        until_packed(std::slice::from_ref(&stage.state)).await;
         let commands = traffic(&stage.state, 10).await + traffic(&stage.queue, 1).await;
-        row(&format!("commands/s from one process, {all} paused"), &[commands], "", Target::AtMost(20.0), &peer);
+        let workload = format!("commands/s from one process, {all} paused and packed");
+        row(&workload, &[commands], "", Target::AtMost(20.0), &peer);
     }
     tending.abort();
-    let bytes = (info(&stage.state, "used_memory:").await - empty) / 1e6;
-    row("Redis memory per parked 247-byte job", &[bytes], " bytes", Target::AtMost(PAYLOAD_BYTES as f64 + 64.0), "");
 
     gate.defer("Task", Defer::OFF).await.unwrap();
     let (mut ours, mut theirs, mut deepest) = (Vec::new(), Vec::new(), 0.0_f64);
@@ -108,6 +108,18 @@ pub async fn keys() {
         );
     }
     row("growth of the process meanwhile", &[growth], " MB", Target::None, "");
+}
+
+/// No resume loop runs here, so nothing is compressed.
+pub async fn job_memory() {
+    const JOBS: usize = 1_000_000;
+    let stage = Stage::new();
+    let gate = stage.gate(rule(0, HIGH)).await;
+    let before = info(&stage.state, "used_memory:").await;
+    park(&gate, JOBS, 1).await;
+    let bytes = (info(&stage.state, "used_memory:").await - before) / JOBS as f64;
+    let most = Target::AtMost(PAYLOAD_BYTES as f64 + 64.0);
+    row("Redis memory per parked 247-byte job, uncompressed", &[bytes], " bytes", most, "");
 }
 
 pub async fn key_memory() {

@@ -40,7 +40,7 @@ pub async fn network_latency() {
         1000.0 * (8.0 * seconds - busy) / 800.0
     })
     .await;
-    compare("no-op jobs in one process of 32 workers, both layers", "jobs/s", async |stage| {
+    compare("no-op jobs in one process of 32 threads, both layers", "jobs/s", async |stage| {
         5000.0 / drain_on(stage, Way::Enqueued, 5000, 0, HIGH, 32).await.0
     })
     .await;

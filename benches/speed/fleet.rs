@@ -98,7 +98,7 @@ pub async fn fleet_cost() {
     }
     let times = |rounds: &[Spent]| Vec::from_iter(rounds.iter().map(|spent| spent.all));
     for ((how, .., most), ours) in cases.iter().zip(&ours) {
-        let workload = format!("state Redis's time a job, 12 processes of 2 workers, {how}, over a bare semaphore");
+        let workload = format!("state Redis's time a job, 12 processes of 2 threads, {how}, over a bare semaphore");
         ratio(&workload, &times(ours), &times(&theirs), "µs", Target::AtMost(*most));
         profile::row(how, ours);
     }

@@ -48,6 +48,7 @@ async fn main() {
         backlog::million,
         backlog::bulk,
         backlog::keys,
+        backlog::job_memory,
         backlog::key_memory,
         backlog::inspection,
         spread::spread_memory,

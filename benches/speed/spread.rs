@@ -60,7 +60,7 @@ impl Fleet {
 }
 
 /// Waits until the resume loop has nothing left to move.
-async fn until_packed(nodes: &[TestRedis]) {
+pub async fn until_packed(nodes: &[TestRedis]) {
     for node in nodes {
         while !command::<Vec<String>>(node, &["KEYS", "*:moves"]).await.is_empty() {
             tokio::time::sleep(Duration::from_millis(200)).await;

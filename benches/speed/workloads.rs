@@ -50,7 +50,7 @@ pub async fn no_ops() {
     }
     let [ungated, pushed, enqueued, bull] = &rates;
     for (layers, ours, least) in [("server layer", pushed, 0.8), ("both layers", enqueued, 0.65)] {
-        let workload = format!("20,000 no-op jobs, 32 workers, {layers}");
+        let workload = format!("20,000 no-op jobs, 32 threads, {layers}");
         ratio(&format!("{workload}, over ungated"), ours, ungated, "jobs/s", Target::AtLeast(least));
         ratio(&format!("{workload}, over BullMQ"), ours, bull, "jobs/s", Target::AtLeast(1.0));
     }
@@ -70,7 +70,7 @@ pub async fn no_op_profile() {
             };
             spent.push(Spent::by_each(JOBS, &stage.state, work).await);
         }
-        profile::row(&format!("no-op jobs on 32 workers, {how}"), &spent);
+        profile::row(&format!("no-op jobs on 32 threads, {how}"), &spent);
     }
 }
 
@@ -85,7 +85,7 @@ pub async fn at_limit() {
     let rates = |runs: &[(f64, f64)]| Vec::from_iter(runs.iter().map(|(seconds, _)| JOBS as f64 / seconds));
     let workload = "2,000 jobs of 10 ms at limit 8";
     ratio(
-        &format!("{workload}, over ungated with 8 workers"),
+        &format!("{workload}, over ungated with 8 threads"),
         &rates(&gated),
         &rates(&ungated),
         "jobs/s",
