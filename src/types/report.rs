@@ -190,6 +190,7 @@ pub(crate) struct Bound {
 
 impl ScopeStatus {
     /// Whether it has no job, and its limit function has not been asked for want of one.
+    #[cfg(feature = "dashboard")]
     pub(crate) fn is_idle(&self) -> bool {
         self.source == LimitSource::Unanswered && !self.has_jobs()
     }
