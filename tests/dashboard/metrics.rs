@@ -1,4 +1,4 @@
-//! The metrics, as Prometheus's own tool reads them.
+//! The metrics of a fleet and of one process.
 
 use std::{
     io::Write,
@@ -24,14 +24,7 @@ fn of_group(metrics: &str, group: &str) -> String {
     metrics.split_inclusive('\n').filter(|line| line.starts_with('#') || line.contains(&format!("{group:?}"))).collect()
 }
 
-/// Also checks that the reference has each of the metrics.
-fn assert_promtool_accepts(metrics: &str) {
-    let mut command = Command::new("promtool");
-    command.args(["check", "metrics"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut promtool = command.spawn().expect("promtool is on the PATH: install Prometheus");
-    promtool.stdin.take().unwrap().write_all(metrics.as_bytes()).unwrap();
-    let output = promtool.wait_with_output().unwrap();
-    assert!(output.status.success(), "{}\n{metrics}", String::from_utf8_lossy(&output.stderr));
+fn assert_documented(metrics: &str) {
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(include_str!("../../docs/metrics.md").contains(&format!("| `{name}` |")), "{name} is not documented");
     }
@@ -49,7 +42,7 @@ async fn a_scrape_has_the_fleets_figures_and_no_key() {
     gate.enqueue(keyed("dropped", "tenant/1")).await.unwrap();
     let site = Site::of(Dashboard::new(gate.clone())).await;
     let metrics = site.page("/metrics").await;
-    assert_promtool_accepts(&metrics);
+    assert_documented(&metrics);
     assert_has(
         &metrics,
         &[
@@ -78,7 +71,6 @@ async fn any_name_is_one_label_value_until_it_is_forgotten() {
         gate.scope(name).override_limit(5, None).await.unwrap();
     }
     let site = Site::of(Dashboard::new(gate.clone())).await;
-    assert_promtool_accepts(&site.page("/metrics").await);
     for (name, escaped) in names {
         let line = format!("jobgate_limit{{group=\"{escaped}\"}} 5\n");
         assert_eq!(site.page("/metrics").await.matches(&line).count(), 1, "{line}");
@@ -105,7 +97,7 @@ async fn a_process_counts_and_times_its_own_jobs() {
     eventually("the last push is counted", async || recorder.render().contains(resumed)).await;
     let all = recorder.render();
     let metrics = of_group(&all, "Counted");
-    assert_promtool_accepts(&metrics);
+    assert_documented(&metrics);
     for (outcome, jobs) in
         [("ready", 2), ("parked", 3), ("started", 5), ("released", 5), ("set_aside", 1), ("dropped", 1)]
     {
@@ -136,7 +128,7 @@ async fn what_jobs_ask_for_is_measured() {
     let backed_off = "jobgate_jobs_total{group=\"Asks\",outcome=\"backed_off\"} 1\n";
     eventually("the back-off is counted", async || recorder.render().contains(backed_off)).await;
     let own = of_group(&recorder.render(), "Asks");
-    assert_promtool_accepts(&own);
+    assert_documented(&own);
     assert_has(
         &own,
         &[
@@ -155,4 +147,32 @@ async fn what_jobs_ask_for_is_measured() {
     let hours = ["jobgate_worker_back_off_seconds", "jobgate_rate_debt_seconds"].map(|name| value(name) / 3600.0);
     assert_eq!(hours.map(f64::round), [1.0, 12.0]);
     assert_eq!([value("jobgate_held_permits"), value("jobgate_worker_weight")], [1.0, 3.0]);
+}
+
+#[tokio::test]
+#[ignore = "it needs promtool: scripts/lint runs it"]
+async fn promtool_accepts_the_metrics_of_a_fleet_and_of_a_process() {
+    let recorder = &*RECORDER;
+    let bench = Bench::new();
+    let name = r#"é\"},x=1 #\"#;
+    let rule = Rule::worker(name).limit(1).weight(3).rate("1000/s".parse::<Rate>().unwrap());
+    let gate = bench.gate([rule.priority(|_| Ok("high".parse()?)).cost(|_| Ok(2))]).await;
+    let held = gate.permit(name, (), Duration::ZERO).await.unwrap();
+    gate.enqueue(job(0, name, json!([]))).await.unwrap();
+    drop(held);
+    bench.run(&gate, 1).await;
+    let fleet = Site::of(Dashboard::new(gate.clone())).await.page("/metrics").await;
+    let process = recorder.render();
+    assert_has(&fleet, &["jobgate_worker_weight{", "jobgate_parked_jobs{"]);
+    let counted = ["jobs_total{", "priority_starts_total{", "cost_total{", "permits_total{", "parked_duration_seconds"];
+    assert_has(&process, &counted);
+
+    for metrics in [fleet, process] {
+        let mut command = Command::new("promtool");
+        command.args(["check", "metrics"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut promtool = command.spawn().expect("promtool is on the PATH: install Prometheus");
+        promtool.stdin.take().unwrap().write_all(metrics.as_bytes()).unwrap();
+        let output = promtool.wait_with_output().unwrap();
+        assert!(output.status.success(), "{}\n{metrics}", String::from_utf8_lossy(&output.stderr));
+    }
 }

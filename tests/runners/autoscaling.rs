@@ -8,7 +8,8 @@ const MANUAL: &str = include_str!("../../docs/metrics.md");
 
 /// KEDA takes an empty answer for 0 unless it is told not to, and any number for the replicas to run.
 #[test]
-fn the_autoscaler_gets_no_number_during_an_outage() {
+#[ignore = "it needs promtool: scripts/lint runs it"]
+fn promtool_gives_the_autoscaler_no_number_during_an_outage() {
     let (_, recipe) = MANUAL.split_once("```promql").unwrap();
     let query = recipe.split("```").next().unwrap();
     // By the minute: all is well, jobs wait, one shard is away, and the whole state Redis is away.
