@@ -70,6 +70,8 @@ class FleetTest < Minitest::Test
 
   def teardown
     @processes.dup.each { |pid| stop(pid, :KILL) }
+    # A job that this test's gate has yet to push would otherwise land in the next test's queue.
+    Jobgate.shutdown
     Dir.glob("#{@folder}/*.log").each { |log| warn File.read(log) } unless passed?
     FileUtils.remove_entry(@folder)
   end

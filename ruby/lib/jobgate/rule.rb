@@ -19,7 +19,7 @@ module Jobgate
       def failure
         return error.message if error.is_a?(Error)
 
-        "#{error.class} at #{error.backtrace&.first}" if error
+        "#{error.class} at #{error.backtrace&.grep_v(/\A<internal:/)&.first}" if error
       end
 
       def to_native = [function.name, text, failure]
