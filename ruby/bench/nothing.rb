@@ -2,6 +2,9 @@
 
 # The application of ruby/bench/throughput. It prints the seconds from its start to its last job.
 
+# Otherwise Sidekiq 6.4 prints a warning for each fetch.
+Redis.silence_deprecations = true if defined?(Redis.silence_deprecations)
+
 # A job that only counts itself.
 class Nothing
   include Sidekiq::Job
