@@ -46,6 +46,10 @@ impl Holder {
         Self { lost, renewed, idle_renewals: 0, reserved: 0, running: 0, ending: 0, released: 0 }
     }
 
+    fn is_renewed(&self) -> bool {
+        self.running != 0 || self.idle_renewals < IDLE_RENEWALS
+    }
+
     fn lose(&self, group: &str) {
         if !self.lost.is_cancelled() {
             self.lost.cancel();
@@ -114,8 +118,9 @@ impl Holders {
 
     fn to_renew(&self) -> Vec<HolderId> {
         let mut holders = self.lock();
-        holders.retain(|_, holder| holder.running != 0 || holder.idle_renewals < IDLE_RENEWALS);
-        holders.keys().cloned().collect()
+        // The answer to a release may yet say that the lease was lost, and the job's `Lease` must hear of it.
+        holders.retain(|_, holder| holder.is_renewed() || holder.ending != 0);
+        holders.iter().filter(|(_, holder)| holder.is_renewed()).map(|(name, _)| name.clone()).collect()
     }
 }
 
@@ -193,6 +198,18 @@ mod tests {
         holders.vacated("G", &second, Vacated::Done);
         assert_eq!(holders.lock()[&first.holder].released, 1 << 31);
         holders.vacated("G", &first, Vacated::Done);
+        assert!(holders.lock().is_empty());
+    }
+
+    #[test]
+    fn a_holder_that_is_no_longer_renewed_still_learns_from_its_release_that_it_was_reaped() {
+        let (holders, place) = (Holders::default(), Places::new("s", 1).place(0, true));
+        let lost = holders.occupy(&place, Instant::now());
+        holders.leave(&place);
+        holders.lock().get_mut(&place.holder).unwrap().idle_renewals = IDLE_RENEWALS;
+        assert!(holders.to_renew().is_empty());
+        holders.vacated("G", &place, Vacated::Lost);
+        assert!(lost.is_cancelled());
         assert!(holders.lock().is_empty());
     }
 }
