@@ -20,6 +20,10 @@ use crate::{
 static RECORDER: LazyLock<PrometheusHandle> =
     LazyLock::new(|| PrometheusBuilder::new().set_buckets(&[0.01, 1.0]).unwrap().install_recorder().unwrap());
 
+/// Each name, and how it must appear in a label.
+const AWKWARD_NAMES: [(&str, &str); 5] =
+    [(r#"a""#, r#"a\""#), (r#"a\""#, r#"a\\\""#), (r"a\", r"a\\"), (r"a\\", r"a\\\\"), ("é},x=1 #", "é},x=1 #")];
+
 fn of_group(metrics: &str, group: &str) -> String {
     metrics.split_inclusive('\n').filter(|line| line.starts_with('#') || line.contains(&format!("{group:?}"))).collect()
 }
@@ -65,13 +69,12 @@ async fn a_scrape_has_the_fleets_figures_and_no_key() {
 async fn any_name_is_one_label_value_until_it_is_forgotten() {
     let bench = Bench::new();
     let gate = bench.gate([]).await;
-    let names =
-        [(r#"a""#, r#"a\""#), (r#"a\""#, r#"a\\\""#), (r"a\", r"a\\"), (r"a\\", r"a\\\\"), ("é},x=1 #", "é},x=1 #")];
-    for (name, _) in names {
+    for (name, _) in AWKWARD_NAMES {
         gate.scope(name).override_limit(5, None).await.unwrap();
     }
     let site = Site::of(Dashboard::new(gate.clone())).await;
-    for (name, escaped) in names {
+    assert_documented(&site.page("/metrics").await);
+    for (name, escaped) in AWKWARD_NAMES {
         let line = format!("jobgate_limit{{group=\"{escaped}\"}} 5\n");
         assert_eq!(site.page("/metrics").await.matches(&line).count(), 1, "{line}");
         gate.forget(name).await.unwrap();
@@ -161,6 +164,9 @@ async fn promtool_accepts_the_metrics_of_a_fleet_and_of_a_process() {
     gate.enqueue(job(0, name, json!([]))).await.unwrap();
     drop(held);
     bench.run(&gate, 1).await;
+    for (name, _) in AWKWARD_NAMES {
+        gate.scope(name).override_limit(5, None).await.unwrap();
+    }
     let fleet = Site::of(Dashboard::new(gate.clone())).await.page("/metrics").await;
     let process = recorder.render();
     assert_has(&fleet, &["jobgate_worker_weight{", "jobgate_parked_jobs{"]);
