@@ -23,22 +23,22 @@ local function ask_for_entry(lane)
   return "needs_entry"
 end
 
--- `ticket` is the one that the job came with, now closed, if it had one.
-local function set_aside(lane, copy, entry, ticket, failure)
-  if request.out_of_memory and not ticket then return "out_of_memory" end
+-- A job that the gate has `accepted` before is taken even by a full Redis, and is no overflow.
+local function set_aside(lane, copy, entry, accepted, failure)
+  if request.out_of_memory and not accepted then return "out_of_memory" end
   if not entry then return ask_for_entry(lane) end
   taken(copy, entry)
   require("flow.aside").add_entry(lane, entry, "key_failed", failure)
   return "set_aside"
 end
 
-local function park(lane, copy, entry, ticket)
-  if not ticket then
+local function park(lane, copy, entry, accepted, at_front)
+  if not accepted then
     local room, otherwise = overflow.room_to_park(lane, 1, false)
     if room == 0 then return otherwise == "dropped" and drop(lane) or otherwise end
   end
   if not entry then return ask_for_entry(lane) end
-  if ticket and ticket.aside then backlog.prepend(lane, entry) else backlog.append(lane, { entry }, 1, 1) end
+  if at_front then backlog.prepend(lane, entry) else backlog.append(lane, { entry }, 1, 1) end
   return taken(copy, entry, "parked")
 end
 

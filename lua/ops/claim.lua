@@ -3,7 +3,8 @@
 --   copies       one for each job: its own if `stamped`, and otherwise the name under which the
 --                consumer would put it back
 --   entry        the position in ARGV of the one job's entry. Most claims come without
---   holder       given if the claim has been granted before, but so long ago that the lease may be gone
+--   holder       given if the claim has been granted before, but so long ago that the lease may be gone.
+--                That grant has used up its ticket, but the job is one that the gate has accepted
 --   key_failure  why the job's key, or something that it asks for, could not be computed
 --   asks         what the jobs ask for, as in an entry
 --   retry        they have run before, and so are nobody's duplicates
@@ -34,12 +35,15 @@ local function claim_ticket(lane, copy, asks, name, ticket)
 end
 
 -- `ticket` is given if the job had one, but has to be admitted anew.
-local function claim_as_newcomer(lane, copy, asks, entry, ticket, failure)
-  if failure then return require("flow.turn_away").set_aside(lane, copy, entry, ticket, failure) end
-  if not admit.let_in(lane, "start") then return require("flow.turn_away").park(lane, copy, entry, ticket) end
+local function claim_as_newcomer(op, lane, copy, entry, ticket, failure)
+  local accepted = ticket or op.holder
+  if failure then return require("flow.turn_away").set_aside(lane, copy, entry, accepted, failure) end
+  if not admit.let_in(lane, "start") then
+    return require("flow.turn_away").park(lane, copy, entry, accepted, op.holder or ticket and ticket.aside)
+  end
   local keeps = limits.rule(lane.worker).recover
   if keeps and not entry then return require("flow.turn_away").ask_for_entry(lane) end
-  return start(lane, copy, keeps and entry, asks)
+  return start(lane, copy, keeps and entry, op.asks)
 end
 
 local function claim(op, lane, copy)
@@ -53,12 +57,12 @@ local function claim(op, lane, copy)
     local keeper = op.stamped and store.get("keepers", copy)
     if keeper and not entry then return require("flow.turn_away").ask_for_entry(lane) end
     if keeper then store.put("entries", keeper, false) end
-    if lane.worker.flags and require("state.flag").dropping(lane.worker) then
+    if lane.worker.flags and not op.holder and require("state.flag").dropping(lane.worker) then
       return require("flow.turn_away").drop(lane)
     end
     local is_new = op.asks and op.asks.name and not (op.stamped or op.retry or op.holder)
     return is_new and require("flow.duplicate").of_newcomer(lane, op.asks.name, copy, entry)
-      or claim_as_newcomer(lane, copy, op.asks, entry, nil, failure)
+      or claim_as_newcomer(op, lane, copy, entry, nil, failure)
   elseif ticket.void then
     require("flow.void").left_queue(copy)
     return "void"
@@ -75,7 +79,7 @@ local function claim(op, lane, copy)
   entry = store.get("entries", name) or entry
   if entry and op.asks then entry = require("state.entry").with_asks(entry, op.asks) end
   require("flow.ticket").close(name, ticket, copy)
-  return claim_as_newcomer(lane, copy, op.asks, entry, ticket, failure)
+  return claim_as_newcomer(op, lane, copy, entry, ticket, failure)
 end
 
 return function(op, position)

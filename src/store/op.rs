@@ -8,7 +8,7 @@ use super::{
     chunk::{ChunkId, ChunkRecord, Tail, Wanted},
     declaration::Declaration,
     entry::{Asks, Entry},
-    ids::{CopyId, HolderId, LaneId, Place, SemaphoreId},
+    ids::{CopyId, HolderId, LaneId, Past, Place, SemaphoreId},
     roster::Declarer,
     setting::{Note, Setting},
 };
@@ -86,6 +86,11 @@ impl Claim {
             parked_at,
             &Asks { back_offs: (back_offs > 0).then_some(back_offs), ..self.asks.clone() },
         )
+    }
+
+    /// Its entry, as it parks again after a grant that it did not use.
+    pub fn entry_unstarted(&self, past: Past) -> Entry {
+        self.entry_after(past.back_offs, self.fetched_at.saturating_sub(past.waited))
     }
 
     /// Whether it has a name, and is exempt from being a duplicate.

@@ -99,7 +99,7 @@ impl Claiming {
     fn add_entry(&mut self) {
         match &mut self.stage {
             Stage::WithoutEntry => self.stage = Stage::WithEntry(self.claim.entry()),
-            Stage::Granted(_, entry @ None) => *entry = Some(self.claim.entry()),
+            Stage::Granted(place, entry @ None) => *entry = Some(self.claim.entry_unstarted(place.past)),
             _ => {}
         }
     }
@@ -131,10 +131,12 @@ impl Claiming {
                 let place = place.clone();
                 return self.granted(session, place, call);
             }
-            (Some(Claimed::Granted(place)), _) => {
+            (Some(Claimed::Granted(place)), Stage::Granted(earlier, _)) => {
+                let place = Place { past: earlier.past, ..place };
                 self.release_earlier(session);
                 return self.granted(session, place, call);
             }
+            (Some(Claimed::Granted(place)), _) => return self.granted(session, place, call),
             (Some(Claimed::NeedsEntry), _) => {
                 self.add_entry();
                 return self.waiter.is_some().then_some(self);

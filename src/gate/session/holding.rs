@@ -98,10 +98,10 @@ impl Holding {
             self.session.tell(Op::Charge(lane.clone(), more));
         }
         let Work::Job(claim) = &self.work else { return Some(Op::Release(place, lane)) };
-        let (copy, back_offs) = (|| claim.copy.clone(), place.past.back_offs);
+        let copy = || claim.copy.clone();
         Some(match (end, told.back_off) {
             (End::Finished, Some(asked)) => Op::BackOff {
-                entry: claim.entry_after(back_offs.saturating_add(1), self.session.store.clock.now()),
+                entry: claim.entry_after(place.past.back_offs.saturating_add(1), self.session.store.clock.now()),
                 semaphore: lane.semaphore(if asked.whole_worker || lane.key().is_none() {
                     Level::Worker
                 } else {
@@ -113,8 +113,7 @@ impl Holding {
                 lane,
             },
             (End::NeverStarted, _) => {
-                let parked_at = claim.fetched_at.saturating_sub(place.past.waited);
-                Op::Abandon { place, lane, copy: copy(), unstarted: Some(claim.entry_after(back_offs, parked_at)) }
+                Op::Abandon { unstarted: Some(claim.entry_unstarted(place.past)), place, lane, copy: copy() }
             }
             (End::Cancelled, _) if place.kept => Op::Abandon { place, lane, copy: copy(), unstarted: None },
             _ => Op::Release(place, lane),

@@ -273,8 +273,9 @@ impl World {
         let (lane, state) = (plain.jobs[id].lane.clone(), plain.jobs[id].state.clone());
         let valid = plain.jobs[id].valid.contains(&claim.copy);
         let fresh = state == State::Outside && self.retries.contains(id);
-        let dropping = plain.controls(&lane.semaphore(Level::Worker)).drop;
         let granted = if let Stage::Granted(place, _) = stage { Some(place) } else { None };
+        let newcomer = fresh && granted.is_none();
+        let dropping = newcomer && plain.controls(&lane.semaphore(Level::Worker)).drop;
         let right = match &outcome {
             Claimed::Held => granted.is_some_and(|hold| plain.renew(&hold.holder)),
             _ if state == State::Running && granted.is_some_and(|hold| plain.leases.contains_key(hold)) => false,
@@ -288,7 +289,7 @@ impl World {
             Claimed::Again => {
                 valid && path(&lane).iter().any(|id| plain.held(id) > plain.limit(id) || plain.rate(id).is_some())
             }
-            Claimed::Dropped => fresh && (dropping || plain.worker_rule(lane.worker()).discard),
+            Claimed::Dropped => newcomer && (dropping || plain.worker_rule(lane.worker()).discard),
             _ => false,
         };
         ensure!(
@@ -300,7 +301,7 @@ impl World {
             let job = plain.jobs.get_mut(id).unwrap();
             (job.parked_at, job.recoveries) = (plain.now, 0);
         }
-        let is_new = fresh && !claim.is_stamped() && granted.is_none();
+        let is_new = newcomer && !claim.is_stamped();
         let while_running = self.asking.is_some_and(|unique| unique.while_running);
         match outcome {
             Claimed::Granted(hold) => {
@@ -321,7 +322,7 @@ impl World {
             }
             Claimed::Parked => {
                 plain.park(id);
-                moves.fronted.extend((!fresh).then(|| id.into()));
+                moves.fronted.extend((!newcomer).then(|| id.into()));
                 if is_new {
                     self.took_name(id, moves)?;
                 }

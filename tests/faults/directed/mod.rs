@@ -9,6 +9,7 @@ mod production;
 mod recovery;
 mod shards;
 mod shutdown;
+mod slow_grant;
 mod slow_link;
 mod spread;
 
