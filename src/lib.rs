@@ -35,6 +35,9 @@
 //! | `cli` | the `jobgate` program |
 //! | `testing` | throwaway Redis servers, and a conformance suite for adapters |
 
+#[macro_use]
+mod log;
+
 mod adapters;
 #[cfg(feature = "cli")]
 mod cli;

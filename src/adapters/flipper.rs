@@ -89,10 +89,7 @@ impl Flipper {
         let key = format!("{}flipper_features", self.key_prefix);
         let mut names: Vec<String> = self.link.command(redis::cmd("SMEMBERS").arg(&key)).await?;
         if !self.found_none.swap(names.is_empty(), Ordering::Relaxed) && names.is_empty() {
-            tracing::warn!(
-                key,
-                "Flipper's Redis lists no features; if Flipper has a key_prefix, give jobgate the same"
-            );
+            log!(warn, key, "Flipper's Redis lists no features; if Flipper has a key_prefix, give jobgate the same");
         }
         names.retain(|name| name.starts_with(RUN) || name.starts_with(DROP));
         let reads = Vec::from_iter(names.into_iter().map(|name| self.feature(name)));

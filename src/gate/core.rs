@@ -86,7 +86,7 @@ impl Core {
             warnings = core.store.check_server().await.unwrap_or(warnings);
         }
         for warning in warnings {
-            tracing::warn!("{warning}");
+            log!(warn, "{warning}");
         }
         core.runtime.spawn(core.clone().follow_view());
         core.runtime.spawn(core.clone().keep_standing());

@@ -26,7 +26,7 @@ impl Core {
             Ok::<_, BoxError>(())
         });
         if let Ok(Ok(Err(error))) = tokio::time::timeout(LONGEST_WAIT, marking).await {
-            tracing::debug!(%error, "cannot mark the job queue");
+            log!(debug, %error, "cannot mark the job queue");
         }
     }
 }

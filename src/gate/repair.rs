@@ -152,7 +152,7 @@ impl Gate {
                 store.flag(&unflagged).await?;
             }
             if !damage.faults.is_empty() {
-                tracing::warn!(group, faults = ?damage.faults, lost = ?damage.losses, "repaired the stored state");
+                log!(warn, group, faults = ?damage.faults, lost = ?damage.losses, "repaired the stored state");
                 // A call hands on the slots that the repair has found free.
                 self.core.session(group).call_and_settle::<Done>(Op::Continue).await?;
             }

@@ -6,6 +6,7 @@ use metrics::{Histogram, Unit, counter, describe_counter, describe_gauge, descri
 
 use crate::{
     Error, GroupStatus, Job, Status,
+    log::shielded,
     store::{
         entry::Asks,
         ids::LaneId,
@@ -80,7 +81,8 @@ pub(crate) fn publish(status: &Status) {
 }
 
 fn count_jobs(group: &str, outcome: &'static str, jobs: usize) {
-    counter!("jobgate_jobs_total", "group" => group.to_owned(), "outcome" => outcome).increment(jobs as u64);
+    let jobs = jobs as u64;
+    shielded(|| counter!("jobgate_jobs_total", "group" => group.to_owned(), "outcome" => outcome).increment(jobs));
 }
 
 fn count_cost(group: &str, kind: &'static str, cost: u64) {
@@ -98,18 +100,13 @@ fn count_asks(group: &str, asks: &Asks) {
     }
 }
 
-/// The application's recorder and subscriber may panic, which must not cost a call its operations.
-fn shielded(report: impl FnOnce()) {
-    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(report));
-}
-
 pub(super) fn permit_asked<T>(group: &str, answer: &Result<T, Error>) {
     let outcome = match answer {
         Ok(_) => "granted",
         Err(Error::NoPermit { .. }) => "refused",
         Err(_) => "failed",
     };
-    counter!("jobgate_permits_total", "group" => group.to_owned(), "outcome" => outcome).increment(1);
+    shielded(|| counter!("jobgate_permits_total", "group" => group.to_owned(), "outcome" => outcome).increment(1));
 }
 
 pub(super) fn call_failed(group: &str) {
@@ -117,19 +114,17 @@ pub(super) fn call_failed(group: &str) {
 }
 
 pub(super) fn lease_lost(group: &str) {
-    shielded(|| {
-        tracing::warn!(group, "a job has lost its lease");
-        counter!("jobgate_lost_leases_total", "group" => group.to_owned(), "side" => "holder").increment(1);
-    });
+    log!(warn, group, "a job has lost its lease");
+    shielded(|| counter!("jobgate_lost_leases_total", "group" => group.to_owned(), "side" => "holder").increment(1));
 }
 
 pub(super) fn dropped(lane: &LaneId, job: &Job) {
-    shielded(|| tracing::warn!(worker = lane.worker(), key = lane.key(), job = job.id(), "dropped"));
+    log!(warn, worker = lane.worker(), key = lane.key(), job = job.id(), "dropped");
 }
 
 /// For what happens to a job without a call: `requeued` and `ran_unlimited`.
 pub(super) fn outside_the_gate(group: &str, job: &Job, outcome: &'static str) {
-    tracing::warn!(group, worker = job.worker(), job = job.id(), outcome, "the state Redis could not take a job");
+    log!(warn, group, worker = job.worker(), job = job.id(), outcome, "the state Redis could not take a job");
     count_jobs(group, outcome, 1);
 }
 
@@ -178,32 +173,32 @@ pub(super) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<
         let (worker, key, job) = (lane.worker(), lane.key(), copy.job_id());
         let outcome = match kind {
             EventKind::SetAside => {
-                tracing::error!(group, worker, key, job, reason = detail, "a job was set aside");
+                log!(error, group, worker, key, job, reason = detail, "a job was set aside");
                 "set_aside"
             }
             EventKind::Reaped => {
-                tracing::warn!(group, worker, key, job, holder = detail, "a dead lease was reaped");
+                log!(warn, group, worker, key, job, holder = detail, "a dead lease was reaped");
                 counter!("jobgate_lost_leases_total", "group" => group.to_owned(), "side" => "reaper").increment(1);
                 continue;
             }
             EventKind::Recovered => {
-                tracing::warn!(group, worker, key, job, "a lost job is back at the front of its lane");
+                log!(warn, group, worker, key, job, "a lost job is back at the front of its lane");
                 "recovered"
             }
             EventKind::Returned => {
-                tracing::debug!(group, worker, key, job, "parked again, as its limit fell");
+                log!(debug, group, worker, key, job, "parked again, as its limit fell");
                 "returned"
             }
             EventKind::Abandoned => {
-                tracing::debug!(group, worker, key, job, "parked again, as it never started");
+                log!(debug, group, worker, key, job, "parked again, as it never started");
                 "returned"
             }
             EventKind::BackedOff => {
-                tracing::debug!(group, worker, key, job, "parked again, as it backed off");
+                log!(debug, group, worker, key, job, "parked again, as it backed off");
                 "backed_off"
             }
             EventKind::Resent => {
-                tracing::info!(group, worker, key, job, "an unconfirmed push is sent again");
+                log!(info, group, worker, key, job, "an unconfirmed push is sent again");
                 "resent"
             }
         };
@@ -227,16 +222,9 @@ impl<'a> Resumed<'a> {
 
     pub fn add(&mut self, lane: &LaneId, job: &Job, parked_at: u64) {
         let waited = Duration::from_millis(self.now.saturating_sub(parked_at));
-        tracing::debug!(
-            group = self.group,
-            worker = lane.worker(),
-            key = lane.key(),
-            job = job.id(),
-            ?waited,
-            "resumed"
-        );
+        log!(debug, group = self.group, worker = lane.worker(), key = lane.key(), job = job.id(), ?waited, "resumed");
         let waits = || histogram!("jobgate_parked_duration_seconds", "group" => self.group.to_owned());
-        self.waits.get_or_insert_with(waits).record(waited);
+        shielded(|| self.waits.get_or_insert_with(waits).record(waited));
         self.jobs += 1;
     }
 }

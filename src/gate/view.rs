@@ -66,7 +66,7 @@ impl Core {
                 read => read.map(drop),
             };
             if let (Err(error), false) = (&result, failing) {
-                tracing::warn!(%error, "cannot read the flags; the last ones stay in force");
+                log!(warn, %error, "cannot read the flags; the last ones stay in force");
             }
             failing = result.is_err();
         }

@@ -27,7 +27,8 @@ impl Continuity {
 
     fn report(&self, part: &str) {
         self.lock().loss = Some(Instant::now());
-        tracing::error!(
+        log!(
+            error,
             part,
             "the state Redis was wiped or rolled back, so parked jobs, flags and controls may be gone. \
             `jobgate doctor` checks what is left"

@@ -1,10 +1,12 @@
 //! Futures that are dropped, releases that keep failing, and panics on the gate's thread.
 
-use std::{future::pending, pin::pin, time::Duration};
+use std::{fmt::Debug, future::pending, pin::pin, time::Duration};
 
 use futures_util::poll;
 use jobgate::{Gate, Performed, Rule, testing::eventually};
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
+use tracing::{Event, Subscriber, field::Field};
+use tracing_subscriber::{Layer, layer::Context, prelude::*};
 
 use crate::support::*;
 
@@ -147,5 +149,33 @@ async fn a_recorder_that_panics_costs_no_job_and_no_slot() {
     eventually("the slot is free", async || gate.status().await.is_ok_and(|status| status.running == 0)).await;
     enqueue(&gate, [job(4)]).await;
     assert_eq!(bench.run(&gate, 1).await, ["4"]);
+    assert_sound(&gate).await;
+}
+
+/// Panics at every event that names the group, worker or key `Loud`. It is the whole test program's subscriber.
+struct Loud;
+
+impl<S: Subscriber> Layer<S> for Loud {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        event.record(&mut |_: &Field, value: &dyn Debug| {
+            assert!(format!("{value:?}") != r#""Loud""#, "the subscriber panics, as it is meant to");
+        });
+    }
+}
+
+#[tokio::test]
+async fn a_subscriber_that_panics_costs_no_job_and_no_slot() {
+    tracing_subscriber::registry().with(Loud).init();
+    let (bench, job) = (Bench::new(), |id| job(id, "Loud", serde_json::json!(["Loud"])));
+    let rule = Rule::worker("Loud").key(|job| Ok(job.arg(0)?)).key_limit(1);
+    let gate = bench.builder().lease(Duration::from_secs(3600)).rule(rule).connect().await.unwrap();
+    enqueue(&gate, (0..3).map(job)).await;
+
+    // The start and the end of an outage are logged too.
+    let running = start(&gate, bench.pop().await).await.unwrap();
+    redis::<()>(&bench.redis, &["ACL", "SETUSER", "default", "-hmget"]);
+    running.finish().await;
+    redis::<()>(&bench.redis, &["ACL", "SETUSER", "default", "+hmget"]);
+    assert_eq!(bench.run(&gate, 2).await, ["1", "2"]);
     assert_sound(&gate).await;
 }

@@ -145,7 +145,8 @@ impl Scope {
         let mut note = self.gate.note(order.what());
         note.what.take_if(|_| note.unnamed && matches!(order, Order::Refresh(_)));
         if let Some(what) = &note.what {
-            tracing::info!(name = self.name, key = self.key, what, who = %Plain(&note.who), why = %Plain(&note.why), "setting a control");
+            let (who, why) = (Plain(&note.who), Plain(&note.why));
+            log!(info, name = self.name, key = self.key, what, %who, %why, "setting a control");
         }
         let done = target.session.call_and_settle(Op::Set(target.semaphore(), setting, Some(note))).await?;
         if flagged {

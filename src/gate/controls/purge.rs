@@ -78,7 +78,7 @@ impl Jobs {
         record(format!("{what}{}: begun", if self.is_filtered() { ", by a filter" } else { "" })).await?;
         if self.state == JobState::Parked { clearing.parked().await } else { clearing.by_record(replay).await }?;
         let done = clearing.done.load(Ordering::Relaxed);
-        tracing::warn!(name = self.scope.name, key = self.scope.key, jobs = done, "{what}");
+        log!(warn, name = self.scope.name, key = self.scope.key, jobs = done, "{what}");
         record(format!("{what}: {done} done")).await?;
         Ok(done)
     }

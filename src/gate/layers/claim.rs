@@ -137,6 +137,6 @@ fn conclude(session: &Session, fate: Fate, lane: &LaneId, copy: &CopyId) -> Opti
     if matches!(claimed, Claimed::Parked | Claimed::Void | Claimed::SetAside | Claimed::Duplicate(_)) {
         session.tell(Op::Seen(copy.clone()));
     }
-    tracing::debug!(key = lane.key(), outcome = ?claimed, "claimed");
+    log!(debug, key = lane.key(), outcome = ?claimed, "claimed");
     Some(claimed)
 }

@@ -62,8 +62,8 @@ impl Run {
         for (&position, result) in self.positions.iter().zip(submitted.each()) {
             let (worker, key, job) = (self.lane.worker(), self.lane.key(), jobs[position].id());
             match &result {
-                Ok(Enqueued::Dropped) => tracing::warn!(worker, key, job, "dropped"),
-                outcome => tracing::debug!(worker, key, job, ?outcome, "submitted"),
+                Ok(Enqueued::Dropped) => log!(warn, worker, key, job, "dropped"),
+                outcome => log!(debug, worker, key, job, ?outcome, "submitted"),
             }
             results[position] = Some(result);
         }

@@ -65,7 +65,7 @@ impl Gate {
             {
                 return Performed::Requeued;
             }
-            tracing::debug!("released");
+            log!(debug, "released");
             if lease.is_backing_off() { Performed::Parked } else { Performed::Ran(result) }
         };
         gated.instrument(span).await

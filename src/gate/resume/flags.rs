@@ -140,7 +140,7 @@ async fn write_difference(gate: &Gate, name: &str, stored: &ByWorker, wanted: &B
         };
         match write.await {
             Err(error @ (Error::Setting { .. } | Error::TooLarge { .. })) => {
-                tracing::warn!(source = name, %error, "a flag is ignored")
+                log!(warn, source = name, %error, "a flag is ignored")
             }
             written => result = result.and(written),
         }

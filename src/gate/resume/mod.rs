@@ -55,7 +55,7 @@ where
             Err(_) => Err("it panicked".into()),
         };
         if let (Err(error), false) = (&result, failing) {
-            tracing::warn!(%error, "the resume loop cannot {chore}, and will keep trying");
+            log!(warn, %error, "the resume loop cannot {chore}, and will keep trying");
         }
         failing = result.is_err();
         sleep(pause).await;

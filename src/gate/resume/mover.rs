@@ -56,7 +56,8 @@ impl Mover {
         self.0 = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             let result = round(&session).await;
             if let (Err(error), false) = (&result, was_failing) {
-                tracing::warn!(group = session.group, %error, "the resume loop cannot pack a backlog, and will keep trying");
+                let group = &session.group;
+                log!(warn, group, %error, "the resume loop cannot pack a backlog, and will keep trying");
             }
             result.is_err()
         })));

@@ -70,7 +70,7 @@ pub(super) async fn for_ever(fleet: Arc<Fleet>, group: String, delay: Duration) 
         };
         let result = turn.await;
         if let (Err(error), false) = (&result, failing) {
-            tracing::warn!(group, %error, "the resume loop cannot tend a group, and will keep trying");
+            log!(warn, group, %error, "the resume loop cannot tend a group, and will keep trying");
         }
         failing = result.is_err();
         if failing {

@@ -128,7 +128,7 @@ impl Core {
             self.attend(Attendance::Gone, rules).await
         };
         if let Err(error) = retired.await {
-            tracing::warn!(%error, "cannot withdraw this process's rules; they lose their say within a lease");
+            log!(warn, %error, "cannot withdraw this process's rules; they lose their say within a lease");
         }
     }
 

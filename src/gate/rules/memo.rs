@@ -192,7 +192,8 @@ impl Memo {
                 Some(answer)
             }
             Err(error) => {
-                tracing::warn!(worker = job.worker(), key, %error, "a rule's function failed; its last answer stays in force");
+                let worker = job.worker();
+                log!(warn, worker, key, %error, "a rule's function failed; its last answer stays in force");
                 self.failures.insert(key.into(), ()).await;
                 None
             }

@@ -61,7 +61,7 @@ impl Plan {
         let mut members = HashMap::<_, Vec<_>>::new();
         for Rule(rule) in &rules {
             for setting in &rule.set_twice {
-                tracing::warn!(rule = rule.name, "{setting} is set more than once, and only the last applies");
+                log!(warn, rule = rule.name, "{setting} is set more than once, and only the last applies");
             }
             members.entry(rule.group_name()).or_default().extend((!rule.is_group).then_some(rule));
         }
@@ -79,7 +79,7 @@ impl Plan {
             && let Some((rule, warned)) = self.by_lowercase.get(&worker.to_lowercase())
         {
             warned.call_once_force(|_| {
-                tracing::warn!(worker, rule, "a rule does not apply to a job, as their names differ by case");
+                log!(warn, worker, rule, "a rule does not apply to a job, as their names differ by case");
             });
         }
     }

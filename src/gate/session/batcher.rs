@@ -21,6 +21,7 @@ use super::{
 };
 use crate::{
     gate::telemetry,
+    log::shielded,
     store::{
         op::Op,
         outcome::{Claimed, Outcome, Permitted, Rest, Submitted},
@@ -74,10 +75,8 @@ impl Batcher {
         self.session.has_called.store(true, Ordering::Relaxed);
         let mut call = Delivery::new(self.number, self.inbox.take_batch(self.expect_parking_until > Instant::now()));
         let reply = call.until_answered(&self.session, &mut self.inbox).await;
-        // The application's recorder and subscriber run in there, and must not cost the reply.
         let ops = call.batch.iter().map(Pending::op);
-        let report = async { telemetry::call_answered(&self.session.group, call.began.elapsed(), ops, &reply) };
-        survive(&self.session.group, report).await;
+        shielded(|| telemetry::call_answered(&self.session.group, call.began.elapsed(), ops, &reply));
         self.note_head(&reply, call.began);
         self.dispatch(call, reply);
         self.session.outage.ended();

@@ -8,7 +8,6 @@ use super::{
     Refused, Session,
     inbox::Inbox,
     pending::{Pending, Request, outlasts_outage},
-    survive,
 };
 use crate::{
     gate::telemetry,
@@ -51,16 +50,16 @@ impl Delivery {
             let failure = match self.try_once(session, inbox).await {
                 Ok(reply) => {
                     if !backoff.is_zero() {
-                        tracing::info!(group = session.group, "the state Redis is back");
+                        log!(info, group = session.group, "the state Redis is back");
                     }
                     return reply;
                 }
                 Err(failure) => failure,
             };
             if backoff.is_zero() {
-                tracing::warn!(group = session.group, %failure, "the state Redis is away; retrying");
+                log!(warn, group = session.group, %failure, "the state Redis is away; retrying");
             }
-            survive(&session.group, async { telemetry::call_failed(&session.group) }).await;
+            telemetry::call_failed(&session.group);
             session.outage.failed(self.began, &failure);
             self.turn_away(session, inbox, failure);
             sleep(backoff.mul_f32(0.5 + fastrand::f32() / 2.0)).await;

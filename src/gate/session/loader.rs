@@ -51,7 +51,7 @@ impl Session {
         let moved: Moved = self.call(Op::Load(wanted, found)).await?;
         let Some(trouble) = trouble.filter(|_| moved != Moved::Refused) else { return Ok(()) };
         if moved == Moved::Stuck {
-            tracing::warn!(group = self.group, worker = lane.worker(), key = lane.key(), "a lane will wait: {trouble}");
+            log!(warn, group = self.group, worker = lane.worker(), key = lane.key(), "a lane will wait: {trouble}");
         }
         Err(out_of_reach(&lane, trouble).into())
     }

@@ -108,7 +108,7 @@ pub(super) struct Session {
 async fn survive(group: &str, work: impl Future<Output = ()>) -> bool {
     let survived = AssertUnwindSafe(work).catch_unwind().await.is_ok();
     if !survived {
-        tracing::error!(group, "one of the gate's tasks panicked, and goes on");
+        log!(error, group, "one of the gate's tasks panicked, and goes on");
     }
     survived
 }

@@ -23,7 +23,7 @@ pub(in crate::gate) async fn put_back(outlet: Option<&Outlet>, job: Job) -> bool
         None => Err("this gate has no queue".into()),
     };
     if let Err(error) = &pushed {
-        tracing::error!(error, "the job queue does not take a job back; holding it");
+        log!(error, error, "the job queue does not take a job back; holding it");
         sleep(REFUSED_PAUSE).await;
     }
     pushed.is_ok()
@@ -84,7 +84,7 @@ impl Outlet {
                         return Err(error);
                     }
                     Err(error) if !std::mem::replace(&mut in_doubt, true) => {
-                        tracing::error!(job = job.id(), %error, "a job may not be back on its queue; trying until it is");
+                        log!(error, job = job.id(), %error, "a job may not be back on its queue; trying until it is");
                     }
                     Err(_) => {}
                 }

@@ -131,7 +131,7 @@ async fn deliver(session: &Session, outlet: &Outlet, works: &[Work]) {
     for (worker, queue) in works.iter().flat_map(|work| &work.depth_wanted) {
         match outlet.depth(queue).await {
             Ok(depth) => session.tell(Op::Depth(worker.clone(), depth.unwrap_or_default())),
-            Err(error) => tracing::warn!(group = session.group, queue, %error, "cannot measure the job queue"),
+            Err(error) => log!(warn, group = session.group, queue, %error, "cannot measure the job queue"),
         }
     }
 }
@@ -178,5 +178,5 @@ async fn send(session: &Session, outlet: &Outlet, mut copies: Vec<CopyId>, mut j
 
 fn failed(session: &Session, jobs: usize, error: &dyn std::error::Error) {
     *session.pushes.failed.lock().expect("no panic holds this lock") = Some((Instant::now(), error.to_string()));
-    tracing::warn!(group = session.group, jobs, %error, "a push failed; the resume loop will send it again");
+    log!(warn, group = session.group, jobs, %error, "a push failed; the resume loop will send it again");
 }
