@@ -4,14 +4,14 @@
 --                consumer would put it back
 --   entry        the position in ARGV of the one job's entry. Most claims come without
 --   holder       given if the claim has been granted before, but so long ago that the lease may be gone.
---                That grant has used up its ticket, but the job is one that the gate has accepted
+--                That grant has used up the job's ticket
 --   key_failure  why the job's key, or something that it asks for, could not be computed
 --   asks         what the jobs ask for, as in an entry
 --   retry        they have run before, and so are nobody's duplicates
--- Returns for each job: its place among the call's holders, as `flow.start` gives it; {duplicate = id};
--- "held" if `holder` still stands; "parked", "dropped", "void", "set_aside" or "out_of_memory";
--- "undeclared" or "needs_entry"; or "again" for a ticket over a limit, which the next call will have
--- voided or made room for.
+-- Returns for each job: its place among the call's holders, as `flow.start` gives it, and with its `lane`
+-- if that is not the one that was asked for; {duplicate = id}; "held" if `holder` still stands; "parked",
+-- "dropped", "void", "set_aside" or "out_of_memory"; "undeclared" or "needs_entry"; or "again" for a ticket
+-- over a limit, which the next call will have voided or made room for.
 local admit = require("flow.admit")
 local group = require("state.group")
 local holders = require("state.holder")
@@ -34,12 +34,11 @@ local function claim_ticket(lane, copy, asks, name, ticket)
   return result
 end
 
--- `ticket` is given if the job had one, but has to be admitted anew.
-local function claim_as_newcomer(op, lane, copy, entry, ticket, failure)
-  local accepted = ticket or op.holder
+-- A job that the gate has `accepted` before may have to be admitted anew, but is never turned away.
+local function claim_as_newcomer(op, lane, copy, entry, failure, accepted, at_front)
   if failure then return require("flow.turn_away").set_aside(lane, copy, entry, accepted, failure) end
   if not admit.let_in(lane, "start") then
-    return require("flow.turn_away").park(lane, copy, entry, accepted, op.holder or ticket and ticket.aside)
+    return require("flow.turn_away").park(lane, copy, entry, accepted, at_front)
   end
   local keeps = limits.rule(lane.worker).recover
   if keeps and not entry then return require("flow.turn_away").ask_for_entry(lane) end
@@ -57,12 +56,13 @@ local function claim(op, lane, copy)
     local keeper = op.stamped and store.get("keepers", copy)
     if keeper and not entry then return require("flow.turn_away").ask_for_entry(lane) end
     if keeper then store.put("entries", keeper, false) end
-    if lane.worker.flags and not op.holder and require("state.flag").dropping(lane.worker) then
+    local accepted = op.holder or keeper
+    if lane.worker.flags and not accepted and require("state.flag").dropping(lane.worker) then
       return require("flow.turn_away").drop(lane)
     end
     local is_new = op.asks and op.asks.name and not (op.stamped or op.retry or op.holder)
     return is_new and require("flow.duplicate").of_newcomer(lane, op.asks.name, copy, entry)
-      or claim_as_newcomer(op, lane, copy, entry, nil, failure)
+      or claim_as_newcomer(op, lane, copy, entry, failure, accepted, op.holder)
   elseif ticket.void then
     require("flow.void").left_queue(copy)
     return "void"
@@ -73,13 +73,19 @@ local function claim(op, lane, copy)
 
   -- The consumer's rule knows the key best. Where it has none to give, the ticket's stands.
   if not op.ruled or failure and ticket.lane:find("\t", 1, true) then lane, failure = lanes.open(ticket.lane), nil end
+  local result
   if ticket.lane == lane.id and not ticket.aside and not failure then
-    return claim_ticket(lane, copy, op.asks, name, ticket)
+    result = claim_ticket(lane, copy, op.asks, name, ticket)
+  else
+    entry = store.get("entries", name) or entry
+    if entry and op.asks then entry = require("state.entry").with_asks(entry, op.asks) end
+    require("flow.ticket").close(name, ticket, copy)
+    result = claim_as_newcomer(op, lane, copy, entry, failure, true, ticket.aside)
   end
-  entry = store.get("entries", name) or entry
-  if entry and op.asks then entry = require("state.entry").with_asks(entry, op.asks) end
-  require("flow.ticket").close(name, ticket, copy)
-  return claim_as_newcomer(op, lane, copy, entry, ticket, failure)
+  if lane.id == op.lane or type(result) == "string" then return result end
+  if type(result) == "number" then result = { place = result } end
+  result.lane = lane.id
+  return result
 end
 
 return function(op, position)

@@ -103,6 +103,8 @@ pub(crate) struct Place {
     /// Whether Redis keeps the job's entry, to recover it.
     pub kept: bool,
     pub past: Past,
+    /// The job's lane, if its consumer could not tell its key and the ticket has named it.
+    pub lane: Option<LaneId>,
 }
 
 /// What happened to a job before it started.
@@ -118,7 +120,7 @@ impl Place {
     /// The place of a session's permit, which is a holder of its own.
     pub fn of_permit(session: &str, number: u64) -> Self {
         let holder = HolderId(format!("{session}/permit.{number}").into());
-        Self { holder, index: 0, kept: false, past: Past::default() }
+        Self { holder, index: 0, kept: false, past: Past::default(), lane: None }
     }
 }
 
@@ -138,7 +140,7 @@ impl<'a> Places<'a> {
         let name = |index| HolderId(format!("{}/{}.{index}", self.session, self.call).into());
         self.holders.extend((self.holders.len()..=number / PLACES).map(name));
         let holder = self.holders[number / PLACES].clone();
-        Place { holder, index: (number % PLACES) as u8, kept, past: Past::default() }
+        Place { holder, index: (number % PLACES) as u8, kept, past: Past::default(), lane: None }
     }
 }
 

@@ -167,6 +167,7 @@ enum OfAClaim {
         place: usize,
         #[serde(default)]
         kept: bool,
+        lane: Option<LaneId>,
         #[serde(flatten)]
         past: Past,
     },
@@ -187,7 +188,9 @@ fn next_result<'de, A: SeqAccess<'de>>(
     }
     let mut claimed = |result| match result {
         OfAClaim::Place(number) => Claimed::Granted(places.place(number, false)),
-        OfAClaim::WithMore { place, kept, past } => Claimed::Granted(Place { past, ..places.place(place, kept) }),
+        OfAClaim::WithMore { place, kept, lane, past } => {
+            Claimed::Granted(Place { past, lane, ..places.place(place, kept) })
+        }
         OfAClaim::Word(word) => word,
     };
     let outcome = match op {

@@ -93,29 +93,31 @@ impl Gate {
             let (admission, key_failure) = (route.admission(lane.clone(), &answers), key_failure.clone());
             let claim =
                 Claim { admission, job: job.clone(), fetched_at, copy: copy.clone(), key_failure, asks: asks.clone() };
-            match session.claim(claim, on_outage).await {
+            let stamped = || job.clone().with_stamp(Some(copy.stamp()));
+            let is_back = match session.claim(claim, on_outage).await {
                 Ok(verdict) => {
                     route.answered(&lane, &job, answers, verdict.stale, false).await;
-                    match conclude(session, verdict.fate, &lane, &copy) {
-                        Some(claimed) => return claimed,
-                        None => self.core.rounds.pace(session, &copy).await,
+                    if let Some(claimed) = conclude(session, verdict.fate, &lane, &copy) {
+                        return claimed;
                     }
+                    self.core.rounds.pace(session, &copy).await;
+                    put_back(self.core.outlet.as_ref(), stamped()).await
                 }
-                Err(_) if on_outage == OnOutage::RunUnlimited => {
+                Err(unanswered) if on_outage == OnOutage::RunUnlimited => {
+                    unanswered.forget();
                     telemetry::outside_the_gate(&session.group, &job, "ran_unlimited");
                     if job.stamp().is_some() {
                         session.tell(Op::Ran(copy));
                     }
                     return Claimed::Granted(Permit(Slots::None(self.clone(), job)));
                 }
-                // If the claim did park the job, this copy is void. It must not get there first.
-                Err(refused) => refused.settled().await,
-            }
-            job = job.with_stamp(Some(copy.stamp()));
-            if put_back(self.core.outlet.as_ref(), job.clone()).await {
+                Err(unanswered) => unanswered.put_back(session, stamped()).await,
+            };
+            if is_back {
                 telemetry::outside_the_gate(&session.group, &job, "requeued");
                 return Claimed::Requeued;
             }
+            job = stamped();
         }
     }
 }

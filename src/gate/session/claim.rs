@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use tokio::{sync::oneshot, time::Instant};
 
-use super::{Holding, Refused, Session, delivery::Trouble};
+use super::{Holding, Refused, Session, Unanswered, delivery::Trouble};
 use crate::{
     OnOutage, Survivor,
     gate::telemetry,
@@ -44,7 +44,7 @@ pub(in crate::gate) struct Verdict {
     pub stale: bool,
 }
 
-type Waiter = oneshot::Sender<Result<Verdict, Refused>>;
+type Waiter = oneshot::Sender<Result<Verdict, Unanswered>>;
 
 pub(super) struct Claiming {
     claim: Arc<Claim>,
@@ -62,8 +62,13 @@ pub(super) struct Answering {
 }
 
 impl Claiming {
-    pub fn new(claim: Claim, on_outage: OnOutage, waiter: Waiter) -> Self {
-        Self { claim: Arc::new(claim), stage: Stage::WithoutEntry, on_outage, waiter: Some(waiter) }
+    pub fn new(claim: Arc<Claim>, on_outage: OnOutage, waiter: Waiter) -> Self {
+        Self { claim, stage: Stage::WithoutEntry, on_outage, waiter: Some(waiter) }
+    }
+
+    /// A claim whose future has been dropped.
+    pub fn unawaited(claim: Arc<Claim>) -> Self {
+        Self::new(claim, OnOutage::Hold, oneshot::channel().0)
     }
 
     pub fn op(&self) -> Op {
@@ -111,15 +116,28 @@ impl Claiming {
         }
     }
 
+    /// Gives back a place whose consumer has been refused. A release would delete a kept entry, though
+    /// the job may not be back on its queue yet.
+    fn give_up(&self, session: &Session, place: Place) {
+        let (lane, copy) = (self.claim.admission.lane.clone(), self.claim.copy.clone());
+        session.tell(match place.kept && self.on_outage != OnOutage::RunUnlimited {
+            true => Op::Abandon { unstarted: Some(self.claim.entry_unstarted(place.past)), place, lane, copy },
+            false => Op::Release(place, lane),
+        });
+    }
+
     /// After a failed try at a call. Returns whether the claim is still to be sent.
     pub fn outlast(&mut self, session: &Session, trouble: &Trouble, in_doubt_until: Option<Instant>) -> bool {
         let stops_waiting = trouble.quiet || self.on_outage == OnOutage::RunUnlimited && trouble.past_patience;
         if !(stops_waiting && self.is_awaited()) {
             return !self.is_called_off();
         }
-        self.release_earlier(session);
+        if let Stage::Granted(place, _) = &self.stage {
+            self.give_up(session, place.clone());
+        }
         if let Some(waiter) = self.waiter.take() {
-            let _ = waiter.send(Err(Refused { failure: trouble.failure.clone(), in_doubt_until }));
+            let refused = Refused { failure: trouble.failure.clone(), in_doubt_until };
+            let _ = waiter.send(Err(Unanswered::new(session, self.claim.clone(), refused)));
         }
         false
     }
@@ -159,18 +177,24 @@ impl Claiming {
         None
     }
 
-    fn granted(mut self, session: &Arc<Session>, place: Place, call: Answering) -> Option<Self> {
+    fn granted(mut self, session: &Arc<Session>, mut place: Place, call: Answering) -> Option<Self> {
+        if let Some(lane) = place.lane.take() {
+            let claim = Arc::make_mut(&mut self.claim);
+            (claim.admission.lane, claim.key_failure) = (lane, None);
+        }
         // A lease granted this long ago may have been reaped, and its slots given to another.
         if self.is_awaited() && call.began.elapsed() > session.caller.lease / 3 {
             session.holders.reserve(&place, call.began);
             self.stage = Stage::Granted(place, None);
             return Some(self);
         }
-        let holding = Holding::new(session.clone(), self.claim, place, call.began);
         match self.waiter {
             // If nobody receives it, dropping the holding abandons the job.
-            Some(waiter) => drop(waiter.send(Ok(Verdict { fate: Fate::Granted(holding), stale: call.stale }))),
-            None => holding.release(),
+            Some(waiter) => {
+                let holding = Holding::new(session.clone(), self.claim, place, call.began);
+                let _ = waiter.send(Ok(Verdict { fate: Fate::Granted(holding), stale: call.stale }));
+            }
+            None => self.give_up(session, place),
         }
         None
     }

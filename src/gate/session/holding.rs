@@ -121,7 +121,7 @@ impl Holding {
     }
 
     /// Sends the release, and does not wait.
-    pub fn release(mut self) {
+    fn release(mut self) {
         if let Some(release) = self.end(End::Finished) {
             self.session.tell(release);
         }

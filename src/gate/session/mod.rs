@@ -15,6 +15,7 @@ mod permit;
 mod pusher;
 mod renewal;
 mod rounds;
+mod unanswered;
 
 use std::{
     collections::HashMap,
@@ -44,6 +45,7 @@ use self::{
     permit::Permits,
     pusher::Pushes,
     renewal::Holders,
+    unanswered::Unanswered,
 };
 pub(super) use self::{
     claim::{Fate, Verdict},
@@ -178,31 +180,29 @@ impl Session {
         let _ = self.inbox.send(Pending::Request(Request { op, waiter: None }));
     }
 
-    /// Hands an operation to the batcher, unless its caller would give up on an outage that is known.
-    fn queue<T>(
-        &self,
-        gives_up: bool,
-        pending: impl FnOnce(oneshot::Sender<Result<T, Refused>>) -> Pending,
-    ) -> oneshot::Receiver<Result<T, Refused>> {
-        let (waiter, result) = oneshot::channel();
-        match self.outage.past_patience().filter(|_| gives_up) {
-            Some(failure) => drop(waiter.send(Err(Refused { failure, in_doubt_until: None }))),
-            None => drop(self.inbox.send(pending(waiter))),
-        }
-        result
+    /// Why an operation is not even sent, if its caller `gives_up` on an outage and one is known.
+    fn refusal(&self, gives_up: bool) -> Option<Refused> {
+        self.outage.past_patience().filter(|_| gives_up).map(|failure| Refused { failure, in_doubt_until: None })
     }
 
     /// Queues an operation at once, so that operations keep the order of these calls.
     pub fn send(&self, op: Op) -> impl Future<Output = Result<Answered, Refused>> + use<> {
-        let result =
-            self.queue(!pending::outlasts_outage(&op), |waiter| Pending::Request(Request { op, waiter: Some(waiter) }));
+        let (waiter, result) = oneshot::channel();
+        match self.refusal(!pending::outlasts_outage(&op)) {
+            Some(refused) => drop(waiter.send(Err(refused))),
+            None => drop(self.inbox.send(Pending::Request(Request { op, waiter: Some(waiter) }))),
+        }
         result.map(|result| result.unwrap_or_else(|_| Err(Refused::unanswered())))
     }
 
-    pub async fn claim(&self, claim: Claim, on_outage: OnOutage) -> Result<Verdict, Refused> {
-        let gives_up = on_outage == OnOutage::RunUnlimited || self.quiet.is_cancelled();
-        let result = self.queue(gives_up, |waiter| Pending::Claim(Claiming::new(claim, on_outage, waiter)));
-        result.await.unwrap_or_else(|_| Err(Refused::unanswered()))
+    pub async fn claim(&self, claim: Claim, on_outage: OnOutage) -> Result<Verdict, Unanswered> {
+        let claim = Arc::new(claim);
+        if let Some(refused) = self.refusal(on_outage == OnOutage::RunUnlimited || self.quiet.is_cancelled()) {
+            return Err(Unanswered::new(self, claim, refused));
+        }
+        let (waiter, result) = oneshot::channel();
+        let _ = self.inbox.send(Pending::Claim(Claiming::new(claim.clone(), on_outage, waiter)));
+        result.await.unwrap_or_else(|_| Err(Unanswered::new(self, claim, Refused::unanswered())))
     }
 
     /// Sends an operation, and returns its result, which is of the type `T`.

@@ -112,7 +112,13 @@ impl World {
         };
         let stage = match self.random.u8(..8) {
             0 => Stage::Granted(
-                Place { holder: HolderId("reaped".into()), index: 0, kept: false, past: Default::default() },
+                Place {
+                    holder: HolderId("reaped".into()),
+                    index: 0,
+                    kept: false,
+                    past: Default::default(),
+                    lane: None,
+                },
                 self.random.bool().then(|| claim.entry()),
             ),
             1..4 => Stage::WithEntry(claim.entry()),

@@ -122,7 +122,9 @@ impl<'a> Steps<'a> {
                 self.enter(Phase::Releases)?;
                 put!(self.row, "release", first.holder, ops.len());
                 for &op in ops {
-                    let Op::Release(Place { holder: _, index, kept: false, past: _ }, lane) = op else { return None };
+                    let Op::Release(Place { holder: _, index, kept: false, past: _, lane: _ }, lane) = op else {
+                        return None;
+                    };
                     let key = self.key(lane);
                     put!(self.row, index, key, lane);
                 }

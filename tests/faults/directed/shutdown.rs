@@ -1,11 +1,16 @@
 //! Shutting down while the state Redis is away or full.
 
-use std::time::Duration;
+use std::{
+    sync::Arc,
+    task::{Context, Wake},
+    time::Duration,
+};
 
 use jobgate::{
-    Gate, Performed, Queue, Rule, Sidekiq,
+    Gate, Overflow, Performed, Queue, Rule, Sidekiq,
     testing::{TestRedis, eventually},
 };
+use tokio::sync::Notify;
 
 use super::{LEASE, Proxied, in_the_end};
 use crate::{
@@ -99,8 +104,57 @@ async fn a_job_put_back_after_an_unheard_grant_is_not_recovered_as_well() {
 }
 
 #[tokio::test]
+async fn a_job_put_back_while_the_gate_keeps_it_is_no_overflow() {
+    put_back_after_a_lost_reply(Rule::worker("W").limit(1).recover(3).overflow(Overflow::Discard), true, (1, 0, 0))
+        .await;
+}
+
+#[tokio::test]
 async fn a_job_put_back_after_it_was_parked_unheard_runs_once() {
     put_back_after_a_lost_reply(Rule::worker("W").limit(1), false, (0, 0, 1)).await;
+}
+
+struct Woken(Notify);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
+}
+
+/// A claim is granted unheard and is given up. Its future never gets to put the job back, and Redis then returns.
+async fn never_put_back(rule: Rule, dropped: bool) {
+    let rig = Proxied::new();
+    let (leaving, staying) = (rig.gate(rule.clone()).await, rig.bench.gate([rule]).await);
+    for id in ["earlier", "in-doubt"] {
+        staying.enqueue(keyed(id, "")).await.unwrap();
+    }
+    rig.bench.run(&staying, 1).await;
+    let mut performing = Box::pin(leaving.perform(rig.bench.pop().await, async |_| ()));
+    rig.proxy.set(Mode::LoseRepliesAfter("in-doubt"));
+    tokio::select! {
+        _ = &mut performing => unreachable!(),
+        () = counts_become(&staying, (1, 0, 0)) => {}
+    }
+    let woken = Arc::new(Woken(Notify::new()));
+    assert!(performing.as_mut().poll(&mut Context::from_waker(&woken.clone().into())).is_pending());
+    rig.proxy.cut(Mode::Refuse);
+    leaving.quiet();
+    in_the_end("the claim is given up", woken.0.notified()).await;
+    let _stuck = (!dropped).then_some(performing);
+    rig.proxy.cut(Mode::Pass);
+    assert_eq!(drain(&rig, &staying).await, ["in-doubt"]);
+}
+
+#[tokio::test]
+async fn a_job_whose_future_is_dropped_before_its_put_back_returns_to_its_lane() {
+    never_put_back(Rule::worker("W").limit(1), true).await;
+    never_put_back(Rule::worker("W").limit(1).recover(3), true).await;
+}
+
+#[tokio::test]
+async fn under_recover_a_job_does_not_depend_on_its_put_back() {
+    never_put_back(Rule::worker("W").limit(1).recover(3), false).await;
 }
 
 /// A job backs off while its consumer cannot hear from Redis, and the consumer then stops.

@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 use super::{LEASE, Proxied, in_the_end};
 use crate::{
     rig::{proxy::Mode, server::order},
-    support::{assert_sound, counts, counts_become, enqueue, keyed, resume_loop, start},
+    support::{assert_sound, by_key, counts, counts_become, enqueue, keyed, resume_loop, start},
 };
 
 struct Scene {
@@ -27,12 +27,18 @@ fn back_off(lease: Lease) -> std::future::Ready<()> {
 impl Scene {
     /// The job `slow` has backed off once, and has then been granted and reaped. The `others` came after it.
     async fn with(rule: Rule, others: &[&str]) -> Self {
+        Self::with_consumer(rule.clone(), Some(rule), others).await
+    }
+
+    async fn with_consumer(rule: Rule, consumers_rule: Option<Rule>, others: &[&str]) -> Self {
         let rig = Proxied::new();
-        let gate = rig.bench.builder().lease(LEASE).rule(rule.clone()).connect().await.unwrap();
-        let consumer = rig.builder().lease(LEASE).rule(rule).connect().await.unwrap();
-        enqueue(&gate, [keyed("warm", "")]).await;
+        let gate = rig.bench.builder().lease(LEASE).rule(rule).connect().await.unwrap();
+        // Without a rule, it would run the job unlimited once its patience is over.
+        let consumer =
+            rig.builder().patience(Duration::from_secs(60)).lease(LEASE).rules(consumers_rule).connect().await.unwrap();
+        enqueue(&gate, [keyed("warm", "a")]).await;
         assert_eq!(rig.bench.run(&consumer, 1).await, ["warm"]);
-        enqueue(&gate, ["slow"].iter().chain(others).map(|id| keyed(id, ""))).await;
+        enqueue(&gate, ["slow"].iter().chain(others).map(|id| keyed(id, "a"))).await;
         assert_eq!(gate.perform(rig.bench.pop().await, back_off).await, Performed::Parked);
 
         let job = rig.bench.pop().await;
@@ -78,6 +84,19 @@ async fn it_parks_at_the_front_of_its_lane_even_in_a_full_redis() {
         next.finish().await;
         assert_eq!(scene.rig.bench.run(&scene.gate, 2).await, ["slow", "last"]);
         assert_sound(&scene.gate).await;
+    }
+}
+
+#[tokio::test]
+async fn it_keeps_to_its_keys_limit_though_its_consumer_cannot_tell_its_key() {
+    let failing = Rule::worker("W").key(|_| Err::<String, _>("no key".into())).key_limit(1);
+    for consumers_rule in [None, Some(failing)] {
+        let mut scene = Scene::with_consumer(by_key().key_limit(1), consumers_rule, &["next"]).await;
+        let next = start(&scene.gate, scene.rig.bench.pop().await).await.unwrap();
+        assert_eq!(scene.hears().await, Performed::Parked);
+        assert_eq!(counts(&scene.gate).await, (1, 0, 1));
+        next.finish().await;
+        assert_eq!(scene.rig.bench.run(&scene.gate, 1).await, ["slow"]);
     }
 }
 
