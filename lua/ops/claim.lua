@@ -5,6 +5,7 @@
 --   entry        the position in ARGV of the one job's entry. Most claims come without
 --   holder       given if the claim has been granted before, but so long ago that the lease may be gone.
 --                That grant has used up the job's ticket
+--   unheard      an earlier claim was given up, and may have used up the ticket too
 --   key_failure  why the job's key, or something that it asks for, could not be computed
 --   asks         what the jobs ask for, as in an entry
 --   retry        they have run before, and so are nobody's duplicates
@@ -56,13 +57,14 @@ local function claim(op, lane, copy)
     local keeper = op.stamped and store.get("keepers", copy)
     if keeper and not entry then return require("flow.turn_away").ask_for_entry(lane) end
     if keeper then store.put("entries", keeper, false) end
-    local accepted = op.holder or keeper
+    local returns = op.holder or op.unheard
+    local accepted = returns or keeper
     if lane.worker.flags and not accepted and require("state.flag").dropping(lane.worker) then
       return require("flow.turn_away").drop(lane)
     end
     local is_new = op.asks and op.asks.name and not (op.stamped or op.retry or op.holder)
     return is_new and require("flow.duplicate").of_newcomer(lane, op.asks.name, copy, entry)
-      or claim_as_newcomer(op, lane, copy, entry, failure, accepted, op.holder)
+      or claim_as_newcomer(op, lane, copy, entry, failure, accepted, returns)
   elseif ticket.void then
     require("flow.void").left_queue(copy)
     return "void"

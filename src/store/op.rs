@@ -108,6 +108,8 @@ pub(crate) enum Stage {
     /// It has been granted, but so long ago that the lease may be gone. The entry comes only if Redis
     /// asks for it, or a job that is slow to upload would never get a quick answer.
     Granted(Place, Option<Entry>),
+    /// An earlier claim was given up, and may have been granted unheard.
+    Unheard(Entry),
 }
 
 #[derive(Clone, Debug)]
@@ -222,7 +224,9 @@ impl Op {
     pub fn entries(&self) -> &[Entry] {
         match self {
             Self::Submit(_, entries) => entries,
-            Self::Claim(_, Stage::WithEntry(entry) | Stage::Granted(_, Some(entry))) => std::slice::from_ref(entry),
+            Self::Claim(_, Stage::WithEntry(entry) | Stage::Granted(_, Some(entry)) | Stage::Unheard(entry)) => {
+                std::slice::from_ref(entry)
+            }
             Self::Abandon { unstarted, .. } => unstarted.as_slice(),
             Self::BackOff { entry, .. } => std::slice::from_ref(entry),
             Self::Load(_, Ok(entries)) => entries,

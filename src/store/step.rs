@@ -57,7 +57,8 @@ impl Serialize for Step<'_> {
                     "ops.claim", lane = claim.admission.lane, ruled = claim.admission.ruled, copies = copies;
                     answers = answers, stamped = claim.is_stamped().then_some(true), entry = entry, holder = holder,
                     key_failure = claim.key_failure, asks = claim.asks.if_any(),
-                    retry = claim.is_named_retry().then_some(true)
+                    retry = claim.is_named_retry().then_some(true),
+                    unheard = matches!(stage, Stage::Unheard(_)).then_some(true)
                 )
             }
             Op::Release(place, _) => {

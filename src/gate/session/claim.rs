@@ -66,9 +66,9 @@ impl Claiming {
         Self { claim, stage: Stage::WithoutEntry, on_outage, waiter: Some(waiter) }
     }
 
-    /// A claim whose future has been dropped.
-    pub fn unawaited(claim: Arc<Claim>) -> Self {
-        Self::new(claim, OnOutage::Hold, oneshot::channel().0)
+    /// Takes up a claim that was given up, and whose future has been dropped since.
+    pub fn unheard(claim: Arc<Claim>) -> Self {
+        Self { stage: Stage::Unheard(claim.entry()), ..Self::new(claim, OnOutage::Hold, oneshot::channel().0) }
     }
 
     pub fn op(&self) -> Op {

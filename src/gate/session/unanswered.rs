@@ -45,7 +45,7 @@ impl Unanswered {
 impl Drop for Unanswered {
     fn drop(&mut self) {
         if let Some(claim) = self.claim.take() {
-            let _ = self.inbox.send(Pending::Claim(Claiming::unawaited(claim)));
+            let _ = self.inbox.send(Pending::Claim(Claiming::unheard(claim)));
         }
     }
 }

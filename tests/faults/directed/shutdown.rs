@@ -126,10 +126,9 @@ impl Wake for Woken {
 async fn never_put_back(rule: Rule, dropped: bool) {
     let rig = Proxied::new();
     let (leaving, staying) = (rig.gate(rule.clone()).await, rig.bench.gate([rule]).await);
-    for id in ["earlier", "in-doubt"] {
-        staying.enqueue(keyed(id, "")).await.unwrap();
-    }
+    staying.enqueue(keyed("earlier", "")).await.unwrap();
     rig.bench.run(&staying, 1).await;
+    staying.enqueue(keyed("in-doubt", "")).await.unwrap();
     let mut performing = Box::pin(leaving.perform(rig.bench.pop().await, async |_| ()));
     rig.proxy.set(Mode::LoseRepliesAfter("in-doubt"));
     tokio::select! {
@@ -142,7 +141,13 @@ async fn never_put_back(rule: Rule, dropped: bool) {
     leaving.quiet();
     in_the_end("the claim is given up", woken.0.notified()).await;
     let _stuck = (!dropped).then_some(performing);
+    // A new job would now be turned away.
+    staying.drop_new_jobs("W", true).await.unwrap();
+    staying.scope("W").pause(None).await.unwrap();
+    redis::<()>(&rig.bench.redis, &["CONFIG", "SET", "maxmemory", "1"]);
     rig.proxy.cut(Mode::Pass);
+    eventually("the grant is given back", async || counts(&staying).await.0 == 0).await;
+    staying.scope("W").unpause().await.unwrap();
     assert_eq!(drain(&rig, &staying).await, ["in-doubt"]);
 }
 
