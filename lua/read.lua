@@ -1,6 +1,8 @@
--- One read-only question about a group. `request.question` names a function of the file
--- `request.topic` in `read/`. Returns the MessagePack array [Redis's time, the answer].
-local request = require("store.request")
+-- One question about a group, which changes nothing. `request.question` is a file and a function in it, such as
+-- "reports.status.summary". Returns the MessagePack array [Redis's time, the answer].
+local now = require("redis.clock").now
+local request = require("redis.request")
+local store = require("redis.store")
 
-return require("store.buffer").begin(request.semaphores, false)
-  or cmsgpack.pack({ require("store.clock").now, require("read." .. request.topic)[request.question]() })
+local file, name = request.question:match("^(.*)%.(.*)$")
+return store.begin({}, false) or cmsgpack.pack({ now, require(file)[name](request) })

@@ -1,90 +1,90 @@
--- Changes the registry: one hash that names every group, each worker's group, and the workers
--- that processes without a rule must bring to the gate.
+-- Changes the registry: one hash that names every group, each worker's group, and the workers that processes
+-- without a rule must bring to the gate.
 --
---   format, version  the storage format, and a number that changes with every field below
---   born             the first version, by which a registry that was wiped and written again is known
---   pass             when a resume loop last made a pass
---   own_pass         the same, leaving out the first release. Where `pass` differs, that release made it
---   first_release_pass   the last pass of the first release that a later one has overwritten
---   declarers        see `roster.lua`
---   g:GROUP          a group
---   w:WORKER         that worker's group
---   f:WORKER         "+TIME" while it is flagged, "-TIME" since it last was
+--   format, version   the storage format, and a number that grows whenever a field below changes
+--   born              the first version, by which a registry that was wiped and written again is known
+--   pass              when a resume loop last made a pass
+--   declarers         see `roster.lua`
+--   g:GROUP           a group
+--   w:WORKER          that worker's group
+--   m:WORKER          the rule set that last moved it to another group
+--   o:WORKER<tab>GROUP   a group that it was in before, and that still has some of its jobs
+--   f:WORKER          "+VERSION" while it is flagged, and "-TIME" since it last was
 --
--- KEYS[2] is the log of recent changes, so that a process need not read the whole registry after each.
--- It is a sorted set, by version, of the JSON array [the version before, the version, [[field, value]...]],
--- where a value of null is a deletion. A reader that finds a gap reads the whole.
+-- KEYS[2] is the log of recent changes, so that a process need not read the whole registry after each. It is a
+-- sorted set, by version, of the JSON array [the version before, the version, [[field, value]...]], where a value
+-- of null is a deletion. A reader that finds a gap reads the whole.
 --
--- ARGV[1] is the action, and ARGV[2] the highest format that the caller has seen the fleet at, or 0.
--- Returns {Redis's time, the stored format or 0, ...}.
-local now = require("store.clock").now
+-- ARGV[1] is the action. Returns Redis's time.
+local now = require("redis.clock").now
 
-local NEWEST_FORMAT = 2
+local FORMAT = "3"
 local LOG_ENTRIES, LOG_ENTRY_FIELDS = 1000, 100
-local call, registry, action, seen = redis.call, KEYS[1], ARGV[1], tonumber(ARGV[2])
 
-if action == "time" then return { tostring(now), "0" } end
+local call, registry, action = redis.call, KEYS[1], ARGV[1]
+local format, before, converting = unpack(call("HMGET", registry, "format", "version", "converting"))
+if converting or format and format ~= FORMAT then return redis.error_reply("JOBGATE_FORMAT " .. (converting or format)) end
+local version, changes = math.max((tonumber(before) or 0) + 1, now), {}
 
-local stored = call("HMGET", registry, "format", "version", "pass", "own_pass")
-local stored_format = tonumber(stored[1]) or 0
-if stored_format > NEWEST_FORMAT then return redis.error_reply("JOBGATE_FORMAT " .. stored[1]) end
-local version = math.max((tonumber(stored[2]) or 0) + 1, now)
+-- Sets a field; nil deletes it.
+local function set(field, value)
+  if value then call("HSET", registry, field, value) else call("HDEL", registry, field) end
+  changes[#changes + 1] = { field, value or cjson.null }
+end
 
--- A registry that was lost gets its format back from the caller. Only the first release notes a pass
--- and no format. Any other fleet without a format is new.
-local format = math.max(stored_format, seen)
-if format == 0 then format = stored[3] and 1 or NEWEST_FORMAT end
+local function enter(worker, group)
+  set("w:" .. worker, group)
+  set("g:" .. group, "")
+end
 
-local changes = {}
+local ACTIONS = {}
 
-local function log()
-  if #changes == 0 or #changes > LOG_ENTRY_FIELDS then return end
-  changes[#changes + 1] = { "format", tostring(format) }
-  local entry = cjson.encode({ tonumber(stored[2]) or 0, version, changes })
+function ACTIONS.time() end
+
+-- Pairs of worker and group. A worker that is in a group already stays there.
+function ACTIONS.enter()
+  for i = 2, #ARGV, 2 do
+    if call("HEXISTS", registry, "w:" .. ARGV[i]) == 0 then enter(ARGV[i], ARGV[i + 1]) end
+  end
+end
+
+function ACTIONS.move(worker, from, to, rule_set)
+  if call("HGET", registry, "w:" .. worker) ~= from then return end
+  enter(worker, to)
+  set("m:" .. worker, rule_set)
+  set("o:" .. worker .. "\t" .. from, "")
+  set("o:" .. worker .. "\t" .. to, nil)
+end
+
+function ACTIONS.drained(worker, group)
+  set("o:" .. worker .. "\t" .. group, nil)
+end
+
+function ACTIONS.flag()
+  for i = 2, #ARGV do set("f:" .. ARGV[i], "+" .. version) end
+end
+
+-- Only if the worker has not been flagged again since the caller looked.
+function ACTIONS.unflag(worker, since)
+  if call("HGET", registry, "f:" .. worker) == "+" .. since then set("f:" .. worker, "-" .. now) end
+end
+
+function ACTIONS.forget(worker)
+  for _, kind in ipairs({ "w:", "m:", "f:" }) do set(kind .. worker, nil) end
+end
+
+function ACTIONS.pass()
+  call("HSET", registry, "pass", now, "format", FORMAT)
+end
+
+ACTIONS[action](unpack(ARGV, 2, math.min(#ARGV, 5)))
+if changes[1] then
+  call("HSET", registry, "format", FORMAT, "version", version)
+  if not before then call("HSET", registry, "born", version) end
+  local entry = #changes <= LOG_ENTRY_FIELDS and cjson.encode({ tonumber(before) or 0, version, changes })
   -- The log only saves work, so a key of the wrong type stops nothing.
-  if redis.pcall("ZADD", KEYS[2], version, entry) == 1 and call("ZCARD", KEYS[2]) > LOG_ENTRIES then
+  if entry and redis.pcall("ZADD", KEYS[2], version, entry) == 1 and call("ZCARD", KEYS[2]) > LOG_ENTRIES then
     call("ZPOPMIN", KEYS[2])
   end
 end
-
-local function reply(...)
-  log()
-  return { tostring(now), tostring(stored_format), ... }
-end
-
-local function set(field, value)
-  call("HSET", registry, field, value, "format", format, "version", version)
-  stored_format, changes[#changes + 1] = format, { field, tostring(value) }
-  if not stored[2] then call("HSET", registry, "born", version) end
-end
-
-if action == "enter" then
-  -- Pairs of worker and group. Returns the first worker that is in another group, and that group.
-  for i = 3, #ARGV, 2 do
-    local group = call("HGET", registry, "w:" .. ARGV[i])
-    if group and group ~= ARGV[i + 1] then return reply(ARGV[i], group) end
-  end
-  for i = 3, #ARGV, 2 do
-    if call("HEXISTS", registry, "w:" .. ARGV[i]) == 0 then
-      set("w:" .. ARGV[i], ARGV[i + 1])
-      set("g:" .. ARGV[i + 1], "")
-    end
-  end
-elseif action == "flag" then
-  for i = 3, #ARGV do set("f:" .. ARGV[i], "+" .. version) end
-elseif action == "unflag" then
-  -- Only if the worker has not been flagged again since the caller looked.
-  if call("HGET", registry, "f:" .. ARGV[3]) == "+" .. ARGV[4] then set("f:" .. ARGV[3], "-" .. now) end
-elseif action == "forget" then
-  call("HDEL", registry, "w:" .. ARGV[3], "f:" .. ARGV[3])
-  changes = { { "w:" .. ARGV[3], cjson.null }, { "f:" .. ARGV[3], cjson.null } }
-  set("format", format)
-elseif action == "pass" then
-  if format ~= stored_format then set("format", format) end
-  if stored[3] and stored[3] ~= stored[4] then call("HSET", registry, "first_release_pass", stored[3]) end
-  call("HSET", registry, "pass", now, "own_pass", now)
-elseif action == "upgrade" and stored_format ~= NEWEST_FORMAT then
-  format = NEWEST_FORMAT
-  set("format", format)
-end
-return reply()
+return now

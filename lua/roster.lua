@@ -15,21 +15,15 @@
 --   gone      it has handed its groups over to the rules that remain
 --
 -- Returns {1 if the caller was not on the roster, milliseconds until someone may be dead, the summary}.
--- The action `list` changes nothing, and returns {1 if the first release is live, the live processes}.
-local now = require("store.clock").now
-
--- The first release keeps no roster. It counts as one rule set, live for this long after a pass of
--- one of its resume loops, which make one every two seconds.
-local FIRST_RELEASE, FIRST_RELEASE_LASTS = "first-release", 10000
+-- The action `list` changes nothing, and returns the live processes.
+local now = require("redis.clock").now
 
 local call, registry, processes = redis.call, KEYS[1], KEYS[2]
 local action, set, session, ends = ARGV[1], ARGV[2], ARGV[3], now + ARGV[4]
 local member, leaver = set .. " " .. session, "- " .. set .. " " .. session
 
-local stored, pass, own_pass, earlier_pass =
-  unpack(call("HMGET", registry, "declarers", "pass", "own_pass", "first_release_pass"))
-local first_release = (tonumber(pass ~= own_pass and pass or earlier_pass) or 0) + FIRST_RELEASE_LASTS > now
-if action == "list" then return { first_release and 1 or 0, call("ZRANGE", processes, now, "+inf", "BYSCORE") } end
+local stored = call("HGET", registry, "declarers")
+if action == "list" then return call("ZRANGE", processes, now, "+inf", "BYSCORE") end
 
 local first = redis.pcall("ZRANGE", processes, 0, 0, "WITHSCORES")
 if first.err then
@@ -44,7 +38,7 @@ if not (readable and type(summary) == "table" and summary.sets) then
 end
 -- If the sorted set has been lost, the rule sets keep their say until their processes have had time to come back.
 for its_set, name in pairs(first[1] and {} or summary.sets) do
-  if its_set ~= FIRST_RELEASE then call("ZADD", processes, ends, its_set .. " " .. name) end
+  call("ZADD", processes, ends, its_set .. " " .. name)
 end
 local next_death, joined, died = tonumber(first[2]) or ends, 0, {}
 
@@ -64,10 +58,10 @@ if next_death <= now then
   for _, dead in ipairs(died) do call("ZREM", processes, dead) end
 end
 
-local upset = action == "upset" or first_release ~= (summary.sets[FIRST_RELEASE] ~= nil)
+local upset = action == "upset"
 
 if not stored or upset or joined == 1 or died[1] or action == "leave" then
-  local sets = { [FIRST_RELEASE] = first_release and "" or nil }
+  local sets = {}
   for _, live in ipairs(call("ZRANGE", processes, 0, -1)) do
     local its_set, name = live:match("^(%x+) (.*)")
     if its_set and not (sets[its_set] and sets[its_set] < name) then sets[its_set] = name end

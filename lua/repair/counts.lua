@@ -1,268 +1,287 @@
--- Makes the semaphores, the rings and the indexes of semaphores agree with the jobs.
+-- Makes the lanes, the limits, their lines and their indexes agree with the jobs. The steps come in the order of
+-- the table at the end, because each adds up what the one before has set.
+local chunks = require("backlog.chunk")
+local due = require("limits.due")
 local findings = require("repair.findings")
-local group = require("state.group")
-local lanes = require("state.lane")
-local request = require("store.request")
-local rings = require("state.ring")
-local semaphores = require("state.semaphore")
-local store = require("store.buffer")
+local group = require("limits.group")
+local lanes = require("backlog.lane")
+local limits = require("limits.limit")
+local lines = require("scheduler.line")
+local now = require("redis.clock").now
+local parked = require("backlog.parked")
+local records = require("backlog.record")
+local schedule = require("scheduler.schedule")
+local store = require("redis.store")
 
-local note, call, base = findings.note, redis.call, store.base
+local note, expect, call, base, whole = findings.note, findings.expect, redis.call, store.base, limits.whole
+local HELD = { "ready", "running", "used", "reserved" }
 
-local NOTHING = { ready = 0, running = 0 }
-local CONTROLS = "any pause, limit, rate or flag that was kept with counts that are gone: `jobgate changes` lists "
-  .. "what was set. The rules come back with the next job"
-
--- How many records a step of `totals` adds up.
-local TOTALS_PAGE = 1000
-
--- A count that is too low was in a record that has been lost.
-local function correct(record, field, found, what)
-  if record[field] == found then return end
-  note("a wrong count of " .. what, record[field] < found and CONTROLS or nil)
-  record[field] = found
+-- `of` is a lane or a limit, and `counts` its record or a part of that.
+local function correct(of, counts, field, found, what)
+  if (counts[field] or 0) == found then return end
+  local is_lost = of.id and not store.get("semaphores", (of.limits and "l:" or "") .. of.id)
+  note("a wrong count of " .. what, is_lost and not of.limits and "what a limit had spent of its rates, and any hold" or nil)
+  counts[field] = (found > 0 or counts ~= of.extra) and found or nil
 end
 
-local function score_in(index, member)
-  return tonumber(call("ZSCORE", base .. index, member))
+-- Checks an item of `due` against the time that a record has for it.
+local function check_timer(kind, of)
+  if not of.extra.timer or due.time_of(kind, of.id) then return end
+  note("a timer that would never fire")
+  due.set(kind, of.id, of.extra.timer)
 end
 
--- `flow.save` writes an index only where it differs from the record, so the record is told what is there.
-local function follow_index(sem, field, index, found)
-  if sem[field] == found then return end
-  note("a semaphore out of step with `" .. index .. "`", not store.get("semaphores", sem.id) and CONTROLS or nil)
-  sem[field] = found
+-- A line's true length must be known before the line is used.
+local function count_line(limit)
+  if limit.is_counted then return end
+  limit.is_counted = true
+  correct({}, limit, "waiting", call("ZCARD", base .. "line:" .. limit.id), "waiting lanes")
+  limits.review(limit)
 end
 
-local opened = {}
-
--- Opens a semaphore with its ring's true size, which must be known before the ring is used.
-local function open(id)
-  local sem = semaphores.open(id)
-  if opened[id] then return sem end
-  opened[id] = true
-  local waiting = call("ZCARD", base .. "ring:" .. id)
-  if sem.waiting ~= waiting then note("a wrong count of waiting lanes") end
-  sem.waiting = waiting
-  follow_index(sem, "timer", "timers", score_in("timers", id))
-  follow_index(sem, "asking", "asking", score_in("asking", id) and true)
-  if sem.lanes then
-    follow_index(sem, "listed", "keys", score_in("keys", id))
-    follow_index(sem, "since", "waits", score_in("waits", id))
+-- Counts every ready and running job, in the lanes and limits that they have and in those among `names`, which say
+-- that they have some. That is as many as the window and the fleet's threads allow, however long the backlog is.
+local function count_held(request)
+  local sums = {}
+  local function sum_of(counts)
+    sums[counts] = sums[counts] or { ready = 0, running = 0, used = 0, reserved = 0 }
+    return sums[counts]
   end
-  semaphores.review(sem, true)
-  return sem
-end
-
-local function recount_held(sem)
-  local held = require("repair.held")
-  local found = held.by_semaphore[sem.id] or NOTHING
-  correct(sem, "ready", found.ready, "ready jobs")
-  correct(sem, "running", found.running, "running jobs")
-  for name, record in pairs(sem.lanes or {}) do
-    local of_lane = held.by_lane[lanes.open_at(sem, name).id] or NOTHING
-    correct(record, "held", of_lane.ready + of_lane.running, "a lane's ready and running jobs")
-  end
-  semaphores.review(sem, true)
-end
-
-local function recount_parked(lane)
-  local backlog = require("state.backlog")
-  for _, priority in ipairs(backlog.PRIORITIES) do
-    local counted, parked, sifted, is_spread_as_noted = backlog.size(lane, priority), backlog.lengths(lane, priority)
-    if counted ~= parked or backlog.sifted(lane, priority) ~= sifted or not is_spread_as_noted then
-      note("a wrong count of a lane's parked jobs", counted < parked and CONTROLS or nil)
-      if counted > parked then
-        local losses, text = findings.reply.losses, "a parked job that is gone from its lane"
-        losses[text] = (losses[text] or 0) + counted - parked
-      end
-      backlog.recount(lane, priority)
-    end
-  end
-end
-
--- A lane keeps its place if that is in the ring that its record names. Otherwise it goes to the back.
-local function place(lane)
-  local record, stays = lane.record, nil
-  local named = record.ring
-  for number, sem in ipairs({ open("g"), open(lane.worker.id), lane.key }) do
-    if score_in("ring:" .. sem.id, lane.id) then
-      if number == named and record.parked > 0 then
-        stays = number
-      else
-        note("a lane in a ring that is not its own")
-        record.ring = number
-        rings.leave(lane)
+  for _, field in ipairs(request.names) do sum_of(field:match("^l:") and lanes.open(field:sub(3)) or limits.open(field)) end
+  for _, state in ipairs({ "ready", "running" }) do
+    for _, member in ipairs(call("ZRANGE", base .. state, 0, -1)) do
+      local job = records.open(member:match("^[^\t]*"))
+      local lane = job and job.state == state and lanes.open(job.lane)
+      for _, counts in ipairs(lane and { lane, unpack(lane.limits) } or {}) do
+        local sum = sum_of(counts)
+        sum[state], sum.used = sum[state] + 1, sum.used + (job.slots or 1)
+        sum.reserved = sum.reserved + (state == "ready" and (job.cost or 1) or 0)
       end
     end
   end
-  record.ring = stays
-  if record.stalled and not score_in("moves", "lane:" .. lane.id) then
+  for counts, sum in pairs(sums) do
+    for _, field in ipairs(HELD) do correct(counts, counts, field, sum[field], "ready and running jobs") end
+    if not counts.limits then limits.review(counts) end
+  end
+end
+
+-- A page of `semaphores`. The reply's `holding` has the lanes and limits that say that they hold slots.
+local function find_holding()
+  local page, holding = findings.scan("HSCAN", 500), {}
+  for i = 1, #page, 2 do
+    local counts = page[i]:match("^l:") and { select(3, cmsgpack.unpack_limit(page[i + 1], 5)) }
+      or (page[i] == "g" or page[i]:match("^[wkn][:.]")) and { select(4, cmsgpack.unpack_limit(page[i + 1], 6)) }
+    if counts and (counts[1] ~= 0 or counts[2] ~= 0 or counts[3] ~= 0 or counts[4] ~= 0) then holding[#holding + 1] = page[i] end
+  end
+  findings.reply.holding = holding
+end
+
+-- Takes a tier's counts from what is stored. Only a `thorough` look finds parts that the lane's record does not know.
+local function count_tier(lane, kind, thorough)
+  local tier, suffix = parked.tier_of(lane, kind), kind .. ":" .. lane.id
+  local before, head, packed, sorted = tier.listed + (tier.sorted or 0), 0, 0, 0
+  if thorough or tier.head or tier.packed or tier.sorted then
+    head, sorted = call("LLEN", base .. "head-" .. suffix), call("ZCARD", base .. "sorted-" .. suffix)
+    for _, record in ipairs(call("ZRANGE", base .. "chunks-" .. suffix, 0, -1)) do
+      packed = packed + (chunks.parse(record) or { jobs = 0 }).jobs
+    end
+  end
+  local listed = head + packed + call("LLEN", base .. suffix)
+  if listed ~= tier.listed or head ~= (tier.head or 0) or packed ~= (tier.packed or 0) or sorted ~= (tier.sorted or 0) then
+    note("a wrong count of a lane's parked jobs")
+    if before > listed + sorted then findings.lose("a parked job that is gone from its lane", before - listed - sorted) end
+    lane.tiers[kind] = { listed = listed, head = head > 0 and head or nil, packed = packed > 0 and packed or nil,
+      sorted = sorted > 0 and sorted or nil, low = tier.low }
+    parked.stir(lane)
+  end
+  return listed + sorted
+end
+
+-- A lane keeps its place if that is in the line that its record names. Otherwise it goes to the back.
+local function check_place(lane)
+  for position, limit in ipairs(lane.limits) do
+    local is_there = position < #lane.limits and call("ZSCORE", base .. "line:" .. limit.id, lane.id) ~= false
+    if is_there ~= (lane.line == limit) then
+      note(is_there and "a lane in a line that is not its own" or "a lane missing from its line")
+      count_line(limit)
+      if is_there then limit.waiting = limit.waiting - 1 else lane.line, lane.stored.line = nil, nil end
+      store.score("line:" .. limit.id, lane.id, false)
+    end
+  end
+  if not lane.line and lane.parked > 0 and not lane.extra.stalled then
+    note("a lane missing from its line")
+    for _, limit in ipairs(lane.limits) do count_line(limit) end
+    parked.stir(lane)
+  end
+end
+
+local function check_lane(lane, thorough)
+  local count = 0
+  for _, kind in ipairs(thorough and parked.KINDS or parked.kinds_of(lane)) do count = count + count_tier(lane, kind, thorough) end
+  correct(lane, lane, "parked", count, "a lane's parked jobs")
+  if thorough or lane.extra.aside then correct(lane, lane.extra, "aside", call("ZCARD", base .. "aside:" .. lane.id), "jobs set aside") end
+  check_place(lane)
+  check_timer("lane", lane)
+  if lane.extra.awaits_chunk and not due.time_of("pack", lane.id) then
     note("a lane that waits for a chunk which nothing would load")
-    record.look_at = nil
-    require("state.move").look_soon(lane)
+    due.set("pack", lane.id, now)
   end
-  if not (stays or named) and require("state.backlog").is_waiting(lane) then return end
-  if not stays and (named or record.parked > 0) then note("a lane missing from its ring") end
-  if not stays and record.parked > 0 then require("flow.schedule").enter(lane) end
-end
-
--- The semaphores that this step is to mend. All their lanes are opened before any is mended.
-local wanted, is_wanted = {}, {}
-
-local function want(id)
-  if not is_wanted[id] then wanted[#wanted + 1], is_wanted[id] = id, true end
-end
-
-local function want_lane(id)
-  want(lanes.open(id).key.id)
-end
-
-local function mend_wanted()
-  for _, id in ipairs(wanted) do
-    local sem = open(id)
-    local holds, parked = sem.ready ~= 0 or sem.running ~= 0, 0
-    for name, record in pairs(sem.lanes or {}) do
-      local lane = lanes.open_at(sem, name)
-      recount_parked(lane)
-      place(lane)
-      holds, parked = holds or record.held ~= 0, parked + record.parked
-    end
-    if sem.lanes then correct(sem, "parked", parked, "a key's parked jobs") end
-    -- The audit looks at these two by itself, a page at a time.
-    if holds and not request.look_only then recount_held(sem) end
-    if not request.look_only and require("read.audit").is_forgotten(sem) then note("a free slot beside a backlog") end
-  end
-end
-
--- Counts every ready and running job. This comes before a hidden backlog is found, so that limits hold.
-local function held()
-  local found = require("repair.held")
-  for id in pairs(found.by_lane) do lanes.open(id) end
-  for id in pairs(found.by_semaphore) do recount_held(semaphores.open(id)) end
-  recount_held(group)
-  require("flow.room").review_window()
-end
-
--- The lanes whose lists are among the request's `names`.
-local function lists()
-  for _, name in ipairs(request.names) do
-    if call("TYPE", base .. name).ok == "list" and not name:match("^damaged:") and name:find(":", 1, true) then
-      want_lane(name:match(":(.*)"))
-      if name:match("^head%-") then lanes.open(name:match(":(.*)")).may_be_spread = true end
+  if not lane.stored then return end
+  expect("waits", lane.id, lane.stored.since)
+  for position = 1, #lane.limits - 2 do
+    local key = lane.limits[position]
+    if key.lane ~= lane.id and not call("ZSCORE", base .. "lanes:" .. key.id, lane.id) then
+      note("a lane that its key does not know")
+      lanes.list_at(key, lane, true)
     end
   end
-  mend_wanted()
 end
 
--- The other lanes of its key keep their counts, by which their own chunks are yet to be judged.
-local function one_lane(lane)
-  open(lane.key.id)
-  recount_parked(lane)
-  place(lane)
-end
-
--- The lanes in the keys' rings that are the request's `names`. Each has at most one for each worker.
-local function key_rings()
+-- The lanes that own these keys. The list of a lane that has a record is left to the scan of the records.
+local function check_keys(request)
   for _, name in ipairs(request.names) do
-    for _, id in ipairs(call("ZRANGE", base .. name, 0, -1)) do want_lane(id) end
+    local kind, id = name:match("^([^:]*):(.*)")
+    if kind ~= "lane" or call("HEXISTS", KEYS[1], "l:" .. id) == 0 or lanes.open(id).parked == 0 or lanes.open(id).extra.tiers then
+      local lane = lanes.open(id)
+      if not lane.is_checked then check_lane(lane, true) end
+      lane.is_checked = true
+    end
   end
-  mend_wanted()
 end
 
--- A page of `semaphores`.
-local function records()
-  local page = findings.scan("HSCAN", findings.PAGE)
+-- A page of `semaphores`, for its lanes.
+local function check_lanes()
+  local page = findings.scan("HSCAN")
   for i = 1, #page, 2 do
-    if page[i] == "g" or page[i]:match("^[wkn]:") then want(page[i]) end
-  end
-  mend_wanted()
-end
-
--- A page of a ring, or of an index of semaphores.
-local function index()
-  local page, add = findings.scan("ZSCAN", findings.PAGE), request.name:match("^ring:") and want_lane or want
-  for i = 1, #page, 2 do add(page[i]) end
-  mend_wanted()
-end
-
-local function add_key(sums, key)
-  sums.g.width = sums.g.width + key.width
-  for name, record in pairs(key.lanes) do
-    local sum = sums["w:" .. name] or { parked = 0, width = 0 }
-    sum.parked, sum.width, sums["w:" .. name] = sum.parked + record.parked, sum.width + record.width, sum
-    sums.g.parked = sums.g.parked + record.parked
+    if page[i]:match("^l:") then check_lane(lanes.open(page[i]:sub(3))) end
   end
 end
 
-local function add_records(sums, page)
-  sums.g = sums.g or { parked = 0, width = 0 }
+-- A key's counts are the sums of its lanes'.
+local function count_key(key)
+  correct(key, key.extra, "lanes", call("ZCARD", base .. "lanes:" .. key.id), "a key's lanes")
+  local sum, aside = 0, 0
+  for _, lane in ipairs(lanes.of(key, key.extra.lanes)) do
+    sum, aside = sum + lane.parked, aside + (lane.extra.aside or 0)
+    if not lane.stored then
+      note("a key that names a lane which is gone")
+      lanes.list_at(key, lane, false)
+    end
+  end
+  correct(key, key, "parked", sum, "a key's parked jobs")
+  correct(key, key.extra, "aside", aside, "jobs set aside")
+  expect("keys", key.id, (key.parked > 0 or key.extra.shown) and key.parked or nil)
+end
+
+local function check_limit(limit)
+  count_line(limit)
+  check_timer("limit", limit)
+  if store.get("controls", limit.id) and not limit.extra.controlled then
+    note("a control that its limit does not know")
+    limit.extra.controlled = true
+    limits.review(limit, true)
+  end
+  if limit.extra.asking and not due.time_of("ask", limit.id) then
+    note("a function that nothing would ask again")
+    due.set("ask", limit.id, now)
+  end
+  if limit.is_key then count_key(limit) end
+  if limit == whole then return end
+  if limit.extra.listed or limit.waiting > 0 then expect("line:g", limit.id, limit.extra.listed) end
+  local is_attended = limit.extra.listed or limit.extra.timer or group.extra.sweep or limit.waiting == 0
+  local lane = not is_attended and not (limit.size >= 0 and limit.used >= limit.size) and lines.first(limit)
+  if lane and not limits.lack(limit, lane.extra) then note("a free slot beside a backlog") end
+end
+
+-- A page of `semaphores` or of `controls`, for its limits. The reply's `sums` has what its lanes and keys add to the
+-- workers and the group, as {id, parked, aside, width}, and how many `keys` it has.
+local function check_limits(request)
+  local page, sums, keys = findings.scan("HSCAN"), {}, 0
   for i = 1, #page, 2 do
-    local id = page[i]
-    if id:match("^[kn]:") then add_key(sums, require("state.key_record").decode(page[i + 1])) end
-    if id:match("^w:") then sums[id] = sums[id] or { parked = 0, width = 0 } end
+    local lane = page[i]:match("^l:") and lanes.open(page[i]:sub(3))
+    local limit = (page[i] == "g" or page[i]:match("^[wkn][:.]")) and limits.open(page[i])
+    if limit then check_limit(limit) end
+    if lane then sums[#sums + 1] = { lane.worker.id, lane.parked, lane.extra.aside or 0, lane.width } end
+    if limit and request.name == "semaphores" then
+      sums[#sums + 1], keys = { limit.is_key and "g" or limit.id, 0, 0, limit.is_key and limit.width or 0 }, keys + (limit.is_key and 1 or 0)
+    end
   end
-  return sums
+  findings.reply.sums, findings.reply.keys = sums, keys
 end
 
-local function disagree(sums)
+-- A page of a line, or of `waits` or `keys`. Members that have a record were checked with it.
+local function check_members(request)
+  local page, name = findings.scan("ZSCAN", 500), request.name
+  local has_limits = name == "keys" or name == "line:g"
+  for i = 1, #page, 2 do
+    local is_gone = call("HEXISTS", KEYS[1], (has_limits and "" or "l:") .. page[i]) == 0
+    if is_gone or name == "line:g" and not limits.open(page[i]).extra.listed then expect(name, page[i], nil) end
+  end
+end
+
+-- What `check_limits` would have added up, in one look.
+local function add_up()
+  local all, sums, keys = call("HGETALL", KEYS[1]), { g = { 0, 0, 0 } }, 0
+  for i = 1, #all, 2 do
+    local worker = all[i]:match("^l:([^\1\2\t]*)") or all[i]:match("^w:(.*)")
+    local sum = worker and (sums["w:" .. worker] or { 0, 0, 0 })
+    if worker then sums["w:" .. worker] = sum end
+    if all[i]:match("^l:") then
+      local count, _, _, _, _, width, _, _, _, _, _, extra = cmsgpack.unpack(all[i + 1])
+      sum[1], sum[2], sum[3] = sum[1] + count, sum[2] + (extra.aside or 0), sum[3] + width
+    elseif all[i]:match("^[kn][:.]") then
+      sums.g[3], keys = sums.g[3] + select(9, cmsgpack.unpack(all[i + 1])), keys + 1
+    end
+  end
+  return sums, keys
+end
+
+-- Gives the workers and the group their `sums`, by id, and the number of `keys`. They are good only if the group still
+-- has the count of `calls` that it had before they were taken. If not, a repair takes them again at once, and the reply
+-- to a look says `busy`. The reply's `workers` has each worker, and whether it has to be flagged.
+local function set_totals(request)
+  local sums, keys, total = request.sums, request.keys, { 0, 0 }
+  findings.reply.busy, findings.reply.workers = request.calls ~= group.calls and request.look_only, {}
+  if request.calls ~= group.calls and not request.look_only then sums, keys = add_up() end
   for id, sum in pairs(sums) do
-    local sem = semaphores.open(id)
-    if sem.parked ~= sum.parked or sem.width ~= sum.width then return true end
-  end
-end
-
--- Adds up a page of keys, and after the last gives the workers and the group the sums. `request.carry`
--- is the sums so far, which are good only if no call has come since. If one has, a repair adds them all up
--- at once, and an audit passes over them.
-local function totals()
-  local carry = request.carry or { calls = group.calls, sums = {} }
-  if carry.calls ~= group.calls and not request.look_only then
-    carry = { calls = group.calls, sums = add_records({}, call("HGETALL", base .. "semaphores")) }
-  else
-    add_records(carry.sums, findings.scan("HSCAN", TOTALS_PAGE))
-  end
-  if findings.reply.cursor ~= "0" then
-    findings.reply.carry = carry
-    return
-  end
-  -- After a failover a cursor skips or repeats keys, so no count is corrected on the word of the pages.
-  if request.carry and not request.look_only and disagree(carry.sums) then
-    carry.sums = add_records({}, call("HGETALL", base .. "semaphores"))
-  end
-  findings.reply.workers = {}
-  for id, sum in pairs(carry.sums) do
-    local sem = semaphores.open(id)
-    if carry.calls == group.calls then
-      correct(sem, "parked", sum.parked, "parked jobs")
-      correct(sem, "width", sum.width, "jobs that could run")
+    local limit = limits.open(id)
+    if limit ~= whole and not findings.reply.busy then
+      correct(limit, limit, "parked", sum[1], "parked jobs")
+      correct(limit, limit.extra, "aside", sum[2], "jobs set aside")
+      correct(limit, limit, "width", sum[3], "jobs that could run")
+      total[1], total[2] = total[1] + sum[1], total[2] + sum[2]
     end
-    if sem ~= group then
+    if limit ~= whole and not limit.extra.moved then
       -- A process that has the worker's rule needs no flag, and a refresh of that rule sets none.
-      local needs_flag = sem.flags or sem.rate or sem.override and not sem.rule
-      table.insert(findings.reply.workers, { id:sub(3), needs_flag and true or false })
+      local extra = limit.extra
+      local is_held = extra.cap and extra.cap.source == "flag" or extra.drop or extra.rates or extra.fixed and not limit.rule.declared
+      table.insert(findings.reply.workers, { id:sub(3), is_held and true or false })
     end
   end
+  if findings.reply.busy then return end
+  correct(whole, whole, "parked", total[1], "parked jobs")
+  correct(whole, whole.extra, "aside", total[2], "jobs set aside")
+  correct(whole, whole, "width", sums.g and sums.g[3] or 0, "jobs that could run")
+  correct({}, group, "keys", keys, "keys")
 end
 
--- What the group's record says of its indexes.
-local function summary()
-  local aside, strays = call("ZCARD", base .. "aside"), call("ZCARD", base .. "strays")
-  if group.aside ~= aside then note("a wrong count of jobs set aside") end
-  if (group.strays or 0) ~= strays then note("a wrong count of void copies in the queue") end
-  group.aside, group.strays = aside, strays > 0 and strays or nil
-  if not group.waking and call("EXISTS", base .. "wake") == 1 then
-    note("work in `wake` that nothing would take up")
-    group.waking = true
+-- What the group's record says of its indexes, and whether its line is moving.
+local function check_group()
+  if store.get("semaphores", "unfinished") then note("a call that failed halfway, which the next one that Redis allows will finish") end
+  local _, timer = due.page(due.TIMERS, 0, 0)
+  local _, chore = due.page(due.CHORES, 0, 0)
+  if timer and timer < (group.next_timer or math.huge) or chore and not group.extra.next_chore then
+    note("work that is due, which nothing would take up")
+    group.next_timer, group.extra.next_chore = timer, chore
   end
-  if not group.next_move and call("ZCARD", base .. "moves") > 0 then
-    note("work in `moves` that nothing would take up")
-    group.next_move = require("store.clock").now
-  end
-  require("flow.room").review_window()
+  if group.extra.strays and not chore then correct({}, group.extra, "strays", 0, "void copies in the queue") end
+  -- This script cannot push, so the scheduler stops at the first lane that it would serve.
+  local is_attended = whole.waiting == 0 or group.extra.behind or group.next_timer and group.next_timer <= now
+  if not is_attended and not schedule.run(function() end) then note("a free slot beside a backlog") end
+  findings.reply.calls = group.calls
 end
 
 return {
-  held = held, lists = lists, key_rings = key_rings, records = records, index = index, totals = totals,
-  summary = summary, lane = one_lane,
+  holding = find_holding, held = count_held, lane = check_lane, keys = check_keys, lanes = check_lanes,
+  members = check_members, group = check_group, limits = check_limits, totals = set_totals,
 }

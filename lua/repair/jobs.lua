@@ -1,128 +1,127 @@
--- Makes the records of the jobs that are ready, running or set aside agree with their indexes and
--- entries. The counts are left as they are, for `repair.counts` to set once these are right.
+-- Makes the records of jobs agree with their entries, their copies and their indexes. The counts are left for
+-- `repair.counts` to set once these are right.
+local due = require("limits.due")
+local entries = require("backlog.entry")
 local findings = require("repair.findings")
-local group = require("state.group")
-local holders = require("state.holder")
-local lanes = require("state.lane")
-local now = require("store.clock").now
-local request = require("store.request")
-local sorted = require("store.sorted")
-local store = require("store.buffer")
-local tickets = require("flow.ticket")
-local voids = require("flow.void")
+local group = require("limits.group")
+local names = require("backlog.name")
+local lanes = require("backlog.lane")
+local now = require("redis.clock").now
+local records = require("backlog.record")
+local states = require("backlog.state")
+local store = require("redis.store")
+local voids = require("handover.void")
 
-local note = findings.note
-
+local note, expect = findings.note, findings.expect
 -- HSCAN brings each entry along, and one may be megabytes.
 local ENTRIES_PAGE = 8
 
-local function index_of(record)
-  return record.void and "voids" or record.aside and "aside" or record.lane and "ready"
+-- The sorted sets that have a job, and its name there.
+local function indexes_of(job)
+  if job.state == "running" then return { "running" }, states.lease_of(job) end
+  if job.state == "parked" then return { "sorted-" .. (job.priority or "lane") .. ":" .. job.lane }, job.name end
+  return { job.state, job.state .. ":" .. job.lane }, job.name
 end
 
--- The gate can no longer send or park the job. A copy that reached the queue is admitted as a newcomer.
-local function end_without_entry(name, ticket)
-  local in_queue = ticket.confirmed and not ticket.aside
-  note("a ticket or a job set aside without its entry",
-    not in_queue and "a job that was set aside or not yet pushed, and whose entry is gone" or nil)
-  if not ticket.aside then lanes.count(lanes.open(ticket.lane), "ready", 1) end
-  tickets.close(name, ticket, ticket.landed or name)
+-- The gate can no longer send or park the job. A copy that has reached the queue is admitted as a newcomer.
+local function end_without_entry(job)
+  local goes_on = job.state == "running" or job.state == "ready" and job.confirmed
+  note("a job without its entry", not goes_on and "a job that was waiting or set aside, and whose entry is gone" or nil)
+  job.bare = true
+  if job.state == "running" then return records.touch(job) end
+  local indexes, member = indexes_of(job)
+  for _, index in ipairs(indexes) do store.score(index, member, false) end
+  for _, copy in ipairs(job.copies or {}) do store.put("jobs", copy, false) end
+  records.delete(job)
 end
 
--- A page of `tickets`.
-local function records()
-  local page = findings.scan("HSCAN", findings.PAGE)
+local function check_job(job)
+  if not job.bare and redis.call("HEXISTS", store.base .. "entries", job.name) == 0 then return end_without_entry(job) end
+  local indexes, member = indexes_of(job)
+  for _, index in ipairs(indexes) do
+    expect(index, member, job.state == "running" and now + voids.lease() or job.state == "parked" and job.place or job.at, true)
+  end
+  for _, copy in ipairs(job.copies or {}) do
+    if store.get("jobs", copy) ~= job.name then note("a copy that does not lead to its job") end
+    store.put("jobs", copy, job.name)
+  end
+  if job.lapses and not due.time_of("job", job.name) then
+    note("a permit that would never lapse")
+    due.set("job", job.name, job.lapses)
+  end
+end
+
+-- A page of `jobs`.
+local function check_records()
+  local page = findings.scan("HSCAN")
   for i = 1, #page, 2 do
-    local name = page[i]
-    local record = tickets.read(name) or {}
-    local index = index_of(record)
-    if record.lane and redis.call("HEXISTS", store.base .. "entries", name) == 0 then
-      end_without_entry(name, record)
-    elseif index and not sorted.has(index, name) then
-      note("a record missing from `" .. index .. "`")
-      if record.void then
-        voids.check_at(index, name, voids.first_check())
-      else
-        store.score(index, name, not record.aside and record.turn or require("state.turn")())
-      end
+    local field, points_to_a_job = page[i], page[i + 1]:byte() == 35
+    if field:byte() == 35 then
+      check_job(records.open(field))
+    elseif points_to_a_job and not records.open(page[i + 1]) then
+      note("a copy whose job is gone")
+      store.put("jobs", field, false)
+    elseif not points_to_a_job and not due.time_of("void", field) then
+      note("a void mark that nothing would delete")
+      due.set("void", field, now)
     end
   end
 end
 
--- A page of `ready`, `aside`, `voids` or `strays`.
-local function index()
-  local page, wanted = findings.scan("ZSCAN", findings.PAGE), request.name == "strays" and "voids" or request.name
+-- Checks some members of a sorted set of jobs.
+local function check_members(index, page)
   for i = 1, #page, 2 do
-    local record = tickets.read(page[i])
-    -- A stray may outlast its mark, if an older release dropped that.
-    local is_excused = not record and request.name == "strays" and request.look_only
-    if not (record and index_of(record) == wanted or is_excused) then
-      note("a name in `" .. request.name .. "` without its record",
-        request.name == "voids" and "a void mark. If its copy is still in the queue, that job runs twice" or nil)
-      store.score(request.name, page[i], false)
+    local job, belongs = records.open(page[i]:match("^[^\t]*")), false
+    local indexes, member = {}, nil
+    if job then indexes, member = indexes_of(job) end
+    for _, its_index in ipairs(indexes) do belongs = belongs or its_index == index and member == page[i] end
+    if not belongs then
+      local loss = index == "running" and "the slots of running jobs. They are told so, and no longer count" or nil
+      note("a name in `" .. index:match("^[^:]*") .. "` without its record", loss)
+      store.score(index, page[i], false)
     end
   end
 end
 
--- An entry names no lane. Any of the group's will do, as the job's consumer puts it in the right one.
-local function set_aside(name, entry)
-  local aside, lane = require("flow.aside"), lanes.open(next(group.workers or {}) or request.worker)
-  note("an entry without its ticket or holder",
-    "whether a job has run. It is set aside as `record lost`, and runs by itself if it is still in the queue")
-  if name:match("^%d+:") then
-    lanes.count(lane, "ready", 1)
-    local queue = (require("state.entry").header(entry) or {}).queue
-    aside.add_ticket(name, { lane = lane.id, queue = queue, sent = now }, "record_lost")
-  else
-    store.put("entries", name, false)
-    aside.add_entry(lane, entry, "record_lost")
+-- A page of one sorted set of jobs.
+local function check_index(request)
+  check_members(request.name, findings.scan("ZSCAN"))
+end
+
+-- The sorted sets among these `names` that are short. The reply's `long` has the others, to be scanned.
+local function check_indexes(request)
+  findings.reply.long = {}
+  for _, name in ipairs(request.names) do
+    local page = redis.call("ZRANGE", store.base .. name, 0, 8, "WITHSCORES")
+    if #page > 16 then table.insert(findings.reply.long, name) else check_members(name, page) end
   end
 end
 
--- A page of `entries`.
-local function entries()
+-- A page of `entries`. An entry names no lane. Any of the group's will do, as its consumer puts it in the right one.
+local function check_entries(request)
   local page = findings.scan("HSCAN", ENTRIES_PAGE)
   for i = 1, #page, 2 do
-    if not (store.get("tickets", page[i]) or store.get("running", page[i])) then set_aside(page[i], page[i + 1]) end
+    if not records.open(page[i]) then
+      note("an entry without its record", "whether a job has run, or is still in the queue. It is set aside as `record lost`")
+      local job = entries.job(page[i + 1]) or { arrived = now }
+      job.name, job.lane, job.state, job.at, job.reason = page[i], request.worker, "aside", group.next_turn(), "record_lost"
+      records.touch(job)
+      for _, index in ipairs((indexes_of(job))) do store.score(index, job.name, job.at) end
+    end
   end
 end
 
--- A page of `running`.
-local function running()
-  local page = findings.scan("HSCAN", findings.PAGE)
+-- A page of `names`.
+local function check_names()
+  local page = findings.scan("HSCAN")
   for i = 1, #page, 2 do
-    local name, copy = page[i], cmsgpack.unpack(page[i + 1])[holders.FIRST_PLACE + 1]
-    if not sorted.has("leases", name) then
-      note("a holder without a lease", "a lease. If its jobs were told so, they are counted for one more lease only")
-      store.score("leases", name, now + voids.lease())
-    end
-    if redis.call("HEXISTS", store.base .. "entries", name) == 1 and not store.get("keepers", copy) then
-      note("a holder missing from `keepers`")
-      store.put("keepers", copy, name)
+    local job = records.open(page[i + 1])
+    local is_owned = job and job.unique and names.field_of(lanes.open(job.lane), job) == page[i]
+    if not (is_owned or page[i + 1]:sub(1, 1) == "@" and due.time_of("name", page[i])) then
+      note("a unique name without its job")
+      store.put("names", page[i], false)
     end
   end
 end
 
--- A page of `leases`.
-local function leases()
-  local page = findings.scan("ZSCAN", findings.PAGE)
-  for i = 1, #page, 2 do
-    if not store.get("running", page[i]) then
-      note("a lease without its holder", "the slots of running jobs. They are told so, and no longer count")
-      store.score("leases", page[i], false)
-    end
-  end
-end
-
--- A page of `keepers`.
-local function keepers()
-  local page = findings.scan("HSCAN", findings.PAGE)
-  for i = 1, #page, 2 do
-    if not store.get("running", page[i + 1]) then
-      note("a name in `keepers` without its holder")
-      store.put("keepers", page[i], false)
-    end
-  end
-end
-
-return { records = records, index = index, entries = entries, running = running, leases = leases, keepers = keepers }
+return { records = check_records, index = check_index, indexes = check_indexes, entries = check_entries, names = check_names }

@@ -1,53 +1,56 @@
 -- Clears away what would fail every call that met it. The later steps treat it as deleted.
 local findings = require("repair.findings")
-local now = require("store.clock").now
-local request = require("store.request")
-local store = require("store.buffer")
+local now = require("redis.clock").now
+local store = require("redis.store")
 
--- By a key's name, up to its first colon.
+-- By a key's name, up to its first colon or hyphen.
 local TYPES = {
-  semaphores = "hash", tickets = "hash", running = "hash", entries = "hash", keepers = "hash",
-  names = "hash", newest = "hash",
-  high = "list", low = "list", ["sifted-high"] = "list", ["sifted-low"] = "list",
-  lane = "list", sifted = "list", changes = "list", call = "string",
-  ring = "zset", ready = "zset", aside = "zset", voids = "zset", strays = "zset", leases = "zset",
-  keys = "zset", waits = "zset", timers = "zset", asking = "zset", wake = "zset", unproven = "zset",
-  moves = "zset", head = "list", chunks = "zset",
+  semaphores = "hash", jobs = "hash", entries = "hash", names = "hash", controls = "hash", versions = "hash",
+  high = "list", lane = "list", low = "list", head = "list", changes = "list", call = "string",
+  line = "zset", lanes = "zset", sorted = "zset", chunks = "zset", ready = "zset", running = "zset", aside = "zset",
+  keys = "zset", waits = "zset", due = "zset",
 }
 
 -- A key of the wrong type may be somebody's data, so it is renamed and not deleted.
-local function types()
+local function types(request)
   for _, name in ipairs(request.names) do
-    local kind = name:match("^(head)%-") or name:match("^(chunks)%-") or name:match("^[^:]*")
-    local key = store.base .. name
+    local kind, key = name:match("^[^:-]*"), store.base .. name
     local found = redis.call("TYPE", key).ok
     if TYPES[kind] and found ~= "none" and found ~= TYPES[kind] then
       findings.note("a `" .. kind .. "` key of the wrong type",
         "whatever a key of the wrong type replaced. That key is kept, with `damaged:` in its name")
-      local kept_as = string.format("%sdamaged:%d:", store.base, now) .. name
-      if not request.look_only then redis.call("RENAME", key, kept_as) end
+      if not request.look_only then redis.call("RENAME", key, string.format("%sdamaged:%d:", store.base, now) .. name) end
     end
   end
 end
 
-local function is_semaphore(id, stored)
-  local sem = id:match("^[kn]:") and require("state.key_record").decode(stored) or cmsgpack.unpack(stored)
-  for _, field in ipairs({ "parked", "ready", "running", "waiting", "width", "limit" }) do
-    if type(sem[field]) ~= "number" then return false end
+-- How many values a record of `semaphores` has, and how many of the first are numbers. Its last is a map.
+local function shape_of(field)
+  if field == "group" then return 9, 5 end
+  if field:match("^l:") then return 12, 7 end
+  if field:match("^r") then return 1, 0 end
+  if field == "g" or field:match("^[wkn][:.]") then return 11, 9 end
+end
+
+local function has_shape(length, numbers, ...)
+  for i = 1, numbers do
+    if type((select(i, ...))) ~= "number" then return false end
   end
-  return true
+  return select("#", ...) >= length and type((select(length, ...))) == "table"
 end
 
-local function is_readable(field, stored)
-  if request.name ~= "semaphores" then return type((cmsgpack.unpack(stored))) == "table" end
-  return not (field == "g" or field:match("^[wkn]:")) or is_semaphore(field, stored)
+local function is_readable(name, field, stored)
+  local length, numbers = 1, 0
+  if name == "semaphores" then length, numbers = shape_of(field) end
+  if not length or name == "jobs" and field:byte() ~= 35 and stored:byte() == 35 then return true end
+  return has_shape(length, numbers, cmsgpack.unpack(stored))
 end
 
--- A page of `semaphores`, `tickets` or `running`.
-local function records()
-  local page = findings.scan("HSCAN", findings.PAGE)
+-- A page of `semaphores`, `jobs` or `controls`.
+local function records(request)
+  local page = findings.scan("HSCAN", 500)
   for i = 1, #page, 2 do
-    local ok, readable = pcall(is_readable, page[i], page[i + 1])
+    local ok, readable = pcall(is_readable, request.name, page[i], page[i + 1])
     if not (ok and readable) then
       findings.note("an unreadable record in `" .. request.name .. "`", "whatever an unreadable record said")
       if not request.look_only then redis.call("HDEL", store.base .. request.name, page[i]) end

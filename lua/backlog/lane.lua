@@ -1,0 +1,101 @@
+-- Lanes. A lane is the jobs of one worker that have the same keys. Its id is the worker's name, then
+--   "\2"            if it is for permits, which take turns with jobs as any two lanes do
+--   "\1" and an id  for the limit of each further key
+--   a tab and KEY   if it has a key
+--
+-- An open lane has its `limits`: its keys, then its worker and its group. It is counted as a limit is, and also has:
+--   place         the place of the last job that has left it. Places say in which order jobs go
+--   since         when its oldest parked job arrived
+--   line          the limit in whose line it waits, with its `turn` and its `level` there
+--   extra         a map of what most lanes lack, such as the `slots` and the `cost` of its next job
+local limits = require("limits.limit")
+local sorted = on_demand("redis.sorted")
+local store = require("redis.store")
+
+-- At most this many of a key's lanes are looked at, unless all are asked for.
+local LANES_LISTED = 200
+
+local by_id, opened = {}, {}
+-- The lanes whose next job or whose slots have changed, for the scheduler to look at.
+local changed = {}
+
+local function limits_of(id)
+  local name, marks, tab, key = id:match("^([^\1\2\t]*)([^\t]*)(\t?)(.*)$")
+  local list = { limits.open(tab == "" and "n:" .. name or "k:" .. key) }
+  if marks ~= "" then
+    for further in marks:gmatch("\1([^\1]*)") do list[#list + 1] = limits.open(further) end
+  end
+  list[#list + 1] = limits.open("w:" .. name)
+  list[#list + 1] = limits.whole
+  return list, marks:byte() == 2
+end
+
+local function open(id)
+  local lane = by_id[id]
+  if lane then return lane end
+  local stored, list, for_permits = store.get("semaphores", "l:" .. id), limits_of(id)
+  local parked, ready, running, used, reserved, width, place, since, line, turn, level, extra = 0, 0, 0, 0, 0, 0, 0
+  if stored then
+    parked, ready, running, used, reserved, width, place, since, line, turn, level, extra = cmsgpack.unpack(stored)
+  end
+  lane = {
+    parked = parked, ready = ready, running = running, used = used, reserved = reserved, width = width, place = place,
+    since = since, line = list[line or 0], turn = turn, level = level, extra = extra or {},
+    id = id, limits = list, key = list[1], worker = list[#list - 1], for_permits = for_permits,
+  }
+  lane.stored = stored and { since = since, line = lane.line, turn = turn, level = level }
+  by_id[id], opened[#opened + 1] = lane, lane
+  return lane
+end
+
+local function encode(lane)
+  local line
+  for position, limit in ipairs(lane.limits) do
+    if limit == lane.line then line = position end
+  end
+  return cmsgpack.pack(lane.parked, lane.ready, lane.running, lane.used, lane.reserved, lane.width, lane.place,
+    lane.since, line, lane.turn, lane.level, lane.extra)
+end
+
+-- Counts `change` more jobs in a state, in the lane and in each of its limits.
+local function count(lane, state, change, job)
+  local list = lane.limits
+  local slots = (state == "ready" or state == "running") and change * (job.slots or 1) or 0
+  local cost = state == "ready" and change * (job.cost or 1) or 0
+  for i = 0, #list do
+    local counts = list[i] or lane
+    if state == "aside" then
+      local aside = (counts.extra.aside or 0) + change
+      counts.extra.aside = aside > 0 and aside or nil
+    else
+      counts[state], counts.used, counts.reserved = counts[state] + change, counts.used + slots, counts.reserved + cost
+      if slots < 0 and i > 0 and counts.waiting > 0 then limits.freed[#limits.freed + 1] = counts end
+    end
+  end
+  if list[#list].parked > 0 or lane.line then changed[#changed + 1] = lane end
+end
+
+-- A key's lanes. Its record names one, and `extra.lanes` counts the others, which are in a sorted set.
+local function of(key, most)
+  local list = { key.lane and open(key.lane) or nil }
+  for _, found in ipairs(key.extra.lanes and sorted.range("lanes:" .. key.id, 0, 0, most or LANES_LISTED) or {}) do
+    list[#list + 1] = open(found.member)
+  end
+  return list
+end
+
+-- Enters a lane among those of a key, or takes it out.
+local function list_at(key, lane, is_there)
+  if key.lane == lane.id or is_there and not key.lane then
+    key.lane = is_there and lane.id or nil
+    return
+  end
+  local others = (key.extra.lanes or 0) + (is_there and 1 or -1)
+  key.extra.lanes = others > 0 and others or nil
+  store.score("lanes:" .. key.id, lane.id, is_there and 0)
+end
+
+return {
+  by_id = by_id, opened = opened, changed = changed, open = open, encode = encode, count = count, of = of,
+  list_at = list_at,
+}

@@ -1,0 +1,53 @@
+-- The records of jobs. Most parked jobs are only entries in a list. Any other job has a record in the hash
+-- `jobs`, and its entry in the hash `entries`, both under a name that starts with "#" and never changes.
+--
+-- A record is a map. `docs/storage.md` lists its fields. An open one also has its `name`.
+local group = require("limits.group")
+local store = require("redis.store")
+
+local by_name, changed = {}, {}
+
+local function open(name)
+  local job = by_name[name]
+  if job ~= nil then return job or nil end
+  local stored = store.get("jobs", name)
+  job = stored and cmsgpack.unpack(stored) or nil
+  if job then job.name, by_name[name] = name, job end
+  return job
+end
+
+-- Has a record written when the call ends.
+local function touch(job)
+  changed[job.name], by_name[job.name] = job, job
+end
+
+-- Gives a job of a lane its name, and keeps its entry. It gets a state from `backlog.state`.
+local function create(job, lane, entry)
+  job.name, job.lane = string.format("#%d", group.next_turn()), lane.id
+  store.put("entries", job.name, entry)
+  return job
+end
+
+local function delete(job)
+  changed[job.name], by_name[job.name] = false, false
+  if not job.bare then store.put("entries", job.name, false) end
+  if job.identity and store.get("jobs", job.identity) == job.name then store.put("jobs", job.identity, false) end
+end
+
+-- Reads these fields of `jobs`, and the records that any of them point to, with two commands.
+local function prefetch(fields)
+  local names = {}
+  for _, value in ipairs(store.prefetch("jobs", fields)) do
+    if value and value:byte() == 35 then names[#names + 1] = value end
+  end
+  if names[2] then store.prefetch("jobs", names) end
+end
+
+local function save()
+  for name, job in pairs(changed) do
+    if job then job.name = nil end
+    store.put("jobs", name, job and cmsgpack.pack(job))
+  end
+end
+
+return { open = open, touch = touch, create = create, delete = delete, prefetch = prefetch, save = save }

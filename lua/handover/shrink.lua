@@ -1,0 +1,47 @@
+-- After a limit has fallen, the ready jobs that are over it return to their lanes, newest first.
+local back = require("handover.back")
+local lanes = require("backlog.lane")
+local limits = require("limits.limit")
+local records = require("backlog.record")
+local request = require("redis.request")
+local sorted = require("redis.sorted")
+
+-- Looking at a job costs this share of the budget that moving it does.
+local LOOK = 0.25
+
+-- Goes through an index of ready jobs, from the turn `from` down. Returns the turn to go on from, if the budget ran out.
+local function walk(limit, index, from)
+  while limits.is_overdrawn(limit, true) do
+    if request.budget <= 0 then return from end
+    local page = sorted.range(index, from == true and math.huge or from, 0, math.ceil(request.budget))
+    if not page[1] then return nil end
+    for _, ready in ipairs(page) do
+      local job = records.open(ready.member)
+      if not limits.is_overdrawn(limit, true) then return nil end
+      if job and job.state == "ready" and (limit.is_key or limit == limits.whole or lanes.open(job.lane).worker == limit) then
+        back.to_lane(job, "returned")
+      else
+        request.budget = request.budget - LOOK
+      end
+      from = ready.score - 1
+    end
+  end
+end
+
+-- A key's jobs are found through its lanes, so that the cost depends on nothing else.
+local function shrink(limit)
+  if not limit.is_key then return walk(limit, "ready", limit.extra.shrink) end
+  for _, lane in ipairs(lanes.of(limit, limit.extra.lanes)) do
+    if lane.ready > 0 and walk(limit, "ready:" .. lane.id, true) then return true end
+  end
+end
+
+local function run()
+  local overdrawn = limits.overdrawn
+  while overdrawn[1] do
+    local limit = table.remove(overdrawn)
+    limit.extra.shrink = limit.extra.shrink and shrink(limit)
+  end
+end
+
+return { run = run }

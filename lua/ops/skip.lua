@@ -1,4 +1,0 @@
--- Stands where an operation stood whose caller has given up.
-return function()
-  return "skipped"
-end

@@ -1,0 +1,155 @@
+-- Questions about limits: their sizes, their jobs in numbers, and what stops their lanes.
+local controls = require("limits.controls")
+local depth = require("scheduler.depth")
+local group = require("limits.group")
+local lanes = require("backlog.lane")
+local limits = require("limits.limit")
+local now = require("redis.clock").now
+local rates = on_demand("limits.rates")
+local records = require("backlog.record")
+local room = require("scheduler.room")
+local set = require("admin.set")
+local share = require("scheduler.share")
+local sorted = require("redis.sorted")
+local store = require("redis.store")
+local versions = on_demand("admin.versions")
+
+-- Permits have no count of their own, so they are looked for among about this many leases.
+local LEASES_SEARCHED = 2000
+-- A queue is measured only while its depth alone holds a backlog, so an older sample is not reported.
+local DEPTH_TRUSTED = 5000
+
+local whole = limits.whole
+
+-- By limit, how many permits are held.
+local function count_permits()
+  local counts = {}
+  local found = whole.running > 0
+    and redis.call("ZSCAN", store.base .. "running", 0, "MATCH", "#permit*", "COUNT", LEASES_SEARCHED)[2] or {}
+  for i = 1, #found, 2 do
+    local permit = records.open(found[i]:match("^[^\t]*"))
+    for _, limit in ipairs(permit and lanes.open(permit.lane).limits or {}) do counts[limit] = (counts[limit] or 0) + 1 end
+  end
+  return counts
+end
+
+local permits = count_permits()
+
+local function describe_rate(limit, rate)
+  local in_period, of_burst = rates.left(limit, rate)
+  local wait = rates.wait_for({ extra = limit.extra, ready = 0, reserved = 0 }, rate, {})
+  return {
+    rate = rate, left = math.min(in_period, of_burst), spent = rate.count - in_period,
+    reserved = rate.jobs and limit.ready or limit.reserved, wait = wait > 0 and math.ceil(wait) or nil,
+  }
+end
+
+-- Every size that a limit has beneath a pause or a hold, each {limit, source, flag}.
+local function bounds(limit, top)
+  local own, source = limits.own(limit)
+  local fixed = top.limit or top.refresh
+  local list = { { limit = fixed and fixed.limit or own, source = top.limit and "override" or fixed and "refresh" or source } }
+  for _, control in pairs(top) do
+    local cap, by = controls.cap_of(control, limit, own)
+    if cap then list[#list + 1] = { limit = cap, source = by, flag = control.source } end
+  end
+  if limit.rule.ordered or limit.extra.trips then
+    list[#list + 1] = { limit = 1, source = limit.rule.ordered and "ordered" or "breaker" }
+  end
+  return list
+end
+
+-- The narrowest limit that stops a lane's next job, and why.
+local function blocker(lane)
+  for _, limit in ipairs(lane.limits) do
+    local why = room.lack(limit, lane.extra, lane.turn)
+    if limit == lane.worker and not why and depth.most() and not depth.allows(limit) then why = "queue_depth" end
+    if why then return limit, why end
+  end
+  if room.is_window_full() then return whole, "window" end
+end
+
+local function describe_lane(lane)
+  local tiers, by, why = lane.extra.tiers or {}, blocker(lane)
+  local described = { id = lane.id, parked = lane.parked, since = lane.since, weight = share.weight(lane) }
+  for kind, tier in pairs(tiers) do
+    described[kind] = tier.listed + (tier.sorted or 0)
+    described.trouble = described.trouble or tier.packed and not tier.head and tier.trouble or nil
+  end
+  described.joins, described.slots, described.cost = not lane.line and lane.extra.joins or nil, lane.extra.slots, lane.extra.cost
+  described.blocker = by and { id = by.id, cause = why, limit = by.size, source = select(2, limits.in_force(by)) }
+  return described
+end
+
+-- Whether no live process gives a worker's jobs a key. Without a rule, it is known only once it has jobs.
+local function is_keyless(worker)
+  if not worker.rule.declared then return worker.parked + worker.ready + worker.running > 0 end
+  local function has_keys(version) return (version.in_force or versions.is_live(version)) and version.settings.key end
+  return not versions.find(versions.read(worker.id), has_keys)
+end
+
+local function describe(limit)
+  local extra = limit.extra
+  local described = {
+    id = limit.id, parked = limit.parked, ready = limit.ready, running = limit.running, used = limit.used,
+    aside = extra.aside, width = limit.width, limit = limit.size, source = select(2, limits.in_force(limit)),
+    fixed = extra.fixed, hold = extra.hold, failures = extra.failures, rate_set = extra.rates ~= nil,
+    dropped = extra.dropped, permits = permits[limit], weight = share.key_weight(limit) or limit.rule.weight,
+    unique = limit.rule.unique ~= nil, max_wait = limit.rule.max_wait, controls = set.describe(limit), rates = {}, lanes = {},
+    known = store.get("semaphores", limit.id) ~= false, keyless = limit.id:byte() == 119 and is_keyless(limit),
+    bounds = bounds(limit, controls.topmost(extra.controlled and controls.read(limit.id) or {})),
+    queue_room = extra.sample and extra.sample.most == depth.most() and extra.sample.at + DEPTH_TRUSTED > now
+      and extra.sample.credit or nil,
+  }
+  for i, rate in ipairs(limit.rates or {}) do described.rates[i] = describe_rate(limit, rate) end
+  for i, lane in ipairs(limit.is_key and lanes.of(limit) or {}) do described.lanes[i] = describe_lane(lane) end
+  return described
+end
+
+-- The `limits` with these ids.
+local function of_limits(request)
+  local list = {}
+  for i, id in ipairs(request.limits) do list[i] = describe(limits.open(id)) end
+  return list
+end
+
+-- The group, and the `limits` with these ids.
+local function summary(request)
+  local first_ready = whole.ready > 0 and select(2, sorted.first("ready"))
+  return {
+    group = describe(whole), limits = of_limits(request), lost = group.extra.lost, calls = group.calls, keys = group.keys,
+    max_queue_depth = depth.most(), window_full = room.is_window_full(),
+    since = whole.parked > 0 and select(2, sorted.first("waits")) or nil,
+    ready_since = first_ready and math.floor(first_ready / 1000) or nil,
+    first_lease_ends = whole.running > 0 and select(2, sorted.first("running")) or nil,
+  }
+end
+
+-- A page of all the keys, from a `cursor`: {cursor, {{id, parked, whether `keys` lists it}, ...}}.
+local function keys(request)
+  local cursor, page = unpack(redis.call("HSCAN", KEYS[1], request.cursor, "MATCH", "[kn]*", "COUNT", request.count))
+  local list = {}
+  for i = 1, #page, 2 do
+    local _, _, parked = cmsgpack.unpack_limit(page[i + 1], 2)
+    list[#list + 1] = { page[i], parked, parked > 0 or store.get("controls", page[i]) ~= false }
+  end
+  return { cursor, list }
+end
+
+-- The versions of the rules of these `limits`: {{id, versions}, ...}, where each is {settings, sets, in_force}.
+local function rules(request)
+  local list = {}
+  for _, id in ipairs(request.limits) do
+    local known = {}
+    for _, version in ipairs(versions.read(id)) do
+      local described = { settings = {}, sets = {}, in_force = version.in_force or false }
+      for name, value in pairs(version.settings or {}) do table.insert(described.settings, { name, value }) end
+      for its_set in pairs(version.by or {}) do table.insert(described.sets, its_set) end
+      if version.rule then known[#known + 1] = described end
+    end
+    list[#list + 1] = { id, known }
+  end
+  return list
+end
+
+return { limits = of_limits, summary = summary, keys = keys, rules = rules }
