@@ -46,7 +46,6 @@ pub struct Setup {
     pub folder: PathBuf,
     pub lease: Duration,
     pub timeout: Duration,
-    pub replicas: u32,
     pub seed: u64,
     /// Whether the rules are those of [`asking`].
     pub asking: bool,
@@ -55,7 +54,7 @@ pub struct Setup {
 impl Setup {
     pub fn new(state: String, queue: String, folder: &Path) -> Self {
         let (lease, timeout) = (Duration::from_millis(700), Duration::from_millis(600));
-        Self { state, queue, folder: folder.into(), lease, timeout, replicas: 0, seed: 0, asking: false }
+        Self { state, queue, folder: folder.into(), lease, timeout, seed: 0, asking: false }
     }
 
     /// With no queue and no rules.
@@ -65,7 +64,6 @@ impl Setup {
             .timeout(self.timeout)
             .patience(self.timeout / 3)
             .memo(Duration::from_secs(2))
-            .wait_for_replicas(self.replicas)
     }
 
     pub fn builder(&self) -> GateBuilder {
