@@ -2,8 +2,8 @@
 
 use std::{env, fs, io, path::Path};
 
-/// `require` looks through the modules in order, so the folders that jobs use most come first.
-const FOLDERS: [&str; 7] = ["quick", "store", "state", "flow", "ops", "read", "repair"];
+/// Each folder depends only on those before it. `require` looks through the modules in this order.
+const FOLDERS: [&str; 8] = ["redis", "limits", "backlog", "scheduler", "handover", "admin", "reports", "repair"];
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=lua");

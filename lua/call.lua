@@ -19,6 +19,7 @@ local copies = on_demand("handover.copy")
 local now = require("redis.clock").now
 local reply = require("redis.reply")
 local request = require("redis.request")
+local rules = on_demand("admin.rules")
 local store = require("redis.store")
 
 local refusal = store.begin(request.limits, true)
@@ -60,8 +61,8 @@ if now - group.seen > lease * 0.6 then group.extra.grace_until = now + lease end
 group.seen = now
 
 local function perform(op)
-  if not op.op then return "skipped" end
   local file, name = op.op:match("^(.*)%.(.*)$")
+  if not file then return op.op == "skip" and "skipped" or "done" end
   return require(file)[name](op)
 end
 
@@ -75,8 +76,9 @@ for position, op in ipairs(request.ops) do
   end
   results[position] = result
 end
+if group.extra.sweep then rules.sweep() end
 resume.finish()
-save()
+save.all()
 
 local pushes, pushed
 for _, push in ipairs(reply.pushes or {}) do

@@ -9,6 +9,8 @@
 -- Returns the MessagePack map of `repair.findings`.
 local findings = require("repair.findings")
 local request = require("redis.request")
+local resume = on_demand("handover.resume")
+local save = on_demand("scheduler.save")
 local store = require("redis.store")
 
 local file, name = request.step:match("^(.*)%.(.*)$")
@@ -20,8 +22,8 @@ if refusal then return refusal end
 require(file)[name](request)
 if opens and next(findings.reply.faults) and not request.look_only then
   -- This script pushes nothing, so what may now start is left to the next call that can.
-  require("handover.resume").finish()
-  require("scheduler.save")()
+  resume.finish()
+  save.all()
   refusal = store.commit()
 end
 return refusal or cmsgpack.pack(findings.packed())

@@ -8,7 +8,6 @@ local lines = on_demand("scheduler.line")
 local now = require("redis.clock").now
 local pack = on_demand("admin.pack")
 local parked = require("backlog.parked")
-local rules = on_demand("admin.rules")
 local store = require("redis.store")
 local voids = on_demand("handover.void")
 
@@ -67,10 +66,4 @@ local function questions(op)
   return { questions = found }
 end
 
--- Nothing but the work that every call does, and a page of the sweep that follows a new rule.
-local function go_on()
-  if group.extra.sweep then rules.sweep() end
-  return "done"
-end
-
-return { take = take, questions = questions, go_on = go_on }
+return { take = take, questions = questions }

@@ -86,7 +86,8 @@ end
 -- Returns {set = {changed, before, after}}.
 local function set(op)
   local limit, control, note = limits.open(op.limit), op.control, op.note
-  local before, list, changed = describe(limit), controls.read(limit.id)
+  local before, list = describe(limit), controls.read(limit.id)
+  local changed
   if control then
     control.ends, control.by = op.lasts and now + op.lasts, { at = now, who = note.who, why = note.why }
     local is_answer = control.kind == "refresh" and limit.rule.dynamic

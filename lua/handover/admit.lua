@@ -1,6 +1,7 @@
 -- What jobs and permits have in common as they come to the gate: their operation has
 --   lane      their lane
 --   ruled     whether the caller has a rule for the worker
+--   former    whether the caller knows that the worker has left this group
 --   answers   what the rule's functions say, each {of = a limit's id, fresh, generation} with a `limit`, a `rate`
 --             or a `weight`
 local group = require("limits.group")
@@ -31,7 +32,7 @@ end
 -- then declares, or "moved" if the worker is in another group now.
 local function open(op)
   local lane = lanes.open(op.lane)
-  if lane.worker.extra.moved then return lane, "moved" end
+  if lane.worker.extra.moved or op.former then return lane, "moved" end
   if op.ruled and not (lane.worker.rule.declared and group.has_rule) then return lane, "undeclared" end
   if op.answers then take_answers(op) end
   return lane

@@ -35,7 +35,7 @@ local voids = on_demand("handover.void")
 local NOTHING = {}
 
 local function granted(op, job)
-  local moved = lanes.open(job.lane).worker.extra.moved and true
+  local moved = op.former or lanes.open(job.lane).worker.extra.moved
   local lane = job.lane ~= op.lane and job.lane or nil
   return { granted = { job = job.name, lane = lane, waited = job.waited, back_offs = job.back_offs, moved = moved } }
 end

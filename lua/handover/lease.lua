@@ -35,7 +35,7 @@ local function visit()
   local first_end = select(2, sorted.first("running")) or math.huge
   extra.next_beat = math.min(now + math.min(math.ceil(lease / 4), 2000), math.max(first_end, extra.grace_until or 0))
   local chores = false
-  if extra.next_chore and extra.next_chore <= now then
+  if extra.next_chore and extra.next_chore <= now and (room.can_push() or not request.runner) then
     extra.next_chore = select(2, due.page(due.CHORES, now, 0))
     chores = extra.next_chore ~= nil and extra.next_chore <= now
     if chores then extra.next_chore = now + math.min(CHORES_TAKE, math.ceil(lease / 4)) end

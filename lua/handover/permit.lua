@@ -4,7 +4,7 @@
 --   job, holder            the names of its record and of its lease
 --   asks                   its `cost` and its `slots`
 --   waits                  whether it is to wait in its lane if there is no room
--- Returns {granted = {job}}, "undeclared" or "moved"; or {refused}: the milliseconds until it may get in, or 0 if
+-- Returns {granted = {job}}, "undeclared" or "moved"; or {no_room}: the milliseconds until it may get in, or 0 if
 -- that is not known.
 local admit = require("handover.admit")
 local due = require("limits.due")
@@ -34,7 +34,7 @@ end
 local function refused(lane, permit)
   local longest = 0
   for _, limit in ipairs(lane.limits) do longest = math.max(longest, wait_at(limit, permit)) end
-  return { refused = longest < math.huge and math.ceil(longest) or 0 }
+  return { no_room = longest < math.huge and math.ceil(longest) or 0 }
 end
 
 local function set_lapse(permit, time)

@@ -2,6 +2,7 @@
 -- priority and the earlier time of the two. Under `keep_newest` or a debounce, it also takes the newer arguments.
 local back = require("handover.back")
 local copies = require("handover.copy")
+local group = require("limits.group")
 local names = require("backlog.name")
 local now = require("redis.clock").now
 local records = require("backlog.record")
@@ -12,11 +13,16 @@ local store = require("redis.store")
 
 local RANK = { high = 3, normal = 2, low = 1 }
 
+-- Jobs that are to join a lane in the same millisecond get different places.
+local function place_at(time)
+  return time * 1000 + group.next_turn() % 1000
+end
+
 -- Gives a newcomer the time at which it joins its lane, if that is later: it is scheduled `at` a time, or debounced.
 local function put_off(lane, job, at)
   local debounce = (lane.worker.rule.unique or {}).debounce
   local joins = math.max(at or 0, debounce and now + debounce or 0)
-  if joins > now then job.arrived, job.place, job.asked = joins, joins * 1000, not at and now or nil end
+  if joins > now then job.arrived, job.place, job.asked = joins, place_at(joins), not at and now or nil end
   return joins > now
 end
 
@@ -39,7 +45,7 @@ local function merge_into_parked(owner, lane, job, entry)
   states.leave(owner)
   if entry then take_arguments(owner, lane, job, entry) end
   if RANK[job.priority or "normal"] > RANK[owner.priority or "normal"] then owner.priority = job.priority end
-  if joins ~= owner.arrived and owner.arrived > now then owner.arrived, owner.place = joins, joins * 1000 end
+  if joins ~= owner.arrived and owner.arrived > now then owner.arrived, owner.place = joins, place_at(joins) end
   states.move(owner, "parked")
 end
 

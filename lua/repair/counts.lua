@@ -10,10 +10,13 @@ local lines = require("scheduler.line")
 local now = require("redis.clock").now
 local parked = require("backlog.parked")
 local records = require("backlog.record")
+local rules = on_demand("admin.rules")
 local schedule = require("scheduler.schedule")
 local store = require("redis.store")
+local versions = require("admin.versions")
 
 local note, expect, call, base, whole = findings.note, findings.expect, redis.call, store.base, limits.whole
+local CONTROLS = "a pause, a limit, a rate or a flag. `jobgate changes` lists what was set"
 local HELD = { "ready", "running", "used", "reserved" }
 
 -- `of` is a lane or a limit, and `counts` its record or a part of that.
@@ -176,8 +179,8 @@ end
 local function check_limit(limit)
   count_line(limit)
   check_timer("limit", limit)
-  if store.get("controls", limit.id) and not limit.extra.controlled then
-    note("a control that its limit does not know")
+  if (store.get("controls", limit.id) ~= false) ~= (limit.extra.controlled == true) then
+    note("controls that are not what their limit says", limit.extra.controlled and CONTROLS or nil)
     limit.extra.controlled = true
     limits.review(limit, true)
   end
@@ -193,20 +196,18 @@ local function check_limit(limit)
   if lane and not limits.lack(limit, lane.extra) then note("a free slot beside a backlog") end
 end
 
--- A page of `semaphores` or of `controls`, for its limits. The reply's `sums` has what its lanes and keys add to the
--- workers and the group, as {id, parked, aside, width}, and how many `keys` it has.
-local function check_limits(request)
-  local page, sums, keys = findings.scan("HSCAN"), {}, 0
+-- A page of `semaphores` or of `controls`, for its limits. The reply's `sums` has what each lane and key adds to its
+-- worker or to the group: {its field, that limit's id, {parked, aside, width}}.
+local function check_limits()
+  local page, sums = findings.scan("HSCAN"), {}
   for i = 1, #page, 2 do
     local lane = page[i]:match("^l:") and lanes.open(page[i]:sub(3))
     local limit = (page[i] == "g" or page[i]:match("^[wkn][:.]")) and limits.open(page[i])
     if limit then check_limit(limit) end
-    if lane then sums[#sums + 1] = { lane.worker.id, lane.parked, lane.extra.aside or 0, lane.width } end
-    if limit and request.name == "semaphores" then
-      sums[#sums + 1], keys = { limit.is_key and "g" or limit.id, 0, 0, limit.is_key and limit.width or 0 }, keys + (limit.is_key and 1 or 0)
-    end
+    sums[#sums + 1] = lane and { page[i], lane.worker.id, { lane.parked, lane.extra.aside or 0, lane.width } }
+      or limit and { page[i], limit.is_key and "g" or limit.id, { 0, 0, limit.is_key and limit.width or 0 } } or nil
   end
-  findings.reply.sums, findings.reply.keys = sums, keys
+  findings.reply.sums = sums
 end
 
 -- A page of a line, or of `waits` or `keys`. Members that have a record were checked with it.
@@ -237,12 +238,11 @@ local function add_up()
 end
 
 -- Gives the workers and the group their `sums`, by id, and the number of `keys`. They are good only if the group still
--- has the count of `calls` that it had before they were taken. If not, a repair takes them again at once, and the reply
--- to a look says `busy`. The reply's `workers` has each worker, and whether it has to be flagged.
+-- has the count of `calls` that it had before they were taken. If not, the reply says `busy`. Its `workers` has each
+-- worker, and whether it has to be flagged.
 local function set_totals(request)
   local sums, keys, total = request.sums, request.keys, { 0, 0 }
-  findings.reply.busy, findings.reply.workers = request.calls ~= group.calls and request.look_only, {}
-  if request.calls ~= group.calls and not request.look_only then sums, keys = add_up() end
+  findings.reply.busy, findings.reply.workers = request.calls ~= group.calls, {}
   for id, sum in pairs(sums) do
     local limit = limits.open(id)
     if limit ~= whole and not findings.reply.busy then
@@ -265,6 +265,25 @@ local function set_totals(request)
   correct({}, group, "keys", keys, "keys")
 end
 
+-- A repair of a group that is never still takes the sums again, in one look.
+local function set_last_totals(request)
+  if request.calls ~= group.calls and not request.look_only then
+    request.calls, request.sums, request.keys = group.calls, add_up()
+  end
+  set_totals(request)
+end
+
+-- Puts back a rule in force that is lost, from its versions.
+local function check_rules()
+  for _, id in ipairs({ "g", unpack(versions.workers()) }) do
+    local version = versions.find(versions.read(id), function(known) return known.in_force end)
+    if version and not store.get("semaphores", id == "g" and "rules" or "r" .. id) then
+      note("a rule that is not in force")
+      rules.set(limits.open(id), version.rule)
+    end
+  end
+end
+
 -- What the group's record says of its indexes, and whether its line is moving.
 local function check_group()
   if store.get("semaphores", "unfinished") then note("a call that failed halfway, which the next one that Redis allows will finish") end
@@ -282,6 +301,6 @@ local function check_group()
 end
 
 return {
-  holding = find_holding, held = count_held, lane = check_lane, keys = check_keys, lanes = check_lanes,
-  members = check_members, group = check_group, limits = check_limits, totals = set_totals,
+  rules = check_rules, holding = find_holding, held = count_held, lane = check_lane, keys = check_keys, lanes = check_lanes,
+  members = check_members, group = check_group, limits = check_limits, totals = set_totals, last_totals = set_last_totals,
 }

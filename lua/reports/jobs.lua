@@ -47,7 +47,7 @@ local function in_index(request)
   local page, names = sorted.range(request.index, request.from + 1, request.to or math.huge, request.count), {}
   for i, found in ipairs(page) do names[i] = found.member end
   local list = read_records(names, request.with_entries)
-  for i, job in ipairs(list) do job.at = page[i].score end
+  for i, job in ipairs(list) do job.score = page[i].score end
   return list
 end
 

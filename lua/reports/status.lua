@@ -85,7 +85,8 @@ end
 local function is_keyless(worker)
   if not worker.rule.declared then return worker.parked + worker.ready + worker.running > 0 end
   local function has_keys(version) return (version.in_force or versions.is_live(version)) and version.settings.key end
-  return not versions.find(versions.read(worker.id), has_keys)
+  local known = versions.read(worker.id)
+  return known[1] ~= nil and not versions.find(known, has_keys)
 end
 
 local function describe(limit)
@@ -95,7 +96,7 @@ local function describe(limit)
     aside = extra.aside, width = limit.width, limit = limit.size, source = select(2, limits.in_force(limit)),
     fixed = extra.fixed, hold = extra.hold, failures = extra.failures, rate_set = extra.rates ~= nil,
     dropped = extra.dropped, permits = permits[limit], weight = share.key_weight(limit) or limit.rule.weight,
-    unique = limit.rule.unique ~= nil, max_wait = limit.rule.max_wait, controls = set.describe(limit), rates = {}, lanes = {},
+    unique = limit.rule.unique ~= nil, controls = set.describe(limit), rates = {}, lanes = {},
     known = store.get("semaphores", limit.id) ~= false, keyless = limit.id:byte() == 119 and is_keyless(limit),
     bounds = bounds(limit, controls.topmost(extra.controlled and controls.read(limit.id) or {})),
     queue_room = extra.sample and extra.sample.most == depth.most() and extra.sample.at + DEPTH_TRUSTED > now

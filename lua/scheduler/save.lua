@@ -91,7 +91,7 @@ local function save_limit(limit)
   store.put("semaphores", limit.id, stays and limits.encode(limit))
 end
 
-return function()
+local function all()
   records.save()
   for _, lane in ipairs(lanes.opened) do save_lane(lane) end
   for i = #limits.opened, 1, -1 do save_limit(limits.opened[i]) end -- the group's is the first, and sums the keys'
@@ -102,3 +102,5 @@ return function()
   group.calls = group.calls + 1
   group.save()
 end
+
+return { all = all }

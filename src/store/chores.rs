@@ -1,11 +1,8 @@
 //! What lets one process do the chores for all: its term, its notices to the others, and a cheap look at a group.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
-use serde::{
-    Deserialize, Deserializer, Serialize,
-    de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor},
-};
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Store, garbled, group::GroupStore};
 use crate::link::Failure;
@@ -13,8 +10,7 @@ use crate::link::Failure;
 /// A notice outlasts its writer by this many milliseconds.
 const NOTICE_LASTS: u64 = 60_000;
 
-const END_TERM: &str = "#!lua flags=allow-oom
-    if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('PEXPIRE', KEYS[1], 0) end";
+const END_TERM: &str = include_str!("../../lua/small/end_term.lua");
 
 /// What one plain command shows of a group.
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,56 +20,17 @@ pub(crate) struct Glance {
     /// The group's count of calls. Nothing in it changes without a call.
     pub calls: u64,
     pub has_backlog: bool,
-    /// Whether it has no job, no write to finish, and no upgrade to follow.
+    /// Whether it has no job, and no write to finish.
     pub is_idle: bool,
-    /// Whether the first release has written its rule since rules were last chosen.
-    pub is_overwritten: bool,
 }
 
-/// What a glance needs of the group's record. The short path stores its counts as floats.
-#[derive(Default)]
-struct Record {
-    parked: f64,
-    ready: f64,
-    running: f64,
-    calls: f64,
-    rule: Option<Signature>,
-}
-
-/// The short path also adds a key that is not a name.
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum FieldName {
-    Name(String),
-    Other(IgnoredAny),
-}
-
-impl<'de> Visitor<'de> for Record {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a group's record")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
-        while let Some(field) = fields.next_key()? {
-            match if let FieldName::Name(name) = &field { name.as_str() } else { "" } {
-                "parked" => self.parked = fields.next_value()?,
-                "ready" => self.ready = fields.next_value()?,
-                "running" => self.running = fields.next_value()?,
-                "calls" => self.calls = fields.next_value()?,
-                "rule" => self.rule = fields.next_value()?,
-                _ => _ = fields.next_value::<IgnoredAny>()?,
-            }
-        }
-        Ok(self)
-    }
-}
-
-#[derive(Deserialize)]
-struct Signature {
-    #[serde(default)]
-    signed: bool,
+/// The first `N` of the values that a record has in a row.
+fn first_values<const N: usize>(stored: Option<Vec<u8>>) -> Result<[i64; N], Failure>
+where
+    [i64; N]: DeserializeOwned,
+{
+    const ARRAY_OF_NONE: u8 = 0x90;
+    stored.map_or(Ok([0; N]), |row| rmp_serde::from_slice(&[&[ARRAY_OF_NONE + N as u8], &*row].concat()).map_err(garbled))
 }
 
 impl Store {
@@ -120,19 +77,14 @@ impl GroupStore {
     pub async fn glance(&self) -> Result<Glance, Failure> {
         type Field = Option<Vec<u8>>;
         let mut command = redis::cmd("HMGET");
-        command.arg((self.key("semaphores"), "due", "format", "g", "unfinished"));
-        let (due, format, record, unfinished): (Option<u64>, Option<u32>, Field, Field) =
-            self.store.link.command(&command).await?;
-        let read = |stored: Vec<u8>| rmp_serde::Deserializer::from_read_ref(&stored).deserialize_map(Record::default());
-        let Record { parked, ready, running, calls, rule } =
-            record.map(read).transpose().map_err(garbled)?.unwrap_or_default();
-        let is_behind = format.is_some_and(|format| format < self.store.format());
+        command.arg((self.key("semaphores"), "due", "group", "g", "unfinished"));
+        let (due, group, limit, unfinished): (Option<u64>, Field, Field, Field) = self.store.link.command(&command).await?;
+        let ([_, calls], [_, parked, ready, running]) = (first_values(group)?, first_values(limit)?);
         Ok(Glance {
             due_in: due.map(|due| Duration::from_millis(due.saturating_sub(self.clock.now()))),
             calls: calls as u64,
-            has_backlog: parked > 0.0,
-            is_idle: [parked, ready, running] == [0.0; 3] && unfinished.is_none() && !is_behind,
-            is_overwritten: rule.is_some_and(|rule| !rule.signed),
+            has_backlog: parked > 0,
+            is_idle: [parked, ready, running] == [0; 3] && unfinished.is_none(),
         })
     }
 }

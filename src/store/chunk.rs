@@ -1,4 +1,4 @@
-//! Chunks: runs of a lane's entries, compressed. `lua/state/chunk.lua` reads the same records.
+//! Chunks: runs of a lane's entries, compressed. `lua/backlog/chunk.lua` reads the same records.
 
 use std::{
     fmt,
@@ -48,9 +48,14 @@ impl ChunkRecord {
         self.field(2).parse().unwrap_or_default()
     }
 
-    /// Whether a newer duplicate may have taken the place of one of its jobs.
-    pub fn has_asks(&self) -> bool {
-        self.field(5) == "1"
+    /// The latest time at which any of its jobs arrived.
+    pub fn newest(&self) -> u64 {
+        self.field(4).parse().unwrap_or(u64::MAX)
+    }
+
+    /// The edition that its id starts with.
+    pub fn edition(&self) -> u64 {
+        self.0.get(..14).and_then(|digits| u64::from_str_radix(digits, 16).ok()).unwrap_or_default()
     }
 }
 
@@ -62,11 +67,14 @@ pub(crate) struct Wanted {
     pub record: ChunkRecord,
 }
 
-/// The list whose tail is being packed, and the edition of that tail's front.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub(crate) struct Tail {
-    pub kind: String,
-    pub edition: u64,
+/// Where some of a tier's jobs are. `lua/backlog/parked.lua` describes the parts.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Part {
+    Sorted,
+    Head,
+    Packed,
+    Tail,
 }
 
 /// A chunk names its lane and list, so that a repair can put it back if its index is lost.

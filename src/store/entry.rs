@@ -1,4 +1,4 @@
-//! A job as it is stored in a lane. `lua/state/entry.lua` reads the same layout.
+//! A job as it is stored in a lane. `lua/backlog/entry.lua` reads the same layout.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -22,33 +22,30 @@ pub(crate) struct Asks {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub slots: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub back_offs: Option<u32>,
 }
 
 impl Asks {
-    pub fn if_any(&self) -> Option<&Self> {
-        (*self != Self::default()).then_some(self)
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
     }
 }
 
 type Layout<'a> = (u8, u64, u32, &'a str, &'a str, usize, usize, &'a Binary);
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Entry(pub Bytes);
 
 impl Entry {
-    #[cfg(test)]
-    pub fn new(job: &Job, parked_at: u64) -> Self {
-        Self::asking(job, parked_at, &Asks::default())
-    }
-
-    pub fn asking(job: &Job, parked_at: u64, asks: &Asks) -> Self {
+    pub fn new(job: &Job, parked_at: u64, asks: &Asks) -> Self {
         let args = job.args_range();
         let layout: Layout =
             (KIND_JOB, parked_at, 0, job.id(), job.queue(), args.start, args.len(), Binary::new(job.payload()));
         let mut bytes = Vec::with_capacity(job.payload().len() + job.id().len() + job.queue().len() + 36);
         rmp_serde::encode::write(&mut bytes, &layout).expect("plain values encode into a Vec");
-        if let Some(asks) = asks.if_any() {
+        if !asks.is_empty() {
             rmp_serde::encode::write_named(&mut bytes, asks).expect("plain values encode into a Vec");
             bytes.push(HAS_ASKS);
         }
@@ -72,28 +69,20 @@ impl Entry {
         read().unwrap_or_default()
     }
 
-    /// What tells it from the other entries of its lane, if the Lua can read its header.
-    pub fn fingerprint(&self) -> Option<String> {
-        self.header().map(|(parked_at, id)| format!("{parked_at}:{id}"))
+    /// What tells it from any other entry.
+    pub fn digest(&self) -> String {
+        super::digest(&self.0)
     }
 
     pub fn parked_at(&self) -> Option<u64> {
-        self.header().map(|(parked_at, _)| parked_at)
+        // These are the first values of the array.
+        let header = [&[0x94], self.0.get(1..self.0.len().min(2048))?].concat();
+        rmp_serde::from_slice::<(u8, u64, u32, &str)>(&header).ok().map(|header| header.1)
     }
 
     /// False only if it has no [`Asks`].
     pub fn may_have_asks(&self) -> bool {
         self.0.last() == Some(&HAS_ASKS)
-    }
-
-    /// When the job was parked, and its id.
-    fn header(&self) -> Option<(u64, String)> {
-        let mut header = rmp_serde::Deserializer::new(self.0.get(1..)?);
-        fn next<'a, T: serde::Deserialize<'a>>(from: impl serde::Deserializer<'a>) -> Option<T> {
-            T::deserialize(from).ok()
-        }
-        let (_, parked_at, _): (u8, u64, u32) = (next(&mut header)?, next(&mut header)?, next(&mut header)?);
-        Some((parked_at, next(&mut header)?))
     }
 }
 

@@ -1,7 +1,6 @@
 //! The state Redis. Only this layer knows key names, the stored format and the Lua.
 
-pub(crate) mod audit;
-mod batch;
+pub(crate) mod call;
 pub(crate) mod chores;
 pub(crate) mod chunk;
 pub(crate) mod clock;
@@ -9,15 +8,12 @@ mod continuity;
 pub(crate) mod declaration;
 pub(crate) mod entry;
 pub(crate) mod fleet;
-mod format;
 pub(crate) mod group;
 pub(crate) mod ids;
 pub(crate) mod inspect;
-#[cfg(test)]
-mod model;
+pub(crate) mod jobs;
 pub(crate) mod op;
 pub(crate) mod outcome;
-mod quick;
 pub(crate) mod registry;
 pub(crate) mod repair;
 pub(crate) mod reply;
@@ -26,12 +22,11 @@ mod script;
 mod server;
 pub(crate) mod setting;
 mod shelf;
-pub(crate) mod spread;
-mod step;
+pub(crate) mod status;
 mod stocktaking;
 mod survey;
 
-use std::sync::{Arc, atomic::AtomicU32};
+use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
@@ -41,6 +36,8 @@ use crate::{
     link::{Failure, Link, Replicas, Replication, Writer},
 };
 
+/// The storage format that the Lua knows.
+const FORMAT: u32 = 3;
 /// Braces in a name would change the hash tag that keeps a group in one Cluster slot.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'{').add(b'}').add(b'%');
 
@@ -50,7 +47,6 @@ pub(crate) struct Store {
     prefix: String,
     clock: Arc<Clock>,
     continuity: Arc<Continuity>,
-    format: Arc<AtomicU32>,
     scripts: Arc<Scripts>,
     shelf: Arc<Shelf>,
     pub replication: Arc<Replication>,
@@ -73,7 +69,6 @@ impl Store {
             prefix: prefix.into(),
             clock: Arc::default(),
             continuity: Arc::default(),
-            format: Arc::default(),
             scripts: Scripts::compiled_in(),
         }
     }
@@ -89,7 +84,10 @@ impl From<Failure> for Error {
         if failure.is("JOBGATE_FORMAT") {
             let format = failure.message.split("JOBGATE_FORMAT").nth(1).unwrap_or_default();
             let number = format.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok());
-            return Self::NewerFormat(number.unwrap_or(u32::MAX));
+            return match number.unwrap_or(u32::MAX) {
+                older @ ..FORMAT => Self::OlderFormat(older),
+                newer => Self::NewerFormat(newer),
+            };
         }
         Self::Unavailable(failure.message)
     }
@@ -98,4 +96,9 @@ impl From<Failure> for Error {
 /// A reply that this release cannot read.
 fn garbled(error: impl std::fmt::Display) -> Failure {
     Failure { message: format!("the state Redis's reply cannot be read: {error}"), code: None, in_doubt: true }
+}
+
+/// The SHA-1 of some bytes, as the Lua's `redis.sha1hex` gives it.
+fn digest(bytes: &[u8]) -> String {
+    sha1_smol::Sha1::from(bytes).digest().to_string()
 }

@@ -1,30 +1,32 @@
-//! The operations of a call. Each is described in its file in `lua/ops`.
+//! The operations of a call. Each is named after the function in `lua/` that performs it, and is described there.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
-use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde::{Serialize, Serializer};
 
 use super::{
-    chunk::{ChunkId, ChunkRecord, Tail, Wanted},
-    declaration::Declaration,
+    chunk::{ChunkId, ChunkRecord, Part},
+    declaration::{Declaration, Version},
     entry::{Asks, Entry},
-    ids::{CopyId, HolderId, LaneId, Past, Place, SemaphoreId},
-    roster::Declarer,
-    setting::{Note, Setting},
+    ids::{CopyId, HolderId, LaneId, LeaseId, LimitId, RecordId, identity},
+    roster::Live,
+    setting::{NewControl, Note},
 };
-use crate::{Job, Level, Limit, Presence, Priority, Rate, types::rate::StoredRate};
+use crate::{Job, Limit, Presence, types::rate::StoredRate};
 
-/// What a rule's function says of a semaphore.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// What a rule's function says of a limit.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Says {
     Limit(Limit),
-    Rate(Rate),
+    Rate(StoredRate),
     Weight(u32),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Answer {
-    pub level: Level,
+    pub of: LimitId,
+    #[serde(flatten)]
     pub says: Says,
     /// Whether Redis has yet to hear it. Otherwise it is only remembered.
     pub fresh: bool,
@@ -32,204 +34,259 @@ pub(crate) struct Answer {
     pub generation: u64,
 }
 
-impl Serialize for Answer {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(Some(4))?;
-        map.serialize_entry("level", &self.level)?;
-        match self.says {
-            Says::Limit(limit) => map.serialize_entry("limit", &limit),
-            Says::Rate(rate) => map.serialize_entry("rate", &StoredRate::of(&Some(rate))),
-            Says::Weight(weight) => map.serialize_entry("weight", &weight),
-        }?;
-        map.serialize_entry("fresh", &self.fresh)?;
-        map.serialize_entry("generation", &self.generation)?;
-        map.end()
-    }
+fn is_false(truth: &bool) -> bool {
+    !truth
 }
 
-/// Where a job asks to be admitted.
+/// Entries follow the request as arguments of their own, so it has only their number.
+fn count<S: Serializer>(entries: &[Entry], serializer: S) -> Result<S::Ok, S::Error> {
+    entries.len().serialize(serializer)
+}
+
+fn word<S: Serializer>(presence: &Presence, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(match presence {
+        Presence::Present => "present",
+        Presence::Gone => "gone",
+        Presence::Unknown => "unknown",
+    })
+}
+
+/// Where a job or a permit asks to be admitted.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Admission {
     pub lane: LaneId,
-    /// Whether this process has a rule for the worker.
+    /// Whether this process has a rule for the worker, in this group.
     pub ruled: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub answers: Vec<Answer>,
+    /// Whether the worker has left this group, which is then asked only about the jobs that it knows.
+    #[serde(skip_serializing_if = "is_false")]
+    pub former: bool,
 }
 
 /// A consumer's question whether a job that it has fetched may start.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct Claim {
+    #[serde(flatten)]
     pub admission: Admission,
+    #[serde(skip)]
     pub job: Job,
-    /// When it was fetched, which counts as the time of its parking.
-    pub fetched_at: u64,
+    /// When the job came to the gate, if it has to park.
+    #[serde(skip)]
+    pub arrived: u64,
     /// The job's own copy if it has a stamp, and otherwise the one as which it would be put back.
     pub copy: CopyId,
-    pub key_failure: Option<String>,
+    identity: String,
+    pub holder: HolderId,
+    #[serde(skip_serializing_if = "is_false")]
+    pub stamped: bool,
+    #[serde(skip_serializing_if = "Asks::is_empty")]
     pub asks: Asks,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    #[serde(skip_serializing_if = "is_false")]
+    retry: bool,
+    #[serde(skip_serializing_if = "is_false")]
+    pub accepted: bool,
 }
 
 impl Claim {
-    pub fn is_stamped(&self) -> bool {
-        self.job.stamp().is_some()
+    pub fn new(admission: Admission, job: Job, asks: Asks, holder: HolderId, now: u64) -> Self {
+        Self {
+            copy: CopyId::new(job.stamp().unwrap_or(now), job.id()),
+            identity: identity(&job),
+            stamped: job.stamp().is_some(),
+            retry: asks.name.is_some() && job.is_retry(),
+            arrived: now,
+            failure: None,
+            accepted: false,
+            admission,
+            job,
+            asks,
+            holder,
+        }
     }
 
     pub fn entry(&self) -> Entry {
-        Entry::asking(&self.job, self.fetched_at, &self.asks)
-    }
-
-    /// Its entry, as it parks again after so many back-offs.
-    pub fn entry_after(&self, back_offs: u32, parked_at: u64) -> Entry {
-        Entry::asking(
-            &self.job,
-            parked_at,
-            &Asks { back_offs: (back_offs > 0).then_some(back_offs), ..self.asks.clone() },
-        )
-    }
-
-    /// Its entry, as it parks again after a grant that it did not use.
-    pub fn entry_unstarted(&self, past: Past) -> Entry {
-        self.entry_after(past.back_offs, self.fetched_at.saturating_sub(past.waited))
-    }
-
-    /// Whether it has a name, and is exempt from being a duplicate.
-    pub fn is_named_retry(&self) -> bool {
-        self.asks.name.is_some() && self.job.is_retry()
+        Entry::new(&self.job, self.arrived, &self.asks)
     }
 }
 
-/// How far a claim has come, which decides what is sent with it.
-#[derive(Clone, Debug)]
-pub(crate) enum Stage {
-    /// Redis needs the entry only if the job has to park, and asks for it then.
-    WithoutEntry,
-    WithEntry(Entry),
-    /// It has been granted, but so long ago that the lease may be gone. The entry comes only if Redis
-    /// asks for it, or a job that is slow to upload would never get a quick answer.
-    Granted(Place, Option<Entry>),
-    /// An earlier claim was given up, and may have been granted unheard.
-    Unheard(Entry),
+/// How a job has ended.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ending {
+    Finished,
+    /// It failed, and its runner deals with that.
+    Failed,
+    /// It failed, and is to be tried again before the jobs behind it.
+    Retry,
+    Unstarted,
+    Cancelled,
+    Panicked,
+    /// It is to run again once `limit` has been held for so many milliseconds.
+    BackOff { limit: LimitId, hold: u64 },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Release {
+    pub job: RecordId,
+    pub holder: HolderId,
+    pub how: Ending,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<u32>,
+    /// Its lane and its identity, for the call to read ahead.
+    #[serde(skip)]
+    pub lane: LaneId,
+    #[serde(skip)]
+    pub identity: Option<String>,
+    /// The cost that its start took.
+    #[serde(skip)]
+    pub paid: u32,
+}
+
+impl Release {
+    pub fn new(LeaseId { job, holder }: LeaseId, lane: LaneId, how: Ending) -> Self {
+        Self { job, holder, how, cost: None, lane, identity: None, paid: 1 }
+    }
+
+    pub fn of(claim: &Claim, job: RecordId, how: Ending) -> Self {
+        let (lease, lane) = (LeaseId { job, holder: claim.holder.clone() }, claim.admission.lane.clone());
+        Self { identity: Some(claim.identity.clone()), paid: claim.asks.cost.unwrap_or(1), ..Self::new(lease, lane, how) }
+    }
+
+    pub fn lease(&self) -> LeaseId {
+        LeaseId { job: self.job.clone(), holder: self.holder.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "op")]
 pub(crate) enum Op {
-    Submit(Admission, Vec<Entry>),
-    Claim(Arc<Claim>, Stage),
-    /// The job in this place, of this lane, has ended.
-    Release(Place, LaneId),
-    /// A holder's places whose releases have been answered, in case a failover has lost them.
-    ReleaseAgain(HolderId, Vec<u8>),
-    /// The job was given up. `unstarted` is its entry, if it never started.
-    Abandon {
-        place: Place,
-        lane: LaneId,
-        copy: CopyId,
-        unstarted: Option<Entry>,
-    },
-    /// The job has ended, and is to run again once `semaphore` has been stopped for `hold` milliseconds.
-    BackOff {
-        place: Place,
-        lane: LaneId,
-        copy: CopyId,
-        entry: Entry,
-        semaphore: SemaphoreId,
-        hold: u64,
-    },
-    /// A job of this lane has cost so much more than its start took.
-    Charge(LaneId, i64),
-    Permit {
+    /// Nothing but the work that every call does.
+    #[serde(rename = "continue")]
+    Continue,
+    /// It stands where an operation stood whose caller has given up, or that has failed.
+    #[serde(rename = "skip")]
+    Skip,
+
+    #[serde(rename = "handover.submit.submit")]
+    Submit {
+        #[serde(flatten)]
         admission: Admission,
+        #[serde(serialize_with = "count")]
+        entries: Vec<Entry>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        at: Option<u64>,
+    },
+    #[serde(rename = "handover.claim.claim")]
+    Claim {
+        #[serde(flatten)]
+        claim: Arc<Claim>,
+        #[serde(serialize_with = "count", skip_serializing_if = "Vec::is_empty")]
+        entries: Vec<Entry>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        job: Option<RecordId>,
+    },
+    #[serde(rename = "handover.permit.ask")]
+    Permit {
+        #[serde(flatten)]
+        admission: Admission,
+        job: RecordId,
         holder: HolderId,
-        cost: Option<u32>,
+        asks: Asks,
         waits: bool,
     },
-    /// The permit is no longer wanted, whether it is waiting or granted.
-    Withdraw(LaneId, HolderId),
-    Answer(LaneId, Vec<Answer>),
-    Confirm(CopyId),
-    Reject(CopyId, &'static str, String),
-    Seen(CopyId),
-    Ran(CopyId),
-    Depth(String, u64),
-    Continue,
-    Declare {
-        rules: Arc<Declaration>,
-        by: Arc<Declarer>,
-    },
-    Forget(String),
-    Set(SemaphoreId, Setting, Option<Note>),
-    Record(SemaphoreId, Note),
-    Health {
-        worker: String,
-        reading: u8,
-        period: u64,
-        floor: u32,
-    },
-    Beat,
-    Resend(CopyId),
-    Located {
-        name: CopyId,
+    #[serde(rename = "handover.release.release")]
+    Release(Release),
+    #[serde(rename = "handover.admit.answer")]
+    Answer { answers: Vec<Answer> },
+    #[serde(rename = "handover.copy.confirm")]
+    Confirm { copy: CopyId },
+    #[serde(rename = "handover.void.seen")]
+    Seen { copy: CopyId },
+    #[serde(rename = "handover.void.located")]
+    VoidLocated {
+        copy: CopyId,
+        #[serde(serialize_with = "word")]
         presence: Presence,
-        as_of: u64,
     },
-    Stray(CopyId, Presence),
-    Asked(SemaphoreId),
-    Purge {
+    #[serde(rename = "handover.watch.located")]
+    Located {
+        job: RecordId,
+        #[serde(serialize_with = "word")]
+        presence: Presence,
+        confirmed: Option<u64>,
+    },
+    #[serde(rename = "handover.watch.reject")]
+    Reject { copy: CopyId, reason: &'static str, detail: String },
+    #[serde(rename = "handover.watch.ran")]
+    Ran { copy: CopyId },
+    #[serde(rename = "handover.lease.visit")]
+    Visit,
+    #[serde(rename = "scheduler.depth.measured")]
+    Depth { worker: String, depth: u64 },
+
+    #[serde(rename = "admin.rules.declare")]
+    Declare { rules: Arc<BTreeMap<LimitId, Version>>, set: String, process: String, live: Arc<Live> },
+    #[serde(rename = "admin.worker.forget")]
+    Forget { worker: String },
+    #[serde(rename = "admin.worker.leave")]
+    Leave { worker: String, alone: bool },
+    #[serde(rename = "admin.worker.arrive")]
+    Arrive {
+        worker: String,
+        limits: Vec<LimitId>,
+        #[serde(serialize_with = "count")]
+        entries: Vec<Entry>,
+    },
+    #[serde(rename = "admin.set.set")]
+    Set { limit: LimitId, control: Option<NewControl>, lasts: Option<u64>, clear: Vec<String>, note: Note },
+    #[serde(rename = "admin.set.health")]
+    Health { worker: String, reading: u8, period: u64, floor: u32 },
+    #[serde(rename = "admin.changes.record")]
+    Record { limit: LimitId, note: Note },
+    #[serde(rename = "admin.purge.by_record")]
+    EndRecords { jobs: Vec<(RecordId, String)>, state: &'static str, replay: bool },
+    #[serde(rename = "admin.purge.by_entry")]
+    Discard { lane: LaneId, kind: String, part: Part, from: u64, to: u64, doomed: Vec<String> },
+
+    #[serde(rename = "admin.chores.take")]
+    Chores { by: u64, deleted: Vec<ChunkId> },
+    #[serde(rename = "admin.chores.questions")]
+    Questions { by: u64, count: usize },
+    #[serde(rename = "admin.pack.begin")]
+    PackBegin { lane: LaneId, head: u32 },
+    #[serde(rename = "admin.pack.note")]
+    PackNote { chunk: ChunkId },
+    #[serde(rename = "admin.pack.finish")]
+    PackEnd { lane: LaneId, kind: String, edition: u64, record: ChunkRecord, last: String },
+    #[serde(rename = "admin.pack.replace")]
+    ReplaceChunk { lane: LaneId, kind: String, record: ChunkRecord, kept: Option<ChunkRecord> },
+    #[serde(rename = "admin.pack.load")]
+    Load {
         lane: LaneId,
-        cutoff: u64,
-    },
-    Sift {
-        lane: LaneId,
-        priority: Priority,
-        purge: String,
-        first: bool,
-        verdicts: HashMap<String, bool>,
-    },
-    /// Discards the ready job of this ticket, if it still has this id.
-    PurgeReady(CopyId, String),
-    Moves {
-        by: u64,
-        deleted: Vec<ChunkId>,
-    },
-    PackBegin {
-        lane: LaneId,
-        head: u32,
-    },
-    PackNote(ChunkId),
-    PackEnd {
-        lane: LaneId,
-        tail: Tail,
+        kind: String,
         record: ChunkRecord,
-        /// The fingerprint of the chunk's last entry.
-        last: Option<String>,
-    },
-    /// A chunk's entries, or why it could not be read.
-    Load(Wanted, Result<Vec<Entry>, String>),
-    EndAside {
-        names: Vec<CopyId>,
-        replay: bool,
+        #[serde(serialize_with = "count")]
+        entries: Vec<Entry>,
+        trouble: Option<String>,
     },
 }
 
 impl Op {
-    /// A declaration by the only live process, which puts these rules in force.
-    #[cfg(test)]
-    pub fn declare(rules: Arc<Declaration>) -> Self {
-        let live = super::roster::Live { sets: [("set".into(), "session".into())].into(), ..Default::default() };
-        Self::Declare { rules, by: Arc::new(Declarer { set: "set".into(), process: "process".into(), live }) }
+    /// What the rule `set` of a `process` says of a group, with its word from the roster.
+    pub fn declare(rules: &Declaration, set: &str, process: &str, live: &Arc<Live>) -> Self {
+        Self::Declare { rules: rules.versions.clone(), set: set.into(), process: process.into(), live: live.clone() }
     }
 
     /// The entries that are sent with it.
     pub fn entries(&self) -> &[Entry] {
         match self {
-            Self::Submit(_, entries) => entries,
-            Self::Claim(_, Stage::WithEntry(entry) | Stage::Granted(_, Some(entry)) | Stage::Unheard(entry)) => {
-                std::slice::from_ref(entry)
-            }
-            Self::Abandon { unstarted, .. } => unstarted.as_slice(),
-            Self::BackOff { entry, .. } => std::slice::from_ref(entry),
-            Self::Load(_, Ok(entries)) => entries,
+            Self::Submit { entries, .. }
+            | Self::Claim { entries, .. }
+            | Self::Load { entries, .. }
+            | Self::Arrive { entries, .. } => entries,
             _ => &[],
         }
     }
@@ -240,31 +297,33 @@ impl Op {
 
     pub fn admission(&self) -> Option<&Admission> {
         match self {
-            Self::Submit(admission, _) | Self::Permit { admission, .. } => Some(admission),
-            Self::Claim(claim, _) => Some(&claim.admission),
+            Self::Submit { admission, .. } | Self::Permit { admission, .. } => Some(admission),
+            Self::Claim { claim, .. } => Some(&claim.admission),
             _ => None,
         }
     }
 
-    /// The place that it frees.
-    pub fn vacates(&self) -> Option<&Place> {
+    /// The lane that it is known to open.
+    pub(super) fn lane(&self) -> Option<&LaneId> {
+        if let Self::Release(release) = self { Some(&release.lane) } else { self.admission().map(|to| &to.lane) }
+    }
+
+    /// The fields of `jobs` that it is known to read.
+    pub(super) fn job_fields(&self) -> [Option<&str>; 2] {
         match self {
-            Self::Release(place, _) | Self::Abandon { place, .. } | Self::BackOff { place, .. } => Some(place),
-            _ => None,
+            Self::Claim { claim, .. } if claim.stamped => [Some(&claim.copy.0), None],
+            Self::Claim { claim, .. } => [Some(&claim.identity), None],
+            Self::Release(release) => [Some(&release.job.0), release.identity.as_deref()],
+            Self::Confirm { copy } | Self::Seen { copy } => [Some(&copy.0), None],
+            _ => [None, None],
         }
-    }
-
-    /// Whether it brings a job back to its lane, which only this process may have until then.
-    pub fn returns_job(&self) -> bool {
-        matches!(self, Self::BackOff { .. } | Self::Abandon { unstarted: Some(_), .. })
     }
 
     /// Whether running it twice does no harm, so that its call need not be remembered for long.
     pub(super) fn is_idempotent(&self) -> bool {
         use Op::*;
-        matches!(self, Release(..) | Confirm(_) | Reject(..) | Seen(_) | Ran(_) | Depth(..) | Continue | Beat)
-            || matches!(self, ReleaseAgain(..) | Declare { .. } | Health { .. } | Resend(_) | Located { .. })
-            || matches!(self, Moves { .. } | PackBegin { .. } | PackNote(_) | PackEnd { .. } | Load(..))
-            || matches!(self, Stray(..) | Asked(_))
+        !matches!(self, Submit { .. } | Claim { .. } | Permit { .. } | Answer { .. } | Set { .. } | Record { .. })
+            && !matches!(self, Forget { .. } | Leave { .. } | Arrive { .. })
+            && !matches!(self, EndRecords { .. } | Discard { .. } | ReplaceChunk { .. })
     }
 }

@@ -1,160 +1,128 @@
-//! What a call answers: one typed result for each operation, and what it did besides.
+//! What a call answers for each operation, and what it did besides.
 
 use serde::Deserialize;
 
 use super::{
-    chunk::{ChunkId, Tail},
-    ids::{CopyId, LaneId, Place},
+    chunk::ChunkId,
+    entry::Entry,
+    ids::{CopyId, LaneId, LimitId, RecordId},
     setting::StoredControl,
 };
 use crate::{Enqueued, Error, Survivor};
 
-/// An operation's result. Its kind follows from the operation, and any other reply is an error.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Outcome {
-    /// The operation has nothing to report.
-    Done(Done),
-    /// It was not run, because its caller or that of another in its step had given up.
-    Skipped,
-    Submitted(Submitted),
-    Claimed(Claimed),
-    Permitted(Permitted),
-    Vacated(Vacated),
-    Beat(Beat),
-    Tended(Tended),
-    Forgotten(Forgotten),
-    Cleared(Cleared),
-    Moves(Moves),
-    Packing(Packing),
-    Moved(Moved),
-    Set(Set),
-}
-
-macro_rules! results {
-    ($($kind:ident),*) => {$(
-        impl TryFrom<Outcome> for $kind {
-            type Error = Error;
-
-            fn try_from(outcome: Outcome) -> Result<Self, Error> {
-                match outcome {
-                    Outcome::$kind(result) => Ok(result),
-                    other => Err(Error::Unavailable(format!("the state Redis answered {other:?}"))),
-                }
-            }
-        }
-    )*};
-}
-results!(Done, Submitted, Permitted, Beat, Tended, Forgotten, Cleared, Moves, Packing, Moved, Set);
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Done {
-    Done,
-}
-
-/// The first jobs of a submit are ready, and the next parked.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-pub(crate) struct Submitted {
-    pub ready: usize,
-    pub parked: usize,
-    /// What became of any others.
-    pub rest: Option<Rest>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Rest {
-    Dropped,
-    BacklogFull,
-    OutOfMemory,
-    Duplicate(#[serde(deserialize_with = "Survivor::read")] Survivor),
-    /// They are to come again, once the rule is declared.
-    Undeclared,
-    /// They are to come again, behind a claim of their lane that is.
-    Again,
-}
-
-impl Submitted {
-    /// What became of each job, in order, without end.
-    pub fn each(self) -> impl Iterator<Item = Result<Enqueued, Error>> {
-        (0..).map(move |position| match self.rest {
-            _ if position < self.ready => Ok(Enqueued::Ready),
-            _ if position < self.ready + self.parked => Ok(Enqueued::Parked),
-            Some(Rest::Dropped) => Ok(Enqueued::Dropped),
-            Some(Rest::Duplicate(survivor)) => Ok(Enqueued::Duplicate(survivor)),
-            Some(Rest::BacklogFull) => Err(Error::BacklogFull),
-            Some(Rest::OutOfMemory) => Err(Error::OutOfMemory),
-            Some(Rest::Undeclared | Rest::Again) | None => Err(Error::Unavailable("the job was not submitted".into())),
-        })
-    }
-}
-
+/// An operation's result. The function in `lua/` that performs the operation says which it can have.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Claimed {
-    /// The job may run.
+pub(crate) enum Outcome {
+    Done,
+    /// It was not run, because its caller had given up or an earlier try at it had failed.
+    Skipped,
+    /// It raised this error, and changed nothing.
     #[serde(skip)]
-    Granted(Place),
-    /// The place that it was granted before still stands.
-    Held,
+    Failed(String),
+    /// It is to come again: as it is, with its entry, once the rule is declared, or in the worker's new group.
+    Again,
+    NeedsEntry,
+    Undeclared,
+    Moved,
+
+    Submitted(Submitted),
+    Granted(Grant),
     Parked,
     Dropped,
     Void,
     SetAside,
     Duplicate(#[serde(deserialize_with = "Survivor::read")] Survivor),
-    /// It cannot start, and Redis is too full to park it.
+    BacklogFull,
+    /// The job cannot start, and Redis is too full to park it.
     OutOfMemory,
-    /// It is to come again: as it is, with its entry, or once the rule is declared.
-    Again,
-    NeedsEntry,
-    Undeclared,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Permitted {
-    Granted,
-    /// The milliseconds until it may get in, or 0 if that is not known.
-    Refused(u64),
-    /// It is to come again, once the rule is declared.
-    Undeclared,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Vacated {
-    Done,
+    /// The milliseconds until a permit may get in, or 0 if that is not known.
+    NoRoom(u64),
     /// The lease had been reaped.
     Lost,
+
+    Visited(Visit),
+    Set(Set),
+    /// How many jobs were discarded or replayed.
+    Cleared(u64),
+    /// A worker's jobs, with the void copies that may still be in the queue.
+    Remaining(u64),
+    Left { controls: Belongings, remaining: u64 },
+    Chores(Chores),
+    /// For each function to ask, a lane and the entry of one of its jobs.
+    Questions(Vec<(LaneId, Entry)>),
+    /// The tier whose tail is to be packed, and the edition of that tail's front.
+    Tail { kind: String, edition: u64 },
+    /// The lane has changed since the move began.
+    Refused,
+    /// A chunk could not be read, for a new reason or for the same as before.
+    Stuck,
+    StillStuck,
+}
+
+impl Outcome {
+    /// The error for a result that its caller cannot use.
+    pub fn into_error(self) -> Error {
+        Error::Unavailable(match self {
+            Self::Failed(cause) => format!("the stored state may be damaged, which `jobgate doctor` checks: {cause}"),
+            other => format!("the state Redis answered {other:?}"),
+        })
+    }
+}
+
+/// The stored controls that follow a worker to another group, by limit.
+pub(crate) type Belongings = Vec<(LimitId, Entry)>;
+
+/// The first jobs of a submit are ready, and the next parked.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub(crate) struct Submitted {
+    pub ready: usize,
+    pub parked: usize,
+    /// What became of any others.
+    pub rest: Option<Box<Outcome>>,
+}
+
+impl Submitted {
+    /// What became of each job, in order, without end.
+    pub fn each(&self) -> impl Iterator<Item = Result<Enqueued, Error>> {
+        (0..).map(move |position| match self.rest.as_deref() {
+            _ if position < self.ready => Ok(Enqueued::Ready),
+            _ if position < self.ready + self.parked => Ok(Enqueued::Parked),
+            Some(Outcome::Dropped) => Ok(Enqueued::Dropped),
+            Some(Outcome::Duplicate(survivor)) => Ok(Enqueued::Duplicate(*survivor)),
+            Some(Outcome::BacklogFull) => Err(Error::BacklogFull),
+            Some(Outcome::OutOfMemory) => Err(Error::OutOfMemory),
+            _ => Err(Error::Unavailable("the job was not submitted".into())),
+        })
+    }
+}
+
+/// A job or a permit may run.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Grant {
+    pub job: RecordId,
+    /// The job's lane, if that is not the one that its consumer asked for.
+    pub lane: Option<LaneId>,
+    /// For how many milliseconds it was parked.
+    pub waited: u64,
+    pub back_offs: u32,
+    /// Whether its worker is in another group now, which has to admit it too.
+    pub moved: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-pub(crate) struct Beat {
+pub(crate) struct Visit {
     /// The lease that the group's consumers use, in milliseconds.
     pub lease: u64,
     /// Whether the caller's queue is the group's.
     pub ours: bool,
     /// Whether dead leases remain.
     pub dead_leases: bool,
-    /// Whether long backlogs need the resume loop.
-    pub moves: bool,
+    pub chores: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Tended {
-    Done,
-    /// The call had no budget left for it.
-    Again,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-pub(crate) struct Forgotten {
-    /// The worker's jobs, with the void copies that may still be in the queue.
-    pub remaining: u64,
-}
-
-/// A semaphore's controls, before and after one was set.
+/// A limit's controls, before and after one was set.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub(crate) struct Set {
     pub changed: bool,
@@ -162,50 +130,16 @@ pub(crate) struct Set {
     pub after: Vec<StoredControl>,
 }
 
-/// One step of a purge or a replay.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-pub(crate) struct Cleared {
-    pub jobs: u64,
-    pub next: Next,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Next {
-    Done,
-    Again,
-    /// The lane is waiting for a chunk.
-    Load,
-    /// Another filtered purge has the lane now.
-    TakenOver,
-}
-
-/// A page of the resume loop's work on long backlogs.
+/// A page of the resume loop's chores.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-pub(crate) struct Moves {
+pub(crate) struct Chores {
     /// The lanes to pack.
     pub lanes: Vec<LaneId>,
     /// The chunks to delete.
     pub spent: Vec<ChunkId>,
+    /// The void copies to locate, each with its queue and the time at which it became void.
+    pub voids: Vec<(CopyId, String, u64)>,
     pub more: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub(crate) struct Packing {
-    /// `None` if the lane has nothing to pack.
-    pub tail: Option<Tail>,
-}
-
-/// The last step of a move into a chunk, or out of one.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Moved {
-    Done,
-    /// The lane has changed since the move began.
-    Refused,
-    /// The chunk could not be read, for a new reason or for the same as before.
-    Stuck,
-    StillStuck,
 }
 
 /// Something that a call did beside its operations.
@@ -213,7 +147,7 @@ pub(crate) enum Moved {
 pub(crate) struct Event {
     pub kind: EventKind,
     pub lane: LaneId,
-    pub copy: CopyId,
+    pub job_id: String,
     pub detail: String,
 }
 
@@ -229,4 +163,6 @@ pub(crate) enum EventKind {
     BackedOff,
     Reaped,
     Resent,
+    /// A rule makes its keys in another way, while some of the old ones have controls.
+    KeysChanged,
 }

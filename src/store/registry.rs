@@ -25,16 +25,26 @@ pub(crate) struct Registry {
     /// Each worker's group.
     pub workers: BTreeMap<String, String>,
     pub flagged: HashMap<String, Flagged>,
-    /// Each group's workers, if it has any.
-    members: HashMap<String, BTreeSet<String>>,
+    /// By worker, the rule set that last moved it to another group.
+    pub movers: HashMap<String, String>,
+    /// Each worker with a group that it was in before, and that still has some of its jobs.
+    pub former: BTreeSet<(String, String)>,
+    /// Each group's workers, if it has any, and how many reasons each has to be among them.
+    members: HashMap<String, BTreeMap<String, u8>>,
 }
 
 /// The version before, the version, and the fields that were set or deleted.
 type LogEntry = (u64, u64, Vec<(String, Option<String>)>);
 
 impl Registry {
+    /// A group's workers, with those that have left it and still have jobs there.
     pub fn workers_of<'a>(&'a self, group: &'a str) -> impl Iterator<Item = &'a str> {
-        self.members.get(group).into_iter().flatten().map(String::as_str)
+        self.members.get(group).into_iter().flat_map(BTreeMap::keys).map(String::as_str)
+    }
+
+    /// The groups that a worker was in before, and that still have some of its jobs.
+    pub fn former_groups<'a>(&'a self, worker: &'a str) -> impl Iterator<Item = &'a str> {
+        self.former.iter().filter(move |(former, _)| former == worker).map(|(_, group)| group.as_str())
     }
 
     /// Whether a group has a worker. The registry keeps one whose workers have all been forgotten.
@@ -42,16 +52,42 @@ impl Registry {
         self.members.contains_key(group)
     }
 
-    fn set_group_of(&mut self, worker: &str, group: Option<String>) {
-        if let Some(old) = self.workers.remove(worker)
-            && self.members.get_mut(&old).is_some_and(|members| members.remove(worker) && members.is_empty())
-        {
-            self.members.remove(&old);
+    fn count_member(&mut self, worker: &str, group: &str, joins: bool) {
+        let members = self.members.entry(group.into()).or_default();
+        let reasons = members.remove(worker).unwrap_or_default() + u8::from(joins) - u8::from(!joins);
+        members.extend((reasons > 0).then(|| (worker.into(), reasons)));
+        if members.is_empty() {
+            self.members.remove(group);
         }
-        if let Some(group) = group {
-            self.members.entry(group.clone()).or_default().insert(worker.into());
-            self.workers.insert(worker.into(), group);
+    }
+
+    fn take_field(&mut self, field: &str, value: Option<String>) -> Result<(), Failure> {
+        match (field.split_once(':'), value) {
+            (Some(("g", group)), _) => drop(self.groups.insert(group.into())),
+            (Some(("w", worker)), group) => {
+                self.workers.remove(worker).inspect(|old| self.count_member(worker, old, false));
+                group.as_ref().inspect(|group| self.count_member(worker, group, true));
+                self.workers.extend(group.map(|group| (worker.into(), group)));
+            }
+            (Some(("o", pair)), value) => {
+                let (worker, group) = pair.split_once('\t').ok_or_else(|| garbled("a former group has no worker"))?;
+                let pair = (worker.into(), group.into());
+                if if value.is_some() { self.former.insert(pair) } else { self.former.remove(&pair) } {
+                    self.count_member(worker, group, value.is_some());
+                }
+            }
+            (Some(("m", worker)), None) => drop(self.movers.remove(worker)),
+            (Some(("m", worker)), Some(set)) => drop(self.movers.insert(worker.into(), set)),
+            (Some(("f", worker)), None) => drop(self.flagged.remove(worker)),
+            (Some(("f", worker)), Some(time)) => {
+                let time: i64 = time.parse().map_err(garbled)?;
+                let flagged = if time < 0 { Flagged::Until } else { Flagged::Since };
+                self.flagged.insert(worker.into(), flagged(time.unsigned_abs()));
+            }
+            (None, Some(value)) if field == "version" => self.version = value.parse().ok(),
+            _ => {}
         }
+        Ok(())
     }
 }
 
@@ -69,9 +105,9 @@ impl Store {
         self.clock.now()
     }
 
-    pub(super) async fn change_registry(&self, action: &str, args: &[&str]) -> Result<Vec<String>, Failure> {
+    async fn change_registry(&self, action: &str, args: &[&str]) -> Result<(), Failure> {
         let add = |command: &mut Cmd| {
-            command.arg((2, self.registry_key(), self.log_key())).arg(action).arg(self.format()).arg(args);
+            command.arg((2, self.registry_key(), self.log_key())).arg(action).arg(args);
         };
         let send = |command: Cmd| async move {
             match action {
@@ -81,32 +117,40 @@ impl Store {
                 _ => self.registry_writer.write(command).await,
             }
         };
-        let mut reply: Vec<String> = self.scripts.registry.send(add, send).await?;
-        self.clock.saw(reply.remove(0).parse().map_err(garbled)?);
-        self.saw_format(reply.remove(0).parse().map_err(garbled)?);
-        Ok(reply)
+        self.clock.saw(self.scripts.registry.send(add, send).await?);
+        Ok(())
     }
 
-    /// Enters workers with their groups; or none, and returns one that is in another group.
-    pub async fn enter(&self, workers: &[(&str, &str)]) -> Result<Option<[String; 2]>, Failure> {
+    /// Enters workers with their groups. One that is in a group already stays there.
+    pub async fn enter(&self, workers: &[(&str, &str)]) -> Result<(), Failure> {
         let args: Vec<_> = workers.iter().flat_map(|&(worker, group)| [worker, group]).collect();
-        Ok(self.change_registry("enter", &args).await?.try_into().ok())
+        self.change_registry("enter", &args).await
+    }
+
+    /// Has a rule set move a worker, if that is still in the group `from`.
+    pub async fn move_worker(&self, worker: &str, from: &str, to: &str, set: &str) -> Result<(), Failure> {
+        self.change_registry("move", &[worker, from, to, set]).await
+    }
+
+    /// Says that a group has none of the jobs of a worker that has left it.
+    pub async fn drained(&self, worker: &str, group: &str) -> Result<(), Failure> {
+        self.change_registry("drained", &[worker, group]).await
     }
 
     pub async fn flag(&self, workers: &[&str]) -> Result<(), Failure> {
-        self.change_registry("flag", workers).await.map(drop)
+        self.change_registry("flag", workers).await
     }
 
     pub async fn unflag(&self, worker: &str, since: u64) -> Result<(), Failure> {
-        self.change_registry("unflag", &[worker, &since.to_string()]).await.map(drop)
+        self.change_registry("unflag", &[worker, &since.to_string()]).await
     }
 
     pub async fn forget(&self, worker: &str) -> Result<(), Failure> {
-        self.change_registry("forget", &[worker]).await.map(drop)
+        self.change_registry("forget", &[worker]).await
     }
 
     pub async fn note_pass(&self) -> Result<(), Failure> {
-        self.change_registry("pass", &[]).await.map(drop)
+        self.change_registry("pass", &[]).await
     }
 
     /// How long ago a resume loop last made a pass.
@@ -123,7 +167,7 @@ impl Store {
         let fields: HashMap<String, String> = self.link.command(redis::cmd("HGETALL").arg(self.registry_key())).await?;
         let mut registry = Registry::default();
         for (field, value) in fields {
-            self.take_field(&mut registry, &field, Some(value))?;
+            registry.take_field(&field, Some(value))?;
         }
         Ok(registry)
     }
@@ -141,27 +185,10 @@ impl Store {
         for entry in log {
             let entry = serde_json::from_slice::<LogEntry>(&entry).ok();
             let Some((_, after, fields)) = entry.filter(|entry| Some(entry.0) == registry.version) else { break };
-            fields.into_iter().try_for_each(|(field, value)| self.take_field(&mut registry, &field, value))?;
+            fields.into_iter().try_for_each(|(field, value)| registry.take_field(&field, value))?;
             registry.version = Some(after);
         }
         if registry.version < version { self.registry().await } else { Ok(registry) }
-    }
-
-    fn take_field(&self, registry: &mut Registry, field: &str, value: Option<String>) -> Result<(), Failure> {
-        match (field.split_once(':'), value) {
-            (Some(("g", group)), _) => drop(registry.groups.insert(group.into())),
-            (Some(("w", worker)), group) => registry.set_group_of(worker, group),
-            (Some(("f", worker)), None) => drop(registry.flagged.remove(worker)),
-            (Some(("f", worker)), Some(time)) => {
-                let time: i64 = time.parse().map_err(garbled)?;
-                let flagged = if time < 0 { Flagged::Until } else { Flagged::Since };
-                registry.flagged.insert(worker.into(), flagged(time.unsigned_abs()));
-            }
-            (None, Some(value)) if field == "version" => registry.version = value.parse().ok(),
-            (None, Some(value)) if field == "format" => self.saw_format(value.parse().unwrap_or_default()),
-            _ => {}
-        }
-        Ok(())
     }
 }
 
@@ -178,17 +205,16 @@ mod tests {
         for _ in 0..400 {
             let (worker, group) = (format!("W \"é{}", random.u8(..6)), format!("G{}", random.u8(..3)));
             let run = async |command: &mut Cmd| store.link.command::<()>(command).await.unwrap();
-            match (random.u8(..12), known.flagged.get(&worker)) {
-                (0..3, _) => drop(store.enter(&[(&worker, &group)]).await.unwrap()),
+            match (random.u8(..14), known.flagged.get(&worker)) {
+                (0..3, _) => store.enter(&[(&worker, &group)]).await.unwrap(),
                 (3..6, _) => store.flag(&[&worker]).await.unwrap(),
                 (6..8, Some(Flagged::Since(since))) => store.unflag(&worker, *since).await.unwrap(),
                 (8, _) => run(redis::cmd("DEL").arg(store.log_key())).await,
-                // The first release keeps no log.
-                (9, _) => {
-                    let version = store.registry_version().await.unwrap().unwrap_or_default() + 1;
-                    let fields = (format!("f:{worker}"), "+1", "version", version);
-                    run(redis::cmd("HSET").arg(store.registry_key()).arg(fields)).await;
+                (9..11, _) => {
+                    let from = known.workers.get(&worker).filter(|from| **from != group);
+                    store.move_worker(&worker, from.map_or("", |from| from), &group, "set").await.unwrap();
                 }
+                (11, _) => store.drained(&worker, &group).await.unwrap(),
                 _ => store.forget(&worker).await.unwrap(),
             }
             if random.bool() {

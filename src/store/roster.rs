@@ -1,15 +1,12 @@
 //! Which processes are alive, and which rules they declare. `lua/roster.lua` keeps the roster.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use redis::Cmd;
 use serde::{Deserialize, Serialize};
 
-use super::{Store, declaration::Declaration, garbled, group::GroupStore, ids::SemaphoreId, inspect::Question};
+use super::{Store, declaration::Declaration, garbled, group::GroupStore, ids::LimitId, inspect::Question};
 use crate::link::Failure;
-
-/// The rule set of the processes that keep no roster.
-const FIRST_RELEASE: &str = "first-release";
 
 /// The roster's summary.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,14 +17,6 @@ pub(crate) struct Live {
     /// When it changes, the rules of every group are to be chosen again.
     #[serde(skip_serializing)]
     pub upsets: u64,
-}
-
-/// Who declares rules, and what it last heard of the others.
-#[derive(Debug)]
-pub(crate) struct Declarer {
-    pub set: String,
-    pub process: String,
-    pub live: Live,
 }
 
 /// What a process tells the roster.
@@ -52,13 +41,7 @@ pub(crate) struct Roll {
 pub(crate) struct StoredVersion {
     pub settings: Vec<(String, String)>,
     pub sets: Vec<String>,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct StoredRule {
-    pub id: SemaphoreId,
-    pub in_force: StoredVersion,
-    pub others: Vec<StoredVersion>,
+    pub in_force: bool,
 }
 
 /// A session's host and process id.
@@ -67,8 +50,8 @@ pub(crate) fn process_of(session: &str) -> &str {
 }
 
 /// The name of the rule set that has these declarations.
-pub(crate) fn set_name(declarations: &BTreeMap<String, Arc<Declaration>>) -> String {
-    redis::Script::new(&format!("{declarations:?}")).get_hash()[..16].into()
+pub(crate) fn set_name(declarations: &BTreeMap<String, Declaration>) -> String {
+    super::digest(format!("{declarations:?}").as_bytes())[..16].into()
 }
 
 impl Store {
@@ -97,20 +80,20 @@ impl Store {
         let add = |command: &mut Cmd| {
             command.arg((2, self.registry_key(), self.roster_key(), "list", "", "", 0));
         };
-        let (first_release, members): (bool, Vec<String>) = self.scripts.roster.run(&self.link, add).await?;
+        let members: Vec<String> = self.scripts.roster.run(&self.link, add).await?;
         let mut sets = BTreeMap::<_, Vec<_>>::new();
         for (set, session) in members.iter().filter_map(|member| member.split_once(' ')) {
             sets.entry(set.into()).or_default().push(process_of(session).into());
         }
-        sets.extend(first_release.then(|| (FIRST_RELEASE.into(), vec!["an earlier release".into()])));
         Ok(sets)
     }
 }
 
 impl GroupStore {
-    /// The rules of the group and of these workers, with their other versions.
-    pub async fn rules(&self, workers: &[&str]) -> Result<Vec<StoredRule>, Failure> {
-        let ids = Vec::from_iter(workers.iter().map(|worker| SemaphoreId::worker(worker)));
-        Ok(self.ask(Question { topic: "rules", question: "all", semaphores: &ids, ..Question::default() }).await?.1)
+    /// The versions of the rules of the group and of these workers.
+    pub async fn rules(&self, workers: &[&str]) -> Result<Vec<(LimitId, Vec<StoredVersion>)>, Failure> {
+        let workers = workers.iter().map(|worker| LimitId::worker(worker));
+        let limits = &Vec::from_iter([LimitId::group()].into_iter().chain(workers));
+        self.ask(Question { question: "reports.status.rules", limits, ..Question::default() }).await
     }
 }

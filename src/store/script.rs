@@ -1,7 +1,4 @@
-//! The Lua, joined into scripts, and the way a script is run.
-//!
-//! Redis defines a script's functions anew on each call. So each file in `lua/` is a module that is
-//! run only when a call first `require`s it, and a call pays only for the files that it uses.
+//! The Lua, joined into scripts, and the way a script is run. `lua/link.lua` says how modules find each other.
 
 use std::{
     fmt::Write,
@@ -31,8 +28,6 @@ pub(super) struct Scripts {
     pub call: Script,
     /// The same, for a Redis at `maxmemory`: releases and drains must go on.
     pub call_when_full: Script,
-    /// The same as `call`, but it first tries the short path. Only tests go without.
-    pub quick_call: Option<Script>,
     pub read: Script,
     pub repair: Script,
     pub renew: Script,
@@ -40,19 +35,13 @@ pub(super) struct Scripts {
     pub roster: Script,
 }
 
-/// Defines `require` for these modules. Each is a branch of one function, which costs nothing to define.
+/// Defines `require` for these modules.
 fn link<'a>(modules: impl IntoIterator<Item = &'a (&'a str, &'a str)>) -> String {
-    let mut source = String::from("local modules, require = {}, nil\nlocal function load(name)\n");
+    let mut source = format!("{}function run_module(name)\n", lua!("link"));
     for (file, text) in modules {
-        let _ = write!(source, "if name == {:?} then\n{text}end\n", file);
+        let _ = write!(source, "if name == {file:?} then\n{text}end\n");
     }
-    source
-        + "error('no module ' .. name)\nend\n\
-           function require(name)\n\
-             local module = modules[name]\n\
-             if not module then module = load(name) modules[name] = module end\n\
-             return module\n\
-           end\n"
+    source + "error('no module ' .. name)\nend\n"
 }
 
 impl Scripts {
@@ -63,18 +52,13 @@ impl Scripts {
 
     /// The model test edits the source: to set the clock, and to break it on purpose.
     pub fn edited(edit: impl Fn(String) -> String) -> Self {
-        let (all, clock) = (link(MODULES), link(MODULES.iter().filter(|(file, _)| *file == "store.clock")));
+        let (all, clock) = (link(MODULES), link(MODULES.iter().filter(|(file, _)| *file == "redis.clock")));
         let script = |flags: &str, modules: &str, main: &str| {
             let source = edit(format!("#!lua{flags}\n{modules}{main}"));
             Script { sha: redis::Script::new(&source).get_hash().into(), source }
         };
-        let quick = format!(
-            "local quick_reply = (function()\n{}end)()\nif quick_reply then return quick_reply end\n{}",
-            lua!("quick"),
-            lua!("call")
-        );
         Self {
-            quick_call: Some(script("", &all, &quick)),
+            
             call: script("", &all, lua!("call")),
             call_when_full: script(" flags=allow-oom", &all, lua!("call")),
             read: script(" flags=no-writes", &all, lua!("read")),
@@ -83,11 +67,6 @@ impl Scripts {
             registry: script(" flags=allow-oom", &clock, lua!("registry")),
             roster: script(" flags=allow-oom", &clock, lua!("roster")),
         }
-    }
-
-    #[cfg(test)]
-    pub fn without_short_path(self) -> Self {
-        Self { quick_call: None, ..self }
     }
 }
 
@@ -122,11 +101,27 @@ impl Script {
 mod tests {
     use super::*;
 
+    /// The modules that a file names, and whether it names them all at its top.
+    fn needs(text: &str) -> (Vec<&str>, bool) {
+        let lines = text.lines().filter(|line| line.contains("require(\"") || line.contains("on_demand(\""));
+        let at_top = lines.clone().all(|line| line.starts_with("local "));
+        (lines.filter_map(|line| line.split('"').nth(1)).collect(), at_top)
+    }
+
     #[test]
-    fn every_module_that_is_required_exists() {
-        for rest in Scripts::compiled_in().quick_call.as_ref().unwrap().source.split("require(\"").skip(1) {
-            let required = rest.split('"').next().unwrap();
-            assert!(MODULES.iter().any(|(name, _)| *name == required), "{required}");
+    fn modules_name_what_they_need_at_their_top_and_in_no_circle() {
+        let mut left = Vec::from_iter(MODULES.iter().map(|(name, text)| (*name, needs(text))));
+        let folder = |name: &str| MODULES.iter().position(|(other, _)| other.split('.').next() == name.split('.').next());
+        for (name, (needed, at_top)) in &left {
+            assert!(at_top, "{name} requires a module in the middle of its code");
+            for needed in needed {
+                assert!(MODULES.iter().any(|(other, _)| other == needed), "{name} needs {needed}, which is missing");
+                assert!(folder(needed) <= folder(name), "{name} needs {needed}, whose folder comes after its own");
+            }
         }
+        while let Some(leaf) = left.iter().position(|(_, (needed, _))| left.iter().all(|(name, _)| !needed.contains(name))) {
+            left.remove(leaf);
+        }
+        assert_eq!(Vec::from_iter(left.iter().map(|(name, _)| *name)), [""; 0], "these are in a circle, or need one");
     }
 }

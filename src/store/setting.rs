@@ -1,42 +1,27 @@
-//! Controls, as `lua/ops/set.lua` takes them and `lua/state/controls.lua` lists them.
+//! Controls, as `lua/admin/set.lua` takes and lists them.
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use super::inspect::between;
-use crate::{Control, ControlKind, Defer, Limit, Rate, types::rate::StoredRate};
+use crate::{Control, ControlKind, Defer, FlagStatus, Limit, Rate, types::rate::StoredRate};
 
-/// A last `Option<u64>` is how many milliseconds the control lasts.
-#[derive(Clone, Debug)]
-pub(crate) enum Setting {
-    Override(Option<Limit>, Option<u64>),
-    Unpause,
-    Refresh(Limit),
-    Rate(Option<Rate>, Option<u64>),
-    Weight(Option<u32>),
-    MaxQueueDepth(Option<u64>),
-    Defer(String, Option<f64>, Option<u64>),
-    Ramp(String, u64),
-    Drop(String, bool),
-}
-
-impl Serialize for Setting {
-    fn serialize<S: Serializer>(&self, s: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Override(limit, lasts) => ("override", limit, lasts).serialize(s),
-            Self::Unpause => ("unpause",).serialize(s),
-            Self::Refresh(limit) => ("refresh", limit).serialize(s),
-            Self::Rate(rate, lasts) => ("rate", StoredRate::of(rate), lasts).serialize(s),
-            Self::Weight(weight) => ("weight", weight).serialize(s),
-            Self::MaxQueueDepth(depth) => ("max_queue_depth", depth).serialize(s),
-            Self::Defer(source, allow, lasts) => ("defer", source, allow, lasts).serialize(s),
-            Self::Ramp(source, over) => ("ramp", source, over).serialize(s),
-            Self::Drop(source, drop) => ("drop", source, drop).serialize(s),
-        }
-    }
+/// A control to set.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(crate) enum NewControl {
+    Pause { limit: Limit },
+    Limit { limit: Limit },
+    Refresh { limit: Limit },
+    Rate { rate: StoredRate },
+    Weight { weight: u32 },
+    QueueDepth { depth: u64 },
+    Defer { source: String, allow: f64 },
+    Ramp { source: String },
+    Drop { source: String },
 }
 
 /// Who makes a change, and why.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct Note {
     /// The words for the record of changes, if it is to be entered there.
     pub what: Option<String>,
@@ -44,12 +29,6 @@ pub(crate) struct Note {
     pub why: String,
     /// Whether it comes from an application that gave no name.
     pub unnamed: bool,
-}
-
-impl Serialize for Note {
-    fn serialize<S: Serializer>(&self, s: S) -> Result<S::Ok, S::Error> {
-        (&self.what, &self.who, &self.why, self.unnamed).serialize(s)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -98,5 +77,21 @@ impl StoredControl {
             why: by.and_then(|by| by.why.clone()).unwrap_or_default(),
             source: self.source.clone(),
         }
+    }
+
+    /// What each source says of a worker. `controls` has those that lie on top first.
+    pub(super) fn flags(controls: &[Self], now: u64) -> Vec<FlagStatus> {
+        let sources = std::collections::BTreeSet::from_iter(controls.iter().filter_map(|control| control.source.as_ref()));
+        let flag = |source: &String| {
+            let of_source = || controls.iter().filter(move |control| control.source.as_ref() == Some(source));
+            let top = of_source().find(|control| control.allow.is_some());
+            FlagStatus {
+                source: source.clone(),
+                defer: top.and_then(|top| Defer::allow_percent(top.allow?).ok()).unwrap_or_default(),
+                ramp_ends_in: top.filter(|top| top.kind == ControlKind::Ramp).and_then(|top| Some(between(now, top.ends?))),
+                drop: of_source().any(|control| control.kind == ControlKind::Drop),
+            }
+        };
+        sources.into_iter().map(flag).collect()
     }
 }

@@ -29,7 +29,7 @@ const LAYOUT_LASTS: Duration = Duration::from_secs(1);
 const SHUNNED_FOR: Duration = Duration::from_secs(10);
 
 const FORCE: &str = include_str!("../../lua/small/force_chunk.lua");
-const RECALL: &str = include_str!("../../lua/small/recall_moves.lua");
+const RECALL: &str = include_str!("../../lua/small/recall_due.lua");
 const CHANGE: &str = include_str!("../../lua/small/change_chunk.lua");
 const RENAME: &str = include_str!("../../lua/small/rename_key.lua");
 
@@ -239,22 +239,22 @@ impl GroupStore {
         }
     }
 
-    /// Commands that do `action` to those of the chunks that `moves` has in this state. Where there are shards, that
+    /// Commands that do `action` to those of the chunks that `due` has in this state. Where there are shards, that
     /// is checked here, so that no failover of the group's shard can undo it. Elsewhere the command checks it.
     async fn if_noted(&self, state: &str, ids: Vec<ChunkId>, action: &str) -> Result<Vec<(ChunkId, Cmd)>, Failure> {
         let (shelf, member) = (&self.store.shelf, |id: &ChunkId| format!("{state}:{}", id.0));
-        let command = |id: ChunkId, moves: Option<String>| {
-            let keys = Vec::from_iter([self.chunk_key(&id)].into_iter().chain(moves));
+        let command = |id: ChunkId, due: Option<String>| {
+            let keys = Vec::from_iter([self.chunk_key(&id)].into_iter().chain(due));
             let command = redis::cmd("EVAL").arg((CHANGE, keys.len(), keys, action, member(&id))).clone();
             (id, command)
         };
         if ids.is_empty() || !shelf.has_shards(&self.store.prefix).await? {
-            return Ok(ids.into_iter().map(|id| command(id, Some(self.key("moves")))).collect());
+            return Ok(ids.into_iter().map(|id| command(id, Some(self.key("due")))).collect());
         }
         let mut recall = redis::cmd("EVAL");
-        self.add_keys(recall.arg(RECALL), "moves");
+        self.add_keys(recall.arg(RECALL), "due");
         recall.arg(Vec::from_iter(ids.iter().map(member)));
-        let node = shelf.node_of(&self.key("moves"), true).await?;
+        let node = shelf.node_of(&self.key("due"), true).await?;
         let scores: Vec<Option<f64>> = shelf.write_safely(&node, recall).await?;
         Ok(ids.into_iter().zip(scores).filter(|(_, score)| score.is_some()).map(|(id, _)| command(id, None)).collect())
     }

@@ -9,8 +9,7 @@ use super::{
     chunk::{ChunkId, ChunkRecord, Unreadable},
     group::GroupStore,
     ids::LaneId,
-    inspect::START,
-    spread::out_of_reach,
+    jobs::out_of_reach,
 };
 use crate::link::Failure;
 
@@ -44,7 +43,7 @@ impl GroupStore {
             };
             let stock = stock_of(&mut stocks, &LaneId(lane.into()));
             stock.found.insert(kind.into(), Vec::new());
-            let records = self.records_in(name).await?;
+            let records = self.chunks_of(&stock.lane, kind).await?;
             indexed.extend(records.iter().map(ChunkRecord::id));
             let reads = stream::iter(records).map(|record| async { (self.chunk(&record).await.err(), record) });
             let mut reads = reads.buffered(READS_AT_ONCE);
@@ -75,23 +74,11 @@ impl GroupStore {
                 Err(_) => continue,
             };
             if !self.knows(&chunk.lane, &record).await? && self.is_kept(&id).await? {
-                stock_of(&mut stocks, &chunk.lane).found.entry(chunk.kind).or_default().push(record);
+                // A kind may have had another start when the chunk was stored.
+                let kind = ["high", "low"].into_iter().find(|kind| chunk.kind.ends_with(kind)).unwrap_or("lane");
+                stock_of(&mut stocks, &chunk.lane).found.entry(kind.into()).or_default().push(record);
             }
         }
         Ok(stocks.into_values().collect())
-    }
-
-    async fn records_in(&self, index: &str) -> Result<HashSet<ChunkRecord>, Failure> {
-        let (mut cursor, mut records) = (START.to_owned(), HashSet::new());
-        loop {
-            let mut scan = redis::cmd("ZSCAN");
-            scan.arg((self.key(index), &cursor, "COUNT", 1000));
-            let (next, page): (String, Vec<(Vec<u8>, f64)>) = self.store.link.command(&scan).await?;
-            records.extend(page.iter().map(|(record, _)| ChunkRecord(String::from_utf8_lossy(record).into())));
-            if next == START {
-                return Ok(records);
-            }
-            cursor = next;
-        }
     }
 }

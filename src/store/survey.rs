@@ -8,8 +8,7 @@ use redis::{Value, cluster_routing::Slot};
 use super::{Store, garbled, inspect::START, stocktaking::CHUNK};
 use crate::link::Failure;
 
-/// As a script, `SCAN` runs on the Cluster node that has the script's key.
-const SCAN: &str = "#!lua flags=no-writes\nreturn redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 1000)";
+const SCAN: &str = include_str!("../../lua/small/scan_node.lua");
 
 impl Store {
     /// By group, the names of its keys, without the part that they share. Its chunks are among them.

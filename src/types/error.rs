@@ -65,8 +65,15 @@ pub enum Error {
     #[error("the job queue did not confirm a push: {0}")]
     QueueFailed(String),
     /// A later release of jobgate has written to this Redis.
-    #[error("Redis holds jobgate storage format {0}, and this release reads formats 1 and 2: upgrade jobgate")]
+    #[error("Redis holds jobgate storage format {0}, and this release writes format 3: upgrade jobgate")]
     NewerFormat(u32),
+
+    /// This Redis has yet to be converted from the storage format of an earlier release of jobgate.
+    #[error(
+        "Redis holds jobgate storage format {0}. A process with rules converts it once those of the earlier release \
+         have stopped, and `jobgate upgrade` does so at once"
+    )]
+    OlderFormat(u32),
     /// There was no room for a [permit](crate::Gate::permit), within the time that it could wait.
     #[error("there is no room for a permit{}", .retry_after.map(try_again).unwrap_or_default())]
     #[non_exhaustive]

@@ -8,8 +8,8 @@ use crate::Error;
 
 const LONGEST_PERIOD: Duration = Duration::from_secs(366 * 24 * 3600);
 
-/// How often jobs may start: `count` per `period`, evenly spaced, of which a burst may start at
-/// once after a quiet time.
+/// How often jobs may start: at most `count` in any span of `period`. They are evenly spaced, but after a quiet time
+/// a burst of them may start at once.
 ///
 /// ```
 /// use std::time::Duration;
@@ -27,6 +27,8 @@ pub struct Rate {
     #[serde(rename = "period", serialize_with = "as_seconds")]
     period_ms: u64,
     burst: u32,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    jobs: bool,
 }
 
 fn as_seconds<S: serde::Serializer>(millis: &u64, serializer: S) -> Result<S::Ok, S::Error> {
@@ -44,15 +46,29 @@ impl Rate {
         }
         let period_ms = period.as_millis() as u64;
         let burst = (u64::from(count) * 100).div_ceil(period_ms).min(count.into()) as u32;
-        Ok(Self { count, period_ms, burst })
+        Ok(Self { count, period_ms, burst, jobs: false })
     }
 
-    /// Sets how many may start at once: at least 1.
+    /// Sets how many may start at once: at least 1. A burst above the count is cut to it, with a warning.
     pub fn with_burst(self, burst: u32) -> Result<Self, Error> {
         if burst == 0 {
             return Err(Error::setting("burst", "it must be at least 1"));
         }
-        Ok(Self { burst, ..self })
+        if burst > self.count {
+            log!(warn, rate = %self, burst, "a burst cannot be above its rate's count, and is cut to that");
+        }
+        Ok(Self { burst: burst.min(self.count), ..self })
+    }
+
+    /// The same rate, counting each job as 1 whatever its [cost](crate::Rule::cost). As text, it is `10 jobs/s`.
+    #[must_use]
+    pub fn of_jobs(self) -> Self {
+        Self { jobs: true, ..self }
+    }
+
+    /// Whether it counts [jobs](Self::of_jobs) rather than their costs.
+    pub fn counts_jobs(self) -> bool {
+        self.jobs
     }
 
     /// Starts per period.
@@ -77,21 +93,23 @@ pub(crate) struct StoredRate {
     count: u32,
     period: u64,
     burst: u32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    jobs: bool,
 }
 
-impl StoredRate {
-    pub fn of(rate: &Option<Rate>) -> Option<Self> {
-        rate.map(|Rate { count, period_ms, burst }| Self { count, period: period_ms, burst })
+impl From<Rate> for StoredRate {
+    fn from(Rate { count, period_ms, burst, jobs }: Rate) -> Self {
+        Self { count, period: period_ms, burst, jobs }
     }
 }
 
 impl From<StoredRate> for Rate {
-    fn from(stored: StoredRate) -> Self {
-        Self { count: stored.count, period_ms: stored.period, burst: stored.burst }
+    fn from(StoredRate { count, period, burst, jobs }: StoredRate) -> Self {
+        Self { count, period_ms: period, burst, jobs }
     }
 }
 
-/// Reads `10/s`, `100/min`, `5/10s`, `5 per hour` or `60/min, burst 10`.
+/// Reads `10/s`, `100/min`, `5/10s`, `5 per hour`, `500 jobs/min` or `60/min, burst 10`.
 impl FromStr for Rate {
     type Err = Error;
 
@@ -109,16 +127,19 @@ impl FromStr for Rate {
         let period = period.trim();
         let one = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
         let period = humantime::parse_duration(&format!("{one}{period}")).map_err(|_| wrong())?;
-        Self::new(count.trim().parse().map_err(|_| wrong())?, period)
+        let of_jobs = count.trim().strip_suffix("jobs").or(count.trim().strip_suffix("job"));
+        let rate = Self::new(of_jobs.unwrap_or(count).trim().parse().map_err(|_| wrong())?, period)?;
+        Ok(Self { jobs: of_jobs.is_some(), ..rate })
     }
 }
 
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}/", self.count, if self.jobs { " jobs" } else { "" })?;
         match self.period_ms {
-            1000 => write!(f, "{}/s", self.count),
-            60_000 => write!(f, "{}/min", self.count),
-            _ => write!(f, "{}/{}", self.count, humantime::format_duration(self.period())),
+            1000 => f.write_str("s"),
+            60_000 => f.write_str("min"),
+            _ => write!(f, "{}", humantime::format_duration(self.period())),
         }
     }
 }

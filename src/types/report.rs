@@ -1,6 +1,6 @@
 //! What inspection returns. In JSON, durations are seconds and limits are numbers.
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -118,6 +118,8 @@ pub struct ScopeStatus {
     pub level: Level,
     /// The name of the group or worker, or the key.
     pub name: String,
+    /// For a further key, its name.
+    pub per: Option<String>,
     /// The limit in force.
     pub limit: Limit,
     /// What set that limit.
@@ -127,7 +129,11 @@ pub struct ScopeStatus {
     /// When the override ends by itself.
     #[serde(serialize_with = "optional_seconds")]
     pub override_ends_in: Option<Duration>,
-    /// When the hold ends that a job asked for by [backing off](crate::Lease::back_off).
+    /// What holds it, if anything does: a back-off, a breaker, or the failure of an ordered job.
+    pub held_by: Option<LimitSource>,
+    /// How many of its jobs in a row have failed, if it has a breaker.
+    pub failures: u32,
+    /// When that hold ends, unless it lasts until an operator acts.
     #[serde(serialize_with = "optional_seconds")]
     pub back_off_ends_in: Option<Duration>,
     /// The first of its [rates](Self::rates).
@@ -149,6 +155,8 @@ pub struct ScopeStatus {
     pub ready: u64,
     /// Jobs under a lease.
     pub running: u64,
+    /// The slots that its ready and running jobs hold.
+    pub slots_in_use: u64,
     /// How many workers can usefully run: per key, its jobs up to its limit, capped by the wider limits.
     pub width: u64,
     /// How long the oldest parked job has waited. Known for groups and keys.
@@ -167,8 +175,7 @@ pub struct ScopeStatus {
 }
 
 /// What the gate needs to know of a semaphore to explain it, beyond what it reports.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Inner {
     /// Whether Redis has a record of this key.
     pub known: bool,
@@ -176,8 +183,7 @@ pub(crate) struct Inner {
     pub keyless: bool,
     /// Every limit that it has, whether in force or covered by a lower one. A pause is not among them.
     pub bounds: Vec<Bound>,
-    /// What its ready jobs will take from each rate.
-    pub put_by: u64,
+    pub set_aside: u64,
     /// How many more jobs fitted in this worker's job queue when it was last measured, if that was just now.
     pub queue_room: Option<i64>,
 }
@@ -210,14 +216,19 @@ pub struct RateStatus {
     /// The rate.
     #[serde(flatten)]
     pub rate: Rate,
-    /// How much of its burst is left.
+    /// How much could be taken from it at once.
     pub left: u32,
-    /// How much more than the burst was taken by jobs with a [cost](crate::Rule::cost). No job starts
-    /// until the rate has earned it back.
+    /// How much more than that was taken by jobs with a [cost](crate::Rule::cost). No job starts until the rate has
+    /// earned it back.
     pub debt: u64,
     /// When it next allows a start, if it does not now.
     #[serde(serialize_with = "optional_seconds")]
     pub next_start_in: Option<Duration>,
+    /// What was spent in its last period, and what the ready jobs will spend.
+    #[serde(skip)]
+    pub(crate) spent: u64,
+    #[serde(skip)]
+    pub(crate) reserved: u64,
 }
 
 /// Such as `20/s`, or `900/min (debt of 400, next start in 27s)`.
@@ -268,6 +279,10 @@ pub enum LimitSource {
     Health,
     /// A job that has [backed off](crate::Lease::back_off).
     BackOff,
+    /// The key's jobs are ordered, so they run one at a time, or wait for one that has failed.
+    Ordered,
+    /// A breaker, which stops jobs after failures and then lets one try.
+    Breaker,
 }
 
 impl fmt::Display for LimitSource {
@@ -282,6 +297,8 @@ impl fmt::Display for LimitSource {
             Self::Flag => "defer flag",
             Self::Health => "health signal",
             Self::BackOff => "back-off",
+            Self::Ordered => "order",
+            Self::Breaker => "breaker",
         })
     }
 }
@@ -318,6 +335,10 @@ impl fmt::Display for FlagStatus {
 pub struct LaneStatus {
     /// The worker.
     pub worker: String,
+    /// The key.
+    pub key: Option<String>,
+    /// The further keys, by their names.
+    pub per: BTreeMap<String, String>,
     /// Jobs waiting in the lane, and those who wait there for a permit.
     pub parked: u64,
     /// How many of them have high [priority](crate::Rule::priority).
@@ -331,6 +352,14 @@ pub struct LaneStatus {
     /// How long the first of them has waited.
     #[serde(serialize_with = "optional_seconds")]
     pub oldest_wait: Option<Duration>,
+    /// When the first of them is due, if all are debounced or scheduled for later.
+    #[serde(serialize_with = "optional_seconds")]
+    pub next_due_in: Option<Duration>,
+    /// What the next of them needs.
+    #[serde(skip)]
+    pub(crate) next_slots: u32,
+    #[serde(skip)]
+    pub(crate) next_cost: u32,
     /// What keeps them waiting.
     pub blocked_by: Option<Blocker>,
     /// Why its next jobs cannot be had, if its backlog is spread and a chunk is out of reach, missing or damaged.
@@ -343,6 +372,8 @@ pub struct LaneStatus {
 pub struct Blocker {
     /// Whose semaphore it is.
     pub level: Level,
+    /// For a further key, its name.
+    pub per: Option<String>,
     /// What it has run out of.
     pub cause: Cause,
     /// Its limit.
@@ -356,7 +387,7 @@ impl fmt::Display for Blocker {
         let whose = match self.level {
             Level::Group => "group",
             Level::Worker => "worker",
-            Level::Key | Level::NoKey => "key",
+            Level::Key | Level::NoKey => self.per.as_deref().unwrap_or("key"),
         };
         match self.cause {
             Cause::Limit => write!(f, "{whose} limit {} ({})", self.limit, self.source),
@@ -392,6 +423,8 @@ pub struct JobStatus {
     pub worker: String,
     /// Its key.
     pub key: Option<String>,
+    /// Its further keys, by their names.
+    pub per: BTreeMap<String, String>,
     /// How long it has been in this state.
     #[serde(serialize_with = "seconds")]
     pub age: Duration,
@@ -401,12 +434,14 @@ pub struct JobStatus {
     pub process: Option<u32>,
     /// For a job set aside, why, in words for a person.
     pub reason: Option<String>,
-    /// The runner's queue that it belongs on. This and the next four are not known of a running job.
+    /// The runner's queue that it belongs on.
     pub queue: Option<String>,
     /// Its [priority](crate::Rule::priority), unless that is normal.
     pub priority: Option<Priority>,
     /// Its [cost](crate::Rule::cost), unless that is 1.
     pub cost: Option<u32>,
+    /// How many slots it takes, unless that is 1.
+    pub slots: Option<u32>,
     /// The [name](crate::Rule::unique) by which its duplicates are known.
     pub unique_name: Option<String>,
     /// How often it has [backed off](crate::Lease::back_off).
@@ -446,6 +481,8 @@ pub struct Change {
     pub name: String,
     /// The key, if it was made to one.
     pub key: Option<String>,
+    /// If that is a further key, its name.
+    pub per: Option<String>,
     /// What was done.
     pub what: String,
     /// Who did it.

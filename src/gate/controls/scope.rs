@@ -6,7 +6,7 @@ use crate::gate::{Gate, session::Session};
 use crate::{
     Error,
     store::{
-        ids::{LaneId, SemaphoreId},
+        ids::{LaneId, LimitId},
         registry::Registry,
     },
     types::name::{check_key, check_name, similar},
@@ -43,11 +43,11 @@ pub(in crate::gate) struct Target {
 }
 
 impl Target {
-    pub fn semaphore(&self) -> SemaphoreId {
+    pub fn semaphore(&self) -> LimitId {
         match (&self.key, &self.worker) {
-            (Some(key), _) => SemaphoreId::key(key),
-            (None, Some(worker)) => SemaphoreId::worker(worker),
-            (None, None) => SemaphoreId::group(),
+            (Some(key), _) => LimitId::key(key),
+            (None, Some(worker)) => LimitId::worker(worker),
+            (None, None) => LimitId::group(),
         }
     }
 
