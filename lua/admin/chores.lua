@@ -8,10 +8,11 @@ local lines = on_demand("scheduler.line")
 local now = require("redis.clock").now
 local pack = on_demand("admin.pack")
 local parked = require("backlog.parked")
+local room = require("scheduler.room")
 local store = require("redis.store")
 local voids = on_demand("handover.void")
 
-local PAGE = 100
+local PAGE, ASK_EVERY = 100, 30000
 -- A page of questions ends once its jobs have this many bytes.
 local PAGE_BYTES = 256 * 1024
 
@@ -33,7 +34,7 @@ local function take(op)
     elseif item.kind == "void" then
       local void = voids.read(item.id)
       due.set("void", item.id, void and again)
-      if void then table.insert(taken.voids, { item.id, void.queue or "", void.void }) end
+      if void and room.can_push() then table.insert(taken.voids, { item.id, void.queue or "", void.void }) end
     else
       due.set("spent", item.id, again)
       table.insert(taken.spent, item.id)
@@ -57,7 +58,7 @@ local function questions(op)
   for _, item in ipairs((due.page(due.QUESTIONS, op.by, op.count))) do
     if bytes >= PAGE_BYTES then break end
     local limit = limits.open(item.id)
-    due.set("ask", limit.id, limit.extra.asking and group.rule.ask_every and now + group.rule.ask_every or nil)
+    due.set("ask", limit.id, limit.extra.asking and now + (group.rule.ask_every or ASK_EVERY) or nil)
     local lane = first_lane(limit)
     local job = lane and parked.next_job(lane) or {}
     local entry = job.entry or job.name and store.get("entries", job.name) or ""

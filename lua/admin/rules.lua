@@ -7,6 +7,7 @@ local limits = require("limits.limit")
 local parked = on_demand("backlog.parked")
 local reply = require("redis.reply")
 local request = require("redis.request")
+local room = require("scheduler.room")
 local store = require("redis.store")
 local versions = require("admin.versions")
 
@@ -93,9 +94,9 @@ local function choose(id, declared, op)
   chosen.in_force = true
   local rule = cmsgpack.unpack(cmsgpack.pack(chosen.rule))
   if replaced then
-    carry_limit(list, limit.rule, rule, function(whole) return whole end)
+    carry_limit(list, limit.rule, rule, function(all) return all end)
     for kind in pairs(rule.keys or {}) do
-      carry_limit(list, limit.rule, rule, function(whole) return whole.keys and whole.keys[kind] or {} end)
+      carry_limit(list, limit.rule, rule, function(all) return all.keys and all.keys[kind] or {} end)
     end
   end
   versions.write(id, list)
@@ -105,6 +106,8 @@ end
 -- What a process says of the `rules`: by the limit's id, {digest, settings, rule}. They belong to the rule `set` of
 -- that `process`, and `live` is its word from the roster.
 local function declare(op)
+  local whole = limits.whole
+  if not room.can_push() and whole.parked + whole.ready + whole.running > 0 then return { foreign = group.runner } end
   group.lease = group.lease or request.lease
   versions.hear(op.live)
   local ids, is_listed = versions.workers(), {}

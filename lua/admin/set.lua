@@ -8,6 +8,8 @@ local now = require("redis.clock").now
 
 -- What a strained and a failing health signal leave of a limit, and how it comes back.
 local KEPT_SHARE, STEPS_TO_RECOVER, SILENT_PERIODS = { 0.8, 0.5 }, 20, 3
+-- For how long a process may remember an answer, if the group's rule is from a process that has no function.
+local LONGEST_MEMO = 3600000
 
 local function store(limit, list)
   controls.write(limit.id, list)
@@ -68,7 +70,7 @@ local function refresh_answer(limit, list, control)
   remove(list, function(other) return other.kind == "refresh" end)
   group.generation = math.max(group.generation + 1, now)
   extra.answer, extra.refreshed, extra.generation = control.limit, control.by, group.generation
-  extra.keep_until = math.max(extra.keep_until or 0, now + group.rule.answers_last)
+  extra.keep_until = math.max(extra.keep_until or 0, now + (group.rule.answers_last or LONGEST_MEMO))
   return true
 end
 

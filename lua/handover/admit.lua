@@ -8,6 +8,7 @@ local group = require("limits.group")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
 local reply = require("redis.reply")
+local request = require("redis.request")
 local resume = require("handover.resume")
 local room = require("scheduler.room")
 local schedule = on_demand("scheduler.schedule")
@@ -28,11 +29,23 @@ local function take_answers(op)
   return "done"
 end
 
+-- A group's jobs all go to one runner's queue. Returns {foreign = that runner} if the caller has another, and
+-- otherwise makes it the caller's.
+local function foreign()
+  local whole = limits.whole
+  if room.can_push() or not request.runner or whole.parked + whole.ready + whole.running + (whole.extra.aside or 0) == 0 then
+    group.runner = request.runner or group.runner
+    return nil
+  end
+  return { foreign = group.runner }
+end
+
 -- Opens an operation's lane. The second result is "undeclared" if Redis lacks the caller's rule, which the caller
--- then declares, or "moved" if the worker is in another group now.
+-- then declares; "moved" if the worker is in another group now; or what `foreign` gives.
 local function open(op)
   local lane = lanes.open(op.lane)
   if lane.worker.extra.moved or op.former then return lane, "moved" end
+  if request.runner ~= group.runner and not lane.for_permits and foreign() then return lane, foreign() end
   if op.ruled and not (lane.worker.rule.declared and group.has_rule) then return lane, "undeclared" end
   if op.answers then take_answers(op) end
   return lane

@@ -135,8 +135,8 @@ end
 
 local function claim(op)
   local lane, refusal = admit.open(op)
-  if refusal == "undeclared" then return refusal end
-  group.runner, group.lease = request.runner or group.runner, request.lease
+  if refusal and refusal ~= "moved" then return refusal end
+  group.lease = request.lease
   -- A limit that has fallen takes back its newest ready jobs, not whichever is claimed first.
   if limits.overdrawn[1] then resume.run() end
   local known = (op.stamped or op.job) and store.get("jobs", op.copy)

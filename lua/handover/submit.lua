@@ -57,7 +57,7 @@ local function perform(op)
   local lane, rest = admit.open(op)
   local ready, count = 0, 0
   if not rest then
-    group.runner, rest = request.runner, "dropped"
+    rest = "dropped"
     if not lane.worker.extra.drop then ready, count, rest = submit(op, lane) end
   end
   if rest == "dropped" then overflow.drop(lane, op.entries - ready - count) end

@@ -6,6 +6,7 @@ mod core;
 mod guard;
 pub(crate) mod inspect;
 pub(crate) mod layers;
+mod moving;
 mod pace;
 mod queue_mark;
 pub(crate) mod repair;

@@ -11,15 +11,14 @@ use crate::{
     store::{
         Store,
         op::Op,
-        outcome::Done,
         registry::{Flagged, Registry},
         repair::{Damage, Mending},
     },
     types::name::Word,
 };
 
-/// How often an audit starts over on a group that keeps changing.
-const AUDIT_TRIES: usize = 3;
+/// What one pass of a repair rebuilds may have keys that its survey did not find, so it goes on for up to this many.
+const PASSES: usize = 3;
 
 /// What [`Gate::repair`] did.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -71,9 +70,8 @@ impl Repair {
 }
 
 impl Gate {
-    /// Checks the stored state: that counts equal holders, that each lane with jobs is in one
-    /// ring, that no slot is free beside a backlog, and that no job or group is hidden. It reads a
-    /// page at a time, so it is safe on a running fleet. Dropping the future has no effect.
+    /// Finds what a [`repair`](Self::repair) would mend, and changes nothing. It reads a page at a time, so it is safe
+    /// on a running fleet. Dropping the future has no effect.
     pub async fn audit(&self) -> Result<Audit, Error> {
         let mut audit = Audit { warnings: self.core.store.check_server().await?, ..Audit::default() };
         let survey = match self.core.store.survey().await {
@@ -84,42 +82,25 @@ impl Gate {
             survey => Some(survey?),
         };
         let view = self.core.read_view().await?;
+        let (no_keys, mut found) = (BTreeSet::new(), Vec::new());
         for group in BTreeSet::from_iter(view.groups.iter().chain(survey.iter().flat_map(BTreeMap::keys))) {
-            let keys = survey.as_ref().and_then(|survey| survey.get(group));
-            match self.audit_group(&view, group, keys, &mut audit).await {
+            let keys = survey.as_ref().and_then(|survey| survey.get(group)).unwrap_or(&no_keys);
+            match self.mend(&view, group, keys, true).await {
                 Err(failure) if is_damage(&failure) => {
                     let cause = failure.message.escape_debug();
                     audit.faults.push(format!("{}: its state cannot be read: {cause}", Word(group)));
                 }
-                audited => audited?,
+                damage => found.push((group, damage?)),
             }
         }
-        Ok(audit)
-    }
-
-    async fn audit_group(
-        &self,
-        view: &Registry,
-        group: &str,
-        keys: Option<&BTreeSet<String>>,
-        audit: &mut Audit,
-    ) -> Result<(), Failure> {
-        if let Some(keys) = keys {
-            let mut damage = self.mend(view, group, keys, true).await?;
-            // A control is set after its flag, so the registry has to be read after the group.
-            unlisted(&self.core.store.registry().await?, &mut damage);
+        // A control is set after its flag, so the registry has to be read after the groups.
+        let registry = self.core.store.registry().await?;
+        for (group, mut damage) in found {
+            unlisted(&registry, &mut damage);
+            audit.busy_groups.extend(damage.busy.then(|| group.clone()));
             audit.faults.extend(lines(group, damage.faults));
         }
-        let (store, workers) = (&self.core.session(group).store, Vec::from_iter(view.workers_of(group)));
-        let mut findings = store.audit(&workers).await?;
-        for _ in 1..AUDIT_TRIES {
-            if !findings.whole && findings.faults.is_empty() {
-                findings = store.audit(&workers).await?;
-            }
-        }
-        audit.faults.extend(findings.faults.iter().map(|fault| format!("{}: {fault}", Word(group))));
-        audit.busy_groups.extend((!findings.whole).then(|| group.to_owned()));
-        Ok(())
+        Ok(audit)
     }
 
     async fn mend(&self, view: &Registry, group: &str, keys: &BTreeSet<String>, look: bool) -> Result<Damage, Failure> {
@@ -128,23 +109,30 @@ impl Gate {
         Mending::new(&session.store, worker, lease, look).run(keys).await
     }
 
-    /// Rebuilds counts, rings, indexes and the registry from the jobs themselves, after some of the
+    /// Rebuilds counts, lines, indexes and the registry from the jobs themselves, after some of the
     /// gate's keys were deleted or overwritten. It discards no job, and changes nothing in a sound state.
     ///
     /// It is safe on a running fleet: each step mends a page, and reads at most a group's ready and
     /// running jobs besides, or the counts of its keys. If the future is dropped, or Redis goes away,
     /// what has been mended stays so, and another repair does the rest.
     pub async fn repair(&self) -> Result<Repair, Error> {
-        let store = &self.core.store;
-        let mut repair = Repair::clear_registry(store).await?;
-        let view = self.core.read_view().await?;
-        for (group, keys) in &store.survey().await? {
-            if view.version.is_none() {
-                // A registry that is written again must not pass for a new fleet's.
-                store.saw_format(self.core.session(group).store.stored_format().await?);
+        let mut repair = Repair::clear_registry(&self.core.store).await?;
+        for _ in 0..PASSES {
+            let mended_before = repair.mended.len();
+            self.repair_once(&mut repair).await?;
+            if repair.mended.len() == mended_before {
+                break;
             }
-            let mut damage = self.mend(&view, group, keys, false).await?;
-            let [missing, unflagged] = unlisted(&store.registry().await?, &mut damage);
+        }
+        self.core.read_view().await?;
+        Ok(repair)
+    }
+
+    async fn repair_once(&self, repair: &mut Repair) -> Result<(), Error> {
+        let store = &self.core.store;
+        for (group, keys) in &store.survey().await? {
+            let mut damage = self.mend(&*self.core.read_view().await?, group, keys, false).await?;
+            let [missing, unflagged] = unlisted(&*self.core.read_view().await?, &mut damage);
             for worker in missing {
                 store.enter(&[(worker, group)]).await?;
             }
@@ -154,12 +142,11 @@ impl Gate {
             if !damage.faults.is_empty() {
                 log!(warn, group, faults = ?damage.faults, lost = ?damage.losses, "repaired the stored state");
                 // A call hands on the slots that the repair has found free.
-                self.core.session(group).call_and_settle::<Done>(Op::Continue).await?;
+                self.core.session(group).call_and_settle(Op::Continue).await?;
             }
             repair.mended.extend(lines(group, damage.faults));
             repair.lost.extend(lines(group, damage.losses));
         }
-        self.core.read_view().await?;
-        Ok(repair)
+        Ok(())
     }
 }

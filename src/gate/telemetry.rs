@@ -10,8 +10,8 @@ use crate::{
     store::{
         entry::Asks,
         ids::LaneId,
-        op::{Op, Stage},
-        outcome::{Claimed, Event, EventKind, Outcome, Rest, Submitted},
+        op::{Op, Release},
+        outcome::{Event, EventKind, Outcome, Submitted},
         reply::Reply,
     },
 };
@@ -143,38 +143,37 @@ pub(super) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<
         (Some(outcome), None) if jobs > 0 => counts.push((outcome, jobs)),
         _ => {}
     };
-    for (op, outcome) in ops.zip(&reply.outcomes) {
+    let word = |outcome: &Outcome| match outcome {
+        Outcome::Parked => Some("parked"),
+        Outcome::Dropped => Some("dropped"),
+        Outcome::Void => Some("void"),
+        Outcome::Duplicate(_) => Some("duplicate"),
+        Outcome::BacklogFull | Outcome::OutOfMemory => Some("refused"),
+        _ => None,
+    };
+    for (op, outcome) in ops.zip(&reply.answers.results) {
         match (&*op, outcome) {
-            (_, &Outcome::Submitted(Submitted { ready, parked, rest })) => {
-                count(Some("ready"), ready);
-                count(Some("parked"), parked);
-                let rest = rest.and_then(|rest| match rest {
-                    Rest::Dropped => Some("dropped"),
-                    Rest::Duplicate(_) => Some("duplicate"),
-                    Rest::BacklogFull | Rest::OutOfMemory => Some("refused"),
-                    Rest::Undeclared | Rest::Again => None,
-                });
-                count(rest, op.entries().len() - ready - parked);
+            (_, Outcome::Failed(cause)) => log!(error, group, cause, "an operation failed in the state Redis"),
+            (_, Outcome::Submitted(Submitted { ready, parked, rest })) => {
+                count(Some("ready"), *ready);
+                count(Some("parked"), *parked);
+                count(rest.as_deref().and_then(word), op.entries().len() - ready - parked);
             }
-            (Op::Claim(_, Stage::Granted(..)), Outcome::Claimed(Claimed::Granted(_))) => {}
-            (Op::Claim(claim, _), Outcome::Claimed(Claimed::Granted(_))) => {
+            (Op::Claim { claim, job: None, .. }, Outcome::Granted(grant)) if !grant.moved => {
                 count(Some("started"), 1);
                 count_asks(group, &claim.asks);
             }
-            (Op::Charge(_, more), _) if *more != 0 => {
-                count_cost(group, if *more > 0 { "charged" } else { "refunded" }, more.unsigned_abs());
+            (Op::Release(Release { cost, paid, job, .. }), _) => {
+                count(Some("released").filter(|_| !job.is_permit() || *outcome == Outcome::Done), 1);
+                if let Some(cost) = cost.filter(|cost| cost != paid) {
+                    count_cost(group, if cost > *paid { "charged" } else { "refunded" }, cost.abs_diff(*paid).into());
+                }
             }
-            (_, Outcome::Claimed(Claimed::Parked)) => count(Some("parked"), 1),
-            (_, Outcome::Claimed(Claimed::Dropped)) => count(Some("dropped"), 1),
-            (_, Outcome::Claimed(Claimed::Void)) => count(Some("void"), 1),
-            (_, Outcome::Claimed(Claimed::OutOfMemory)) => count(Some("refused"), 1),
-            (_, Outcome::Claimed(Claimed::Duplicate(_))) => count(Some("duplicate"), 1),
-            (Op::Release(..) | Op::Abandon { .. } | Op::BackOff { .. }, _) => count(Some("released"), 1),
-            _ => {}
+            _ => count(word(outcome), 1),
         }
     }
-    for Event { kind, lane, copy, detail } in &reply.events {
-        let (worker, key, job) = (lane.worker(), lane.key(), copy.job_id());
+    for Event { kind, lane, job_id: job, detail } in &reply.answers.events {
+        let (worker, key) = (lane.worker(), lane.key());
         let outcome = match kind {
             EventKind::SetAside => {
                 log!(error, group, worker, key, job, reason = detail, "a job was set aside");
@@ -201,8 +200,13 @@ pub(super) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<
                 log!(debug, group, worker, key, job, "parked again, as it backed off");
                 "backed_off"
             }
+            EventKind::KeysChanged => {
+                let advice = "`jobgate status` lists them, and they do not apply to new jobs";
+                log!(warn, group, worker, "a rule makes its keys in another way, but old keys have controls: {advice}");
+                continue;
+            }
             EventKind::Resent => {
-                log!(info, group, worker, key, job, "an unconfirmed push is sent again");
+                log!(info, group, worker, key, job, "a job that may not be in its queue is pushed again");
                 "resent"
             }
         };
@@ -214,18 +218,16 @@ pub(super) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<
 /// Records the jobs of one push that come from the backlog.
 pub(super) struct Resumed<'a> {
     group: &'a str,
-    now: u64,
     waits: Option<Histogram>,
     jobs: usize,
 }
 
 impl<'a> Resumed<'a> {
-    pub fn new(group: &'a str, now: u64) -> Self {
-        Self { group, now, waits: None, jobs: 0 }
+    pub fn new(group: &'a str) -> Self {
+        Self { group, waits: None, jobs: 0 }
     }
 
-    pub fn add(&mut self, lane: &LaneId, job: &Job, parked_at: u64) {
-        let waited = Duration::from_millis(self.now.saturating_sub(parked_at));
+    pub fn add(&mut self, lane: &LaneId, job: &Job, waited: Duration) {
         log!(debug, group = self.group, worker = lane.worker(), key = lane.key(), job = job.id(), ?waited, "resumed");
         let waits = || histogram!("jobgate_parked_duration_seconds", "group" => self.group.to_owned());
         shielded(|| self.waits.get_or_insert_with(waits).record(waited));

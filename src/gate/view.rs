@@ -10,35 +10,25 @@ use crate::{Error, store::registry::Registry, types::name::Word};
 const VIEW_EVERY: Duration = Duration::from_millis(500);
 
 impl Core {
-    /// Enters the workers of these rules, unless Redis has one of them in another group.
+    /// Enters those of these rules' workers that are in no group yet. A name cannot be both a worker's and that of
+    /// another worker's group.
     pub async fn enter_workers(&self, rules: &Plan) -> Result<(), Error> {
         let workers: Vec<_> = rules.workers.iter().map(|(worker, plan)| (&**worker, &*plan.group)).collect();
         let view = self.view.load_full();
-        let moved = |worker: &str, problem: String| {
-            let how = format!(
-                "{problem}. To move it, let its jobs drain, stop the processes with the old rule, and run `jobgate forget {}`",
-                Word(worker)
-            );
-            Err(Error::setting(format!("rule for {worker:?}"), how))
+        let clash = |stale: &str, problem: String| {
+            let how = format!("{problem}. Choose another name, or let its jobs drain and run `jobgate forget {}`", Word(stale));
+            Err(Error::setting(format!("rule for {stale:?}"), how))
         };
         for &(worker, group) in &workers {
             if worker != group && view.workers.contains_key(group) {
-                return moved(group, format!("Redis knows {group:?} as a worker, and this process as a group"));
+                return clash(group, format!("Redis knows {group:?} as a worker, and this process as a group"));
             }
-            if let Some(member) = view.workers_of(worker).find(|member| *member != worker) {
-                return moved(
-                    member,
-                    format!("Redis has it in the group {worker:?}, which is a worker in this process"),
-                );
+            let stays = |member: &&str| view.workers.get(*member).is_some_and(|home| home == worker) && !rules.workers.contains_key(*member);
+            if let Some(member) = view.workers_of(worker).find(stays) {
+                return clash(member, format!("Redis has it in the group {worker:?}, which is a worker in this process"));
             }
         }
-        match self.store.enter(&workers).await? {
-            None => Ok(()),
-            Some([worker, group]) => {
-                let here = &rules.workers[&worker].group;
-                moved(&worker, format!("Redis has it in the group {group:?}, and this process in {here:?}"))
-            }
-        }
+        Ok(self.store.enter(&workers).await?)
     }
 
     /// Brings the view up to date. One reader at a time, so that an older view never replaces a newer.

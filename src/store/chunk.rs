@@ -48,6 +48,11 @@ impl ChunkRecord {
         self.field(2).parse().unwrap_or_default()
     }
 
+    /// When its first job arrived.
+    pub fn oldest(&self) -> u64 {
+        self.field(3).parse().unwrap_or_default()
+    }
+
     /// The latest time at which any of its jobs arrived.
     pub fn newest(&self) -> u64 {
         self.field(4).parse().unwrap_or(u64::MAX)

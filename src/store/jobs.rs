@@ -11,7 +11,7 @@ use super::{
     ids::{CopyId, HolderId, LaneId, LimitId, RecordId},
     inspect::{PAGE, Question, START},
 };
-use crate::{MAX_PAYLOAD_BYTES, Priority, link::Failure};
+use crate::{JobState, MAX_PAYLOAD_BYTES, Priority, link::Failure};
 
 /// The record of a job. `docs/storage.md` describes the fields.
 #[derive(Debug, Default, Deserialize)]
@@ -39,6 +39,13 @@ pub(crate) struct Record {
     pub reason: Option<String>,
     pub detail: Option<String>,
     pub entry: Option<Entry>,
+}
+
+impl Record {
+    /// Since when it has been in its state. A job that comes back to its lane keeps its age.
+    pub fn since(&self, state: JobState) -> u64 {
+        if state == JobState::Parked { self.arrived } else { self.at / 1000 }
+    }
 }
 
 /// Some of a lane's parked jobs that are stored together.

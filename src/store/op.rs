@@ -128,6 +128,13 @@ pub(crate) enum Ending {
     BackOff { limit: LimitId, hold: u64 },
 }
 
+impl Ending {
+    /// Whether it brings the job back to its lane, which must not depend on the process staying alive.
+    pub fn returns_job(&self) -> bool {
+        matches!(self, Self::Retry | Self::Unstarted | Self::BackOff { .. })
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Release {
     pub job: RecordId,

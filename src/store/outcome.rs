@@ -25,6 +25,8 @@ pub(crate) enum Outcome {
     NeedsEntry,
     Undeclared,
     Moved,
+    /// The group has jobs of this other runner.
+    Foreign(String),
 
     Submitted(Submitted),
     Granted(Grant),
@@ -64,6 +66,13 @@ impl Outcome {
     /// The error for a result that its caller cannot use.
     pub fn into_error(self) -> Error {
         Error::Unavailable(match self {
+            Self::Foreign(runner) => {
+                let problem = format!(
+                    "a group of the same name has jobs of the runner {runner:?}, which must not go to this queue. \
+                     Give each application a prefix of its own, or let those jobs drain first"
+                );
+                return Error::setting("queue", problem);
+            }
             Self::Failed(cause) => format!("the stored state may be damaged, which `jobgate doctor` checks: {cause}"),
             other => format!("the state Redis answered {other:?}"),
         })
@@ -92,7 +101,7 @@ impl Submitted {
             Some(Outcome::Duplicate(survivor)) => Ok(Enqueued::Duplicate(*survivor)),
             Some(Outcome::BacklogFull) => Err(Error::BacklogFull),
             Some(Outcome::OutOfMemory) => Err(Error::OutOfMemory),
-            _ => Err(Error::Unavailable("the job was not submitted".into())),
+            other => Err(other.cloned().unwrap_or(Outcome::Skipped).into_error()),
         })
     }
 }

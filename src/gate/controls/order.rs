@@ -11,9 +11,10 @@ use crate::gate::{
 use crate::{
     Control, Defer, Error, Limit, Rate,
     store::{
+        ids::LimitId,
         op::Op,
-        outcome::Set,
-        setting::{Setting, StoredControl},
+        outcome::{Outcome, Set},
+        setting::{NewControl, StoredControl},
     },
     types::{name::Plain, report::Rough},
 };
@@ -52,21 +53,37 @@ impl Order<'_> {
         }
     }
 
-    fn setting(self) -> Result<Setting, Error> {
-        let millis = |lasts| check_duration("duration", lasts, Duration::from_millis(1));
-        let lasts = self.lasts().map(millis).transpose()?;
+    /// The control that it sets, or else the subjects of those that it ends.
+    fn control(self) -> Result<Result<NewControl, Vec<String>>, Error> {
+        let ends = |subjects: &[&str]| Err(subjects.iter().map(|&subject| subject.into()).collect());
         Ok(match self {
-            Self::Limit { limit, .. } => Setting::Override(Some(limit), lasts),
-            Self::ClearLimit => Setting::Override(None, None),
-            Self::Unpause => Setting::Unpause,
-            Self::Refresh(limit) => Setting::Refresh(limit),
-            Self::Rate { rate, .. } => Setting::Rate(rate, lasts),
-            Self::Weight(weight) => Setting::Weight(weight.map(check_weight).transpose()?),
-            Self::QueueDepth(jobs) => Setting::MaxQueueDepth(jobs),
-            Self::Defer { source, defer, .. } => Setting::Defer(source.into(), defer.allowed_percent(), lasts),
-            Self::Ramp(over) => Setting::Ramp(OPERATOR.into(), check_duration("ramp", over, Duration::from_millis(7))?),
-            Self::Drop { source, drop } => Setting::Drop(source.into(), drop),
+            Self::Limit { limit: limit @ Limit::Paused, .. } => Ok(NewControl::Pause { limit }),
+            Self::Limit { limit, .. } => Ok(NewControl::Limit { limit }),
+            Self::ClearLimit => ends(&["limit", "refresh"]),
+            Self::Unpause => ends(&["pause"]),
+            Self::Refresh(limit) => Ok(NewControl::Refresh { limit }),
+            Self::Rate { rate: Some(rate), .. } => Ok(NewControl::Rate { rate: rate.into() }),
+            Self::Rate { rate: None, .. } => ends(&["rate", "rate of jobs"]),
+            Self::Weight(Some(weight)) => Ok(NewControl::Weight { weight: check_weight(weight)? }),
+            Self::Weight(None) => ends(&["weight"]),
+            Self::QueueDepth(Some(depth)) => Ok(NewControl::QueueDepth { depth }),
+            Self::QueueDepth(None) => ends(&["queue_depth"]),
+            Self::Defer { source, defer, .. } => match defer.allowed_percent() {
+                Some(allow) => Ok(NewControl::Defer { source: source.into(), allow }),
+                None => ends(&[&format!("defer:{source}")]),
+            },
+            Self::Ramp(_) => Ok(NewControl::Ramp { source: OPERATOR.into() }),
+            Self::Drop { source, drop: true } => Ok(NewControl::Drop { source: source.into() }),
+            Self::Drop { source, drop: false } => ends(&[&format!("drop:{source}")]),
         })
+    }
+
+    /// For how many milliseconds its control lasts.
+    fn millis(self) -> Result<Option<u64>, Error> {
+        match self {
+            Self::Ramp(over) => check_duration("ramp", over, Duration::from_millis(7)).map(Some),
+            _ => self.lasts().map(|lasts| check_duration("duration", lasts, Duration::from_millis(1))).transpose(),
+        }
     }
 
     /// Its words in the record of changes.
@@ -106,7 +123,7 @@ impl Order<'_> {
 
 impl Scope {
     pub(crate) async fn order(&self, order: Order<'_>) -> Result<Effect, Error> {
-        let setting = order.setting()?;
+        let (control, lasts) = (order.control()?, order.millis()?);
         if matches!(order, Order::QueueDepth(jobs) if jobs == Some(0) || self.key.is_some()) {
             return Err(Error::setting("queue depth", "it must be at least 1, and is set for a group, not a key"));
         }
@@ -120,7 +137,7 @@ impl Scope {
         if order.restricts() || matches!(order, Order::Weight(Some(_))) {
             self.need_keys(&target).await?;
         }
-        let Set { changed, before, after } = self.apply(&target, order, setting).await?;
+        let Set { changed, before, after } = self.apply(&target, order, control, lasts).await?;
         let report = |control: &StoredControl| control.report(target.session.store.clock.now());
         Ok(Effect {
             changed,
@@ -136,7 +153,7 @@ impl Scope {
 
     /// The registry and the group are in different slots. The workers are flagged before, so that
     /// no control is ever unheard, and after, in case a resume loop unflagged them in between.
-    async fn apply(&self, target: &Target, order: Order<'_>, setting: Setting) -> Result<Set, Error> {
+    async fn apply(&self, target: &Target, order: Order<'_>, control: Result<NewControl, Vec<String>>, lasts: Option<u64>) -> Result<Set, Error> {
         let core = &self.gate.core;
         let flagged = order.restricts() && target.key.is_none();
         if flagged {
@@ -148,7 +165,12 @@ impl Scope {
             let (who, why) = (Plain(&note.who), Plain(&note.why));
             log!(info, name = self.name, key = self.key, what, %who, %why, "setting a control");
         }
-        let done = target.session.call_and_settle(Op::Set(target.semaphore(), setting, Some(note))).await?;
+        let limit = if matches!(order, Order::QueueDepth(_)) { LimitId::group() } else { target.limit() };
+        let (clear, control) = (control.clone().err().unwrap_or_default(), control.ok());
+        let done = match target.session.call_and_settle(Op::Set { limit, control, lasts, clear, note }).await? {
+            Outcome::Set(done) => done,
+            other => return Err(other.into_error()),
+        };
         if flagged {
             let set = |error: Error| Error::OutcomeUnknown(error.to_string());
             core.store.flag(&target.workers()).await.map_err(|failure| set(failure.into()))?;

@@ -1,43 +1,49 @@
 //! Discarding parked and ready jobs, and discarding or replaying those set aside.
+//!
+//! A parked job only ever moves towards the front of its lane: within a list, or from the tail to a chunk and on to
+//! the head. So a purge that goes from the back to the front misses none, whatever else happens meanwhile.
 
 use std::{
-    ops::ControlFlow,
+    collections::HashSet,
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use futures_util::{TryStreamExt, future::try_join_all, stream};
+use futures_util::{TryStreamExt, stream};
 
 use crate::gate::{
     controls::scope::Target,
     inspect::jobs::{Jobs, Lanes},
     resume::mover,
-    session::BATCH,
 };
 use crate::{
-    Error, JobState, JobStatus, Priority,
+    Error, JobState,
     store::{
-        ids::{CopyId, LaneId, new_session},
+        chunk::{Chunk, ChunkRecord, Part},
+        entry::Entry,
+        ids::LaneId,
+        jobs::{Index, Record, Stretch, out_of_reach},
         op::Op,
-        outcome::{Cleared, Done, Next},
+        outcome::Outcome,
     },
 };
 
-/// How many entries each step of a filtered purge looks at.
-const SIFT_PAGE: usize = 256;
+/// How many entries one step looks at, at most, and about how many bytes of them.
+const STEP_JOBS: u64 = 256;
+const STEP_BYTES: u64 = 256 << 10;
+/// How many jobs with records one step ends.
+const STEP_RECORDS: usize = 32;
+/// How many lanes are gone through at once. A step of each may hold a job of the largest size.
+const LANES_AT_ONCE: usize = 16;
+/// A lane with fewer jobs is never packed, so its jobs stay in the lists that they are in.
+const FEWEST_TO_PACK: u64 = 100;
 
-/// How many lanes a filtered purge reads at once. A page of each may hold a job of the largest size.
-const SIFTS_AT_ONCE: usize = 4;
-
-/// A filtered purge unpacks a spread backlog as it goes. It packs what it has kept after this many bytes,
-/// so that it needs no room for the whole.
-const PACK_EVERY: usize = 1 << 20;
-
-/// One purge or replay under way.
+/// One purge or replay under way in one group.
 struct Clearing<'a> {
     jobs: &'a Jobs,
-    target: Target,
+    target: &'a Target,
     cutoff: u64,
-    done: AtomicU64,
+    replay: bool,
+    done: &'a AtomicU64,
 }
 
 impl Jobs {
@@ -69,15 +75,20 @@ impl Jobs {
     }
 
     async fn clear(&self, what: &str, replay: bool) -> Result<u64, Error> {
-        let target = self.scope.target().await?;
-        let clearing = Clearing { jobs: self, cutoff: self.cutoff(&target).await?, target, done: AtomicU64::new(0) };
-        let (gate, session) = (&self.scope.gate, &clearing.target.session);
-        let record =
-            |what: String| session.call_and_settle::<Done>(Op::Record(clearing.target.semaphore(), gate.note(what)));
+        let (targets, done) = (self.scope.targets().await?, AtomicU64::new(0));
+        let (home, cutoff) = (&targets[0], self.cutoff(&targets[0]).await?);
+        let record = |what| home.session.call_and_settle(Op::Record { limit: home.limit(), note: self.scope.gate.note(what) });
         // It is on the record even if this process dies halfway.
         record(format!("{what}{}: begun", if self.is_filtered() { ", by a filter" } else { "" })).await?;
-        if self.state == JobState::Parked { clearing.parked().await } else { clearing.by_record(replay).await }?;
-        let done = clearing.done.load(Ordering::Relaxed);
+        for target in &targets {
+            let clearing = Clearing { jobs: self, target, cutoff, replay, done: &done };
+            match self.state {
+                JobState::Parked => clearing.parked().await,
+                JobState::Ready => clearing.records(Index::Ready, "ready").await,
+                _ => clearing.records(Index::Aside, "aside").await,
+            }?;
+        }
+        let done = done.into_inner();
         log!(warn, name = self.scope.name, key = self.scope.key, jobs = done, "{what}");
         record(format!("{what}: {done} done")).await?;
         Ok(done)
@@ -85,93 +96,126 @@ impl Jobs {
 }
 
 impl Clearing<'_> {
-    /// Sends one step. Returns whether more remain.
+    /// Sends one step. Returns whether it was taken.
     async fn step(&self, op: Op) -> Result<bool, Error> {
-        let lane = if let Op::Purge { lane, .. } | Op::Sift { lane, .. } = &op { Some(lane.clone()) } else { None };
-        let Cleared { jobs, next } = self.target.session.call(op).await?;
-        (self.jobs.progress)(self.done.fetch_add(jobs, Ordering::Relaxed) + jobs);
-        match (next, lane) {
-            (Next::TakenOver, _) => Err(Error::PurgeTakenOver),
-            (Next::Load, Some(lane)) => self.target.session.load_awaited(&lane).await.map(|()| true),
-            _ => Ok(next == Next::Again),
+        match self.target.session.call(op).await? {
+            Outcome::Cleared(jobs) => (self.jobs.progress)(self.done.fetch_add(jobs, Ordering::Relaxed) + jobs),
+            Outcome::Again | Outcome::Refused => return Ok(false),
+            other => return Err(other.into_error()),
         }
+        Ok(true)
+    }
+
+    fn takes_record(&self, record: &Record) -> bool {
+        let Some(lane) = record.lane.as_ref().filter(|lane| self.target.covers(lane)) else { return false };
+        let job = record.entry.as_ref().and_then(|entry| entry.open(lane.worker())).map(|(job, _)| job);
+        record.since(self.jobs.state).min(record.at / 1000) <= self.cutoff && self.jobs.matches(&record.id, job.as_ref())
+    }
+
+    fn takes_entry(&self, lane: &LaneId, entry: &Entry) -> bool {
+        match entry.open(lane.worker()) {
+            Some((job, arrived)) => arrived <= self.cutoff && self.jobs.matches(job.id(), Some(&job)),
+            None => !self.jobs.is_filtered(),
+        }
+    }
+
+    /// The jobs are chosen first, so that one that comes into the index meanwhile is left alone.
+    async fn records(&self, index: Index<'_>, state: &'static str) -> Result<(), Error> {
+        let (store, mut from, mut jobs) = (&self.target.session.store, 0, Vec::new());
+        loop {
+            let page = match self.jobs.has_filter() {
+                true => store.records_with_entries(index, from).await?,
+                false => store.records(index, from, None).await?,
+            };
+            let Some(last) = page.last() else { break };
+            from = last.score;
+            jobs.extend(page.into_iter().filter(|record| self.takes_record(record)).map(|record| (record.name, record.id)));
+        }
+        for jobs in jobs.chunks(STEP_RECORDS) {
+            self.step(Op::EndRecords { jobs: jobs.into(), state, replay: self.replay }).await?;
+        }
+        Ok(())
     }
 
     async fn parked(&self) -> Result<(), Error> {
-        let mut lanes = Lanes::of(&self.target);
+        let mut lanes = Lanes::of(self.target);
         while let Some(page) = lanes.next_page().await? {
-            let at_once = self.jobs.is_filtered().then_some(SIFTS_AT_ONCE);
-            stream::iter(page.into_iter().map(Ok))
-                .try_for_each_concurrent(at_once, |(lane, _)| self.lane(lane))
-                .await?;
+            let lanes = stream::iter(page.into_iter().map(Ok));
+            lanes.try_for_each_concurrent(LANES_AT_ONCE, |(lane, parked)| self.lane(lane, parked)).await?;
         }
         Ok(())
     }
 
-    async fn lane(&self, lane: LaneId) -> Result<(), Error> {
-        if !self.jobs.is_filtered() {
-            while self.step(Op::Purge { lane: lane.clone(), cutoff: self.cutoff }).await? {}
-            return Ok(());
-        }
-        for priority in Priority::ALL {
-            if self.sift(&lane, priority).await? {
-                self.sift(&lane, priority).await?;
+    async fn lane(&self, lane: LaneId, parked: u64) -> Result<(), Error> {
+        let (session, is_long) = (&self.target.session, parked >= FEWEST_TO_PACK);
+        // Taking entries out of the middle of a very long list is slow. If this fails, the purge is only that.
+        while is_long && self.jobs.is_filtered() && mover::pack(session, &lane, true).await == Ok(true) {}
+        let mut stretches = session.store.stretches(&lane).await?;
+        for part in [Part::Tail, Part::Packed, Part::Head, Part::Sorted] {
+            for stretch in stretches.iter().filter(|stretch| stretch.part == part) {
+                match part {
+                    Part::Sorted => self.records(Index::Sorted(&lane, &stretch.kind), "parked").await,
+                    Part::Packed => self.chunks(&lane, &stretch.kind).await,
+                    _ => self.list(&lane, stretch).await,
+                }?;
+            }
+            if is_long {
+                stretches = session.store.stretches(&lane).await?;
             }
         }
         Ok(())
     }
 
-    /// Goes through the lane's jobs of one priority. Returns whether it began midway, where another purge
-    /// had stopped.
-    async fn sift(&self, lane: &LaneId, priority: Priority) -> Result<bool, Error> {
-        let (purge, mut midway, mut unpacked) = (new_session(), None, 0);
+    async fn list(&self, lane: &LaneId, stretch: &Stretch) -> Result<(), Error> {
+        let (mut to, mut count) = (stretch.jobs, if stretch.large { 1 } else { 4 });
+        while to > 0 {
+            let from = to.saturating_sub(count);
+            let entries = self.target.session.store.listed(lane, stretch, from, to).await?;
+            let doomed = Vec::from_iter(entries.iter().filter(|entry| self.takes_entry(lane, entry)).map(Entry::digest));
+            let (kind, part) = (stretch.kind.clone(), stretch.part);
+            if doomed.is_empty() || self.step(Op::Discard { lane: lane.clone(), kind, part, from, to, doomed }).await? {
+                to = from;
+            }
+            let largest = entries.iter().map(|entry| entry.0.len() as u64).max().unwrap_or_default();
+            count = if stretch.large { 1 } else { (STEP_BYTES / (largest + 1)).clamp(1, STEP_JOBS.min(4 * count)) };
+        }
+        Ok(())
+    }
+
+    /// Another purge may replace a chunk meanwhile, so the index is read until it has no chunk that is new.
+    async fn chunks(&self, lane: &LaneId, kind: &str) -> Result<(), Error> {
+        let (store, mut seen) = (&self.target.session.store, HashSet::new());
         loop {
-            let Some((kept, entries)) = self.target.session.store.unsifted(lane, priority, SIFT_PAGE).await? else {
-                return Ok(false);
-            };
-            unpacked += entries.iter().map(|entry| entry.0.len()).sum::<usize>();
-            if unpacked >= PACK_EVERY {
-                // If this fails, the resume loop tries again.
-                let _ = mover::pack(&self.target.session, lane, true).await;
-                unpacked = 0;
+            let mut records = store.chunks_of(lane, kind).await?;
+            records.retain(|record| record.oldest() <= self.cutoff && seen.insert(record.clone()));
+            if records.is_empty() {
+                return Ok(());
             }
-            let mut verdicts = std::collections::HashMap::new();
-            for entry in entries {
-                let opened = entry.open(lane.worker());
-                let discard = opened.is_some_and(|(job, parked_at)| {
-                    parked_at <= self.cutoff && self.jobs.matches(job.id(), Some(&job))
-                });
-                // Two entries that look alike are discarded only if both match.
-                if let Some(fingerprint) = entry.fingerprint() {
-                    *verdicts.entry(fingerprint).or_insert(true) &= discard;
-                }
-            }
-            let op = Op::Sift { lane: lane.clone(), priority, purge: purge.clone(), first: midway.is_none(), verdicts };
-            let midway = *midway.get_or_insert(kept > 0);
-            if !self.step(op).await? {
-                return Ok(midway);
+            for record in records.into_iter().rev() {
+                seen.extend(self.chunk(lane, kind, record).await?);
             }
         }
     }
 
-    /// Ready jobs and those set aside have a record each.
-    async fn by_record(&self, replay: bool) -> Result<(), Error> {
-        let mut records = Vec::new();
-        let collect = |job: JobStatus, name: Option<CopyId>| {
-            records.extend(name.map(|name| (name, job.id)));
-            ControlFlow::Continue(())
-        };
-        self.jobs.each(&self.target, Some(self.cutoff), 0, collect).await?;
-        for chunk in records.chunks(BATCH / 4) {
-            if self.jobs.state == JobState::Ready {
-                try_join_all(chunk.iter().map(|(name, id)| self.step(Op::PurgeReady(name.clone(), id.clone()))))
-                    .await?;
-            } else {
-                // One operation has them all, so that none overtakes a job that a call had no room for.
-                let names = Vec::from_iter(chunk.iter().map(|(name, _)| name.clone()));
-                while self.step(Op::EndAside { names: names.clone(), replay }).await? {}
+    /// Returns the chunk that has the jobs which are kept, if that is a new one.
+    async fn chunk(&self, lane: &LaneId, kind: &str, record: ChunkRecord) -> Result<Option<ChunkRecord>, Error> {
+        let (session, mut kept) = (&self.target.session, None);
+        if self.jobs.is_filtered() || record.newest() > self.cutoff {
+            let mut entries = match session.store.chunk(&record).await {
+                Ok(chunk) => chunk.entries,
+                // It may have been loaded and deleted since the index named it.
+                Err(_) if !session.store.chunks_of(lane, kind).await?.contains(&record) => return Ok(None),
+                Err(why) => return Err(out_of_reach(lane, format_args!("a chunk of {} jobs {why}", record.jobs())).into()),
+            };
+            entries.retain(|entry| !self.takes_entry(lane, entry));
+            if entries.len() as u64 == record.jobs() {
+                return Ok(None);
+            } else if !entries.is_empty() {
+                let chunk = Chunk { lane: lane.clone(), kind: kind.into(), entries };
+                kept = Some(mover::store(session, chunk, record.edition(), true).await?);
             }
         }
-        Ok(())
+        self.step(Op::ReplaceChunk { lane: lane.clone(), kind: kind.into(), record, kept: kept.clone() }).await?;
+        Ok(kept)
     }
 }

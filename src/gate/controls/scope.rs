@@ -30,6 +30,8 @@ pub struct Scope {
     pub(in crate::gate) gate: Gate,
     pub(in crate::gate) name: String,
     pub(in crate::gate) key: Option<String>,
+    /// If the key is a further key, its name.
+    pub(in crate::gate) per: Option<String>,
 }
 
 /// A scope, looked up in the registry.
@@ -39,13 +41,13 @@ pub(in crate::gate) struct Target {
     pub members: Vec<String>,
     /// The one worker, if the scope's name is a worker's.
     pub worker: Option<String>,
-    pub key: Option<String>,
+    pub key: Option<LimitId>,
 }
 
 impl Target {
-    pub fn semaphore(&self) -> LimitId {
+    pub fn limit(&self) -> LimitId {
         match (&self.key, &self.worker) {
-            (Some(key), _) => LimitId::key(key),
+            (Some(key), _) => key.clone(),
             (None, Some(worker)) => LimitId::worker(worker),
             (None, None) => LimitId::group(),
         }
@@ -61,21 +63,21 @@ impl Target {
 
     pub fn covers(&self, lane: &LaneId) -> bool {
         self.worker.as_deref().is_none_or(|worker| worker == lane.worker())
-            && self.key.as_deref().is_none_or(|key| Some(key) == lane.key())
+            && self.key.as_ref().is_none_or(|key| lane.needs(key))
     }
 }
 
 impl Gate {
     /// The worker or the group with this name. A worker that is its own group is both.
     pub fn scope(&self, name: impl Into<String>) -> Scope {
-        Scope { gate: self.clone(), name: name.into(), key: None }
+        Scope { gate: self.clone(), name: name.into(), key: None, per: None }
     }
 }
 
 impl Scope {
     /// Narrows it to one key. A key's limit and rate are shared by all the workers of its group.
     pub fn key(self, key: impl Into<String>) -> Self {
-        Self { key: Some(key.into()), ..self }
+        Self { key: Some(key.into()), per: None, ..self }
     }
 
     fn find(&self, view: &Registry) -> Result<Target, Error> {
@@ -88,7 +90,7 @@ impl Scope {
             session: self.gate.core.session(group),
             members: view.workers_of(group).map(str::to_owned).collect(),
             worker: worker.map(|(worker, _)| worker.clone()),
-            key: self.key.clone(),
+            key: self.key.as_deref().map(|key| LimitId::key_per(self.per.as_deref(), key)),
         })
     }
 
@@ -103,6 +105,14 @@ impl Scope {
             return Ok(target);
         }
         self.find(&*core.read_view().await?)
+    }
+
+    /// Its target, and then the same in each group that its worker has left and that still has some of its jobs.
+    pub(in crate::gate) async fn targets(&self) -> Result<Vec<Target>, Error> {
+        let (home, core) = (self.target().await?, &self.gate.core);
+        let (view, worker, key) = (core.view.load(), home.worker.clone(), home.key.clone());
+        let former = |group| Target { session: core.session(group), members: vec![self.name.clone()], worker: worker.clone(), key: key.clone() };
+        Ok([home].into_iter().chain(view.former_groups(&self.name).map(former)).collect())
     }
 
     /// As `target`, but a name never seen is entered as a worker in its own group.

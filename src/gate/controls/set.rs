@@ -9,7 +9,7 @@ use crate::gate::{
 };
 use crate::{
     Defer, Error, Limit, Rate,
-    store::{op::Op, outcome::Forgotten, setting::Note},
+    store::{op::Op, outcome::Outcome, setting::Note},
     types::name::check_name,
 };
 
@@ -83,7 +83,7 @@ impl Gate {
     }
 
     /// Removes a worker's stored rule, which lifts its limits, and, if it has no jobs left, the
-    /// worker itself, so that it can join another group. Returns how many jobs remain, with the
+    /// worker itself. Returns how many jobs remain, with the
     /// void copies that may still be in the queue and the chunks that could not be deleted yet.
     ///
     /// A running process that has the rule writes it again. If the future is dropped, call it again.
@@ -92,9 +92,9 @@ impl Gate {
         let target = scope.target().await?;
         scope.need_worker(&target)?;
         // What this fails to delete is counted below.
-        let _ = crate::gate::resume::mover::round(&target.session).await;
-        target.session.tell(Op::Record(target.semaphore(), self.note("forget".into())));
-        if let Forgotten { remaining: jobs @ 1.. } = target.session.call_and_settle(Op::Forget(worker.into())).await? {
+        let _ = crate::gate::resume::chores::round(&target.session).await;
+        target.session.tell(Op::Record { limit: target.limit(), note: self.note("forget".into()) });
+        if let Outcome::Remaining(jobs @ 1..) = target.session.call_and_settle(Op::Forget { worker: worker.into() }).await? {
             return Ok(jobs);
         }
         self.core.store.forget(worker).await?;
@@ -113,14 +113,14 @@ impl Scope {
         self.set(Order::Refresh(limit.into())).await
     }
 
-    /// Replaces the rule's limit, higher or lower, until it is cleared or `lasts` has passed. It
-    /// ends a pause, except that a limit of 0 is one. A defer flag or a health signal can still hold
-    /// it lower. Running jobs finish, and ready jobs over the new limit are parked again.
+    /// Replaces the rule's limit, higher or lower, until it is cleared or `lasts` has passed. One that lasts for a
+    /// time lies over one that does not. A limit of 0 is a pause, and any other leaves a pause in force. A defer flag
+    /// or a health signal can still hold it lower. Running jobs finish, and ready jobs over it are parked again.
     pub async fn override_limit(&self, limit: impl Into<Limit>, lasts: Option<Duration>) -> Result<(), Error> {
         self.set(Order::Limit { limit: limit.into(), lasts }).await
     }
 
-    /// Ends an override and a pause, so that the rule's limit is in force.
+    /// Ends an override, so that the rule's limit is in force. A pause stays until it is [ended](Self::unpause).
     pub async fn clear_override(&self) -> Result<(), Error> {
         self.set(Order::ClearLimit).await
     }

@@ -12,8 +12,9 @@ use crate::{
     Error, Job, JobState, JobStatus,
     store::{
         entry::{Asks, Entry},
-        ids::{CopyId, LaneId},
-        inspect::{Index, PAGE, Record, START, between},
+        ids::{LaneId, LimitId},
+        inspect::{START, between},
+        jobs::{Index, Page, Record},
     },
 };
 
@@ -50,50 +51,53 @@ impl Scope {
     }
 }
 
-fn status(lane: &LaneId, id: &str, since: u64, now: u64) -> JobStatus {
-    let (worker, key) = (lane.worker().into(), lane.key().map(str::to_owned));
+fn status(lane: &LaneId, job: Option<Job>, asks: Asks, since: u64, now: u64) -> JobStatus {
+    let further = |limit: LimitId| (limit.per().unwrap_or_default().into(), limit.name().into());
     JobStatus {
-        id: id.into(),
-        worker,
-        key,
+        id: job.as_ref().map(|job| job.id().into()).unwrap_or_default(),
+        worker: lane.worker().into(),
+        key: lane.key().map(Into::into),
+        per: lane.further_limits().map(further).collect(),
         age: between(since, now),
         host: None,
         process: None,
         reason: None,
-        queue: None,
-        priority: None,
-        cost: None,
-        unique_name: None,
-        back_offs: 0,
+        queue: job.as_ref().map(|job| job.queue().into()),
+        priority: asks.priority,
+        cost: asks.cost,
+        slots: asks.slots,
+        unique_name: asks.name,
+        back_offs: asks.back_offs.unwrap_or_default(),
         is_permit: false,
-        job: None,
+        job,
     }
 }
 
-/// Adds what its entry says of a job. A newer duplicate that has taken a ready job's place has its own id.
-fn with_entry(listed: JobStatus, entry: &Entry, job: Job) -> JobStatus {
-    let Asks { priority, name, cost, back_offs } = entry.asks();
-    JobStatus {
-        id: job.id().into(),
-        queue: Some(job.queue().into()),
-        priority,
-        cost,
-        unique_name: name,
-        back_offs: back_offs.unwrap_or_default(),
-        job: Some(job),
-        ..listed
-    }
+/// A job, and since when it has been in its state.
+type Found = (JobStatus, u64);
+
+fn of_entry(lane: &LaneId, entry: &Entry, now: u64) -> Found {
+    let (job, arrived) = entry.open(lane.worker()).map_or((None, now), |(job, arrived)| (Some(job), arrived));
+    (status(lane, job, entry.asks(), arrived, now), arrived)
 }
 
-fn reason(record: &Record) -> Option<String> {
-    let reason = record.reason.as_ref()?.replace('_', " ");
-    Some(
-        record
-            .detail
-            .iter()
-            .filter(|detail| !detail.is_empty())
-            .fold(reason, |reason, detail| format!("{reason}: {detail}")),
-    )
+fn of_record(target: &Target, record: Record, state: JobState) -> Option<Found> {
+    let (since, lane) = (record.since(state), record.lane.filter(|lane| target.covers(lane))?);
+    let Record { priority, cost, slots, unique: name, back_offs, .. } = record;
+    let job = record.entry.and_then(|entry| entry.open(lane.worker())).map(|(job, _)| job);
+    let (host, process) = record.holder.filter(|_| state == JobState::Running).map(|holder| holder.host_and_process()).unwrap_or_default();
+    let detail = record.detail.filter(|detail| !detail.is_empty()).map(|detail| format!(": {detail}")).unwrap_or_default();
+    let is_permit = record.name.is_permit();
+    let listed = JobStatus {
+        id: if is_permit { "permit".into() } else { record.id },
+        queue: record.queue,
+        reason: record.reason.map(|reason| reason.replace('_', " ") + &detail),
+        host,
+        process,
+        is_permit,
+        ..status(&lane, job, Asks { priority, name, cost, slots, back_offs: Some(back_offs) }, since, target.session.store.clock.now())
+    };
+    Some((listed, since.min(record.at / 1000)))
 }
 
 /// The lanes of a scope that have a backlog, with its size, a page at a time.
@@ -111,15 +115,9 @@ impl<'a> Lanes<'a> {
     pub async fn next_page(&mut self) -> Result<Option<Vec<(LaneId, u64)>>, Error> {
         let Some(cursor) = self.cursor.take() else { return Ok(None) };
         let (target, store) = (self.target, &self.target.session.store);
-        let mut page = if target.key.is_some() {
-            let lanes = store.semaphore(target.semaphore()).await?.lanes.into_iter();
-            lanes.map(|lane| (LaneId::new(&lane.worker, target.key.as_deref()), lane.parked)).collect()
-        } else {
-            let (next, page) = store.lanes(&cursor).await?;
-            self.cursor = Some(next).filter(|next| next != START);
-            page
-        };
-        page.retain(|(lane, parked)| *parked > 0 && target.covers(lane) && self.seen.insert(lane.clone()));
+        let (next, mut page) = store.lanes(target.key.clone(), &cursor).await?;
+        self.cursor = Some(next).filter(|next| next != START);
+        page.retain(|(lane, _)| !lane.is_for_permits() && target.covers(lane) && self.seen.insert(lane.clone()));
         Ok(Some(page))
     }
 }
@@ -156,35 +154,36 @@ impl Jobs {
         keep: impl Fn(JobStatus) -> T,
     ) -> Result<Vec<T>, Error> {
         let mut listed = Vec::new();
-        let add = |job, _| {
+        let add = |job| {
             listed.extend((listed.len() < count).then(|| keep(job)));
             if listed.len() < count { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
-        self.each(&self.scope.target().await?, None, skip as u64, add).await?;
+        self.each(&self.scope.targets().await?, None, skip as u64, add).await?;
         Ok(listed)
     }
 
     /// How many there are. Dropping the future has no effect.
     pub async fn count(&self) -> Result<u64, Error> {
-        let target = self.scope.target().await?;
-        let (cutoff, mut count) = (self.cutoff(&target).await?, 0);
+        let targets = self.scope.targets().await?;
+        let (cutoff, mut count) = (self.cutoff(&targets[0]).await?, 0);
         if self.state == JobState::Parked && !self.is_filtered() {
-            let status = target.session.store.semaphore(target.semaphore()).await?;
-            let lanes = status.lanes.iter().filter(|lane| target.workers().contains(&&*lane.worker));
-            return Ok(if target.key.is_some() { lanes.map(|lane| lane.parked).sum() } else { status.parked });
+            for target in &targets {
+                count += parked_in(target).await?;
+            }
+            return Ok(count);
         }
-        let add = |_, _| {
+        let add = |_| {
             count += 1;
             ControlFlow::Continue(())
         };
-        self.each(&target, Some(cutoff), 0, add).await?;
+        self.each(&targets, Some(cutoff), 0, add).await?;
         Ok(count)
     }
 
     /// Redis's time at the first count, purge or replay.
     pub(in crate::gate) async fn cutoff(&self, target: &Target) -> Result<u64, Error> {
         let store = &target.session.store;
-        store.semaphore(target.semaphore()).await?;
+        store.limits(&[]).await?;
         Ok(*self.cutoff.get_or_init(|| store.clock.now()))
     }
 
@@ -192,104 +191,95 @@ impl Jobs {
         self.filter.is_some() || self.ids.is_some()
     }
 
+    /// Whether it has to see the jobs themselves.
+    pub(in crate::gate) fn has_filter(&self) -> bool {
+        self.filter.is_some()
+    }
+
     pub(in crate::gate) fn matches(&self, id: &str, job: Option<&Job>) -> bool {
         self.ids.as_ref().is_none_or(|ids| ids.contains(id))
             && self.filter.as_ref().is_none_or(|filter| job.is_some_and(|job| filter(job)))
     }
 
-    /// Visits the jobs, each with the name of its record if it has one.
-    pub(in crate::gate) async fn each(
+    async fn each(
         &self,
-        target: &Target,
+        targets: &[Target],
         cutoff: Option<u64>,
         mut skip: u64,
-        mut visit: impl FnMut(JobStatus, Option<CopyId>) -> ControlFlow<()>,
+        mut visit: impl FnMut(JobStatus) -> ControlFlow<()>,
     ) -> Result<(), Error> {
         if self.filter.is_some() && self.state == JobState::Running {
-            return Err(Error::setting("filter", "the gate does not keep a running job's arguments"));
+            return Err(Error::setting("filter", "running jobs are listed without their arguments"));
         }
         // Without a filter, whole stretches of a lane are skipped unread.
-        let unread = if !self.is_filtered() && self.state == JobState::Parked { std::mem::take(&mut skip) } else { 0 };
-        let mut offer = |job: JobStatus, name, since: u64| {
+        let mut unread = if !self.is_filtered() && self.state == JobState::Parked { std::mem::take(&mut skip) } else { 0 };
+        let mut offer = |(job, since): Found| {
             if cutoff.is_some_and(|cutoff| since > cutoff) || !self.matches(&job.id, job.job.as_ref()) {
                 return false;
             }
             let skipped = skip > 0;
             skip = skip.saturating_sub(1);
-            !skipped && visit(job, name).is_break()
+            !skipped && visit(job).is_break()
         };
-        match self.state {
-            JobState::Parked => each_parked(target, unread, &mut offer).await,
-            JobState::Running => each_running(target, &mut offer).await,
-            JobState::Ready => each_record(target, Index::Ready, &mut offer).await,
-            JobState::SetAside => each_record(target, Index::Aside, &mut offer).await,
+        for target in targets {
+            let is_done = match self.state {
+                JobState::Parked => each_parked(target, &mut unread, &mut offer).await?,
+                JobState::Running => {
+                    let running = target.session.store.running().await?.into_iter();
+                    running.filter_map(|record| of_record(target, record, self.state)).any(&mut offer)
+                }
+                state => each_record(target, state, &mut offer).await?,
+            };
+            if is_done {
+                break;
+            }
         }
+        Ok(())
     }
 }
 
-/// Takes a job, its record's name and since when it has been in its state. Returns whether to stop.
-trait Offer: FnMut(JobStatus, Option<CopyId>, u64) -> bool {}
-impl<F: FnMut(JobStatus, Option<CopyId>, u64) -> bool> Offer for F {}
+async fn parked_in(target: &Target) -> Result<u64, Error> {
+    if target.key.is_none() {
+        return Ok(target.session.store.limit(target.limit()).await?.parked);
+    }
+    Ok(Lanes::of(target).next_page().await?.into_iter().flatten().map(|(_, parked)| parked).sum())
+}
 
-async fn each_parked(target: &Target, mut skip: u64, offer: &mut impl Offer) -> Result<(), Error> {
+/// `offer` returns whether to stop, and so does this.
+async fn each_parked(target: &Target, skip: &mut u64, mut offer: impl FnMut(Found) -> bool) -> Result<bool, Error> {
     let (store, mut lanes) = (&target.session.store, Lanes::of(target));
-    if store.semaphore(target.semaphore()).await?.parked <= skip {
-        return Ok(());
+    if let Some(rest) = skip.checked_sub(parked_in(target).await?) {
+        *skip = rest;
+        return Ok(false);
     }
     while let Some(page) = lanes.next_page().await? {
         for (lane, parked) in page {
-            let mut from = skip.min(parked);
-            skip -= from;
+            let (mut from, mut reader) = (parked.min(*skip), store.parked(&lane));
+            *skip -= from;
             while from < parked {
-                let entries = store.entries(&lane, from, 4 * PAGE).await?;
-                from = if entries.is_empty() { parked } else { from + entries.len() as u64 };
-                let now = store.clock.now();
-                for entry in &entries {
-                    let opened = entry.open(lane.worker());
-                    let since = opened.as_ref().map_or(now, |(_, since)| *since);
-                    let listed = status(&lane, "", since, now);
-                    let listed = opened.into_iter().fold(listed, |listed, (job, _)| with_entry(listed, entry, job));
-                    if offer(listed, None, since) {
-                        return Ok(());
-                    }
+                let found = match reader.page(from).await? {
+                    Page::Records(records) => records.into_iter().map(|record| of_record(target, record, JobState::Parked)).collect(),
+                    Page::Entries(entries) => entries.iter().map(|entry| Some(of_entry(&lane, entry, store.clock.now()))).collect(),
+                    Page::Packed { .. } => Vec::new(),
+                };
+                from = if found.is_empty() { parked } else { from + found.len() as u64 };
+                if found.into_iter().flatten().any(&mut offer) {
+                    return Ok(true);
                 }
             }
         }
     }
-    Ok(())
+    Ok(false)
 }
 
-async fn each_running(target: &Target, offer: &mut impl Offer) -> Result<(), Error> {
-    let store = &target.session.store;
-    for (holder, lane, copy, since) in store.holders().await?.into_iter().filter(|held| target.covers(&held.1)) {
-        let (host, process) = holder.host_and_process();
-        let listed = status(&lane, copy.job_id(), since, store.clock.now());
-        if offer(JobStatus { host, process, is_permit: holder.is_permit(), ..listed }, None, since) {
-            break;
-        }
-    }
-    Ok(())
-}
-
-async fn each_record(target: &Target, index: Index, offer: &mut impl Offer) -> Result<(), Error> {
-    let (store, mut from) = (&target.session.store, 0);
+async fn each_record(target: &Target, state: JobState, mut offer: impl FnMut(Found) -> bool) -> Result<bool, Error> {
+    let (index, mut from) = (if state == JobState::Ready { Index::Ready } else { Index::Aside }, 0);
     loop {
-        let page = store.records_with_entries(index, from).await?;
-        let Some(last) = page.last() else { return Ok(()) };
+        let page = target.session.store.records_with_entries(index, from).await?;
+        let Some(last) = page.last() else { return Ok(false) };
         from = last.score;
-        for record in &page {
-            let Some(lane) = record.lane.as_ref().filter(|lane| target.covers(lane)) else { continue };
-            let since = record.score / 1000;
-            let mut listed =
-                JobStatus { reason: reason(record), ..status(lane, record.name.job_id(), since, store.clock.now()) };
-            if let Some(entry) = &record.entry
-                && let Some((job, _)) = entry.open(lane.worker())
-            {
-                listed = with_entry(listed, entry, job);
-            }
-            if offer(listed, Some(record.name.clone()), since) {
-                return Ok(());
-            }
+        if page.into_iter().filter_map(|record| of_record(target, record, state)).any(&mut offer) {
+            return Ok(true);
         }
     }
 }

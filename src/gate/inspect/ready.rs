@@ -7,7 +7,8 @@ use crate::{
     Error,
     store::{
         ids::LaneId,
-        inspect::{Index, PAGE, between},
+        inspect::{PAGE, between},
+        jobs::Index,
     },
     types::{name::Word, report::Rough},
 };
@@ -25,6 +26,8 @@ pub(super) struct Waiting {
     pub age: Duration,
     /// Whether the gate has heard that the oldest reached its queue.
     pub confirmed: bool,
+    /// Whether the resume loop has found one of them missing from its queue.
+    missing: bool,
     queues: BTreeSet<String>,
 }
 
@@ -38,9 +41,10 @@ impl Waiting {
             if let Some(oldest) = found.first() {
                 let age_of = |score: u64| between(score / 1000, store.clock.now());
                 let age = age_of(oldest.score);
+                let missing = found.iter().any(|ticket| ticket.gone.is_some());
                 let as_slow = found.iter().filter(|ticket| age_of(ticket.score) >= age / 2);
-                let queues = as_slow.map(|ticket| ticket.queue.clone()).collect();
-                return Ok(Some(Self { age, confirmed: oldest.confirmed.is_some(), queues }));
+                let queues = as_slow.filter_map(|ticket| ticket.queue.clone()).collect();
+                return Ok(Some(Self { age, confirmed: oldest.confirmed.is_some(), missing, queues }));
             }
             match page.last() {
                 Some(last) if page.len() == PAGE => from = last.score,
@@ -73,8 +77,14 @@ impl Waiting {
 
     /// What is wrong, and what to do. `any_run` is whether any job of the group is running.
     pub fn in_words(&self, any_run: bool) -> String {
-        let cause =
-            if any_run { "no consumer reads it, or all that do are busy" } else { "no consumer seems to read it" };
+        if self.missing {
+            return format!(
+                "ready jobs are missing from {}: it was cleared, or a consumer died as it fetched them. Within a lease \
+                 they give up their slots, and are set aside or pushed again",
+                self.place()
+            );
+        }
+        let cause = if any_run { "no consumer reads it, or all that do are busy" } else { "no consumer seems to read it" };
         format!("ready jobs have waited {} in {}: {cause}, so start one for it", Rough(self.age), self.place())
     }
 }

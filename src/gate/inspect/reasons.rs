@@ -91,7 +91,7 @@ impl Semaphore<'_> {
     }
 
     fn held(self) -> u64 {
-        self.status.running + self.status.ready
+        self.status.slots_in_use
     }
 
     /// The command for a limit that is twice as high, and has room for at least `more` jobs.
@@ -155,19 +155,15 @@ impl Semaphore<'_> {
         Reason::new(rank, text, command)
     }
 
-    /// The command for twice this rate, with the burst that it takes for a job to start at once. An
-    /// operator's rate takes over what has been spent of the first rate.
-    fn faster(self, rate: Rate) -> Option<String> {
-        let (first, faster) =
-            (self.status.rates.first()?, Rate::new(rate.count().checked_mul(2)?, rate.period()).ok()?);
-        let interval = |rate: Rate| rate.period().as_secs_f64() / f64::from(rate.count());
-        let mut spent = f64::from(first.rate.burst().saturating_sub(first.left)) + first.debt as f64;
-        if first.debt == 0 {
-            spent = (spent * interval(first.rate) / interval(faster)).ceil();
-        }
-        let needed = spent + self.status.inner.put_by as f64 + 1.0;
-        let is_soon = (needed - f64::from(faster.burst())) * interval(faster) <= NOTICEABLE.as_secs_f64();
-        let burst = if is_soon { String::new() } else { format!(" --burst {}", needed as u32) };
+    /// The command for a rate that is at least twice as high, and lets the next job start at once. What has been
+    /// spent counts against any rate.
+    fn faster(self, tightest: &RateStatus) -> Option<String> {
+        let (rate, next) = (tightest.rate, self.status.lanes.iter().map(|lane| lane.next_cost).max().unwrap_or(1));
+        let needed = tightest.spent + tightest.reserved + u64::from(if rate.counts_jobs() { 1 } else { next });
+        let faster = Rate::new(needed.max(2 * u64::from(rate.count())).try_into().ok()?, rate.period()).ok()?;
+        let faster = if rate.counts_jobs() { faster.of_jobs() } else { faster };
+        let spacing = rate.period().mul_f64(needed.saturating_sub(faster.burst().into()) as f64 / f64::from(faster.count()));
+        let burst = if spacing <= NOTICEABLE { String::new() } else { format!(" --burst {needed}") };
         let to = Word(&faster.to_string()).to_string();
         Some(self.command("rate", &format!("--to {to}{burst}{}", self.lasting(ControlKind::Rate))))
     }
@@ -193,7 +189,7 @@ impl Semaphore<'_> {
             text += &format!("; and to {}{state}", other.rate);
         }
         let is_spent = tightest.next_start_in.is_some_and(|wait| wait >= NOTICEABLE);
-        Reason::new(if is_spent { Rank::Throttled } else { Rank::Busy }, text, self.faster(tightest.rate))
+        Reason::new(if is_spent { Rank::Throttled } else { Rank::Busy }, text, self.faster(tightest))
     }
 
     /// Everything here that keeps one more job from starting, whether or not something else covers it.
@@ -213,7 +209,7 @@ impl Semaphore<'_> {
                 reasons.push(self.at_bound(bound));
             }
         }
-        let spent = self.tightest_rate().filter(|tightest| u64::from(tightest.left) <= status.inner.put_by);
+        let spent = self.tightest_rate().filter(|tightest| u64::from(tightest.left) <= tightest.reserved);
         reasons.extend(spent.map(|tightest| self.at_rate(tightest)));
         reasons
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     Error, Gate, Level,
     gate::pace::paced,
-    store::roster::{StoredRule, StoredVersion},
+    store::roster::StoredVersion,
 };
 
 /// The rule of one group or worker. From [`Gate::rules`].
@@ -51,9 +51,10 @@ impl Gate {
         }));
         let mut rules = Vec::new();
         for (group, stored) in groups.iter().copied().zip(paced(stored).await) {
-            for StoredRule { id, in_force, others } in stored? {
+            for (id, mut others) in stored? {
+                let Some(in_force) = others.extract_if(.., |version| version.in_force).next() else { continue };
                 let (level, in_force) = (id.level(), version(in_force));
-                let name = if level == Level::Group { group } else { id.name() }.to_owned();
+                let name = if level == Level::Group { group.clone() } else { id.name().into() };
                 let disagreeing = Vec::from_iter(others.into_iter().map(version).filter(|v| !v.declared_by.is_empty()));
                 // Every worker is in a group, but most groups say nothing.
                 if level != Level::Group || !in_force.settings.is_empty() || !disagreeing.is_empty() {

@@ -13,8 +13,8 @@ use crate::gate::{
     core::Core,
 };
 use crate::{
-    Error,
-    store::inspect::START,
+    Error, Level,
+    store::{ids::LimitId, inspect::START},
     types::name::{Likeness, Wanted, Word, check_key},
 };
 
@@ -64,13 +64,14 @@ impl Core {
     ) -> Result<KeySearch, Error> {
         let (session, wanted) = (self.session(group), Wanted::new(text));
         let (mut search, mut cursor) = (KeySearch::default(), START.to_owned());
+        let found = |key: &str, parked| Some(FoundKey { group: group.into(), key: key.into(), likeness: wanted.likeness(key)?, parked });
+        let exact = session.store.limit(LimitId::key(text)).await?;
+        search.found.extend(exact.inner.known.then(|| found(text, exact.parked)).flatten());
         loop {
-            let (next, page) = session.store.key_names(&cursor, text).await?;
+            let (next, page) = session.store.scan_keys(&cursor).await?;
             let so_far = read.fetch_add(page.len().max(1), Ordering::Relaxed);
-            search.found.extend(page.iter().filter_map(|(id, parked)| {
-                let likeness = wanted.likeness(id.name())?;
-                Some(FoundKey { group: group.into(), key: id.name().into(), likeness, parked: *parked })
-            }));
+            let keys = page.iter().filter(|key| key.id.level() == Level::Key);
+            search.found.extend(keys.filter_map(|key| found(&key.id.name(), key.parked)));
             search.keep_best(count);
             if next == START || so_far >= KEYS_SEARCHED {
                 return Ok(KeySearch { cut_short: next != START, ..search });
@@ -110,7 +111,7 @@ impl Scope {
     pub(crate) async fn unknown_key(&self) -> Result<Option<Vec<String>>, Error> {
         let target = self.target().await?;
         let Some(key) = &self.key else { return Ok(None) };
-        if target.session.store.semaphore(target.semaphore()).await?.inner.known {
+        if target.session.store.limit(target.limit()).await?.inner.known {
             return Ok(None);
         }
         self.need_keys(&target).await?;
@@ -125,7 +126,7 @@ impl Scope {
     pub(crate) async fn doubt_about_key(&self) -> Result<Option<String>, Error> {
         let target = self.target().await?;
         let Some(key) = &self.key else { return Ok(None) };
-        let status = target.session.store.semaphore(target.semaphore()).await?;
+        let status = target.session.store.limit(target.limit()).await?;
         if status.has_jobs() {
             return Ok(None);
         }
@@ -154,7 +155,7 @@ impl Scope {
         let group = store.status(&target.session.group, &workers).await?;
         if workers.is_empty()
             || !group.workers.iter().all(|worker| worker.inner.keyless)
-            || store.semaphore(target.semaphore()).await?.lanes.iter().any(|lane| workers.contains(&&*lane.worker))
+            || store.limit(target.limit()).await?.lanes.iter().any(|lane| workers.contains(&&*lane.worker))
         {
             return Ok(());
         }

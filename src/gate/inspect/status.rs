@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use crate::gate::{Gate, controls::scope::Scope, core::Core, pace::paced};
 use crate::{
     Change, Error, GroupStatus, ScopeStatus, Status,
-    store::{inspect::PAGE, registry::Registry},
+    store::registry::Registry,
 };
 
 impl Core {
@@ -76,7 +76,7 @@ impl Scope {
     pub async fn status(&self) -> Result<ScopeStatus, Error> {
         let target = self.target().await?;
         if target.key.is_some() || target.session.group != self.name {
-            return Ok(target.session.store.semaphore(target.semaphore()).await?);
+            return Ok(target.session.store.limit(target.limit()).await?);
         }
         Ok(self.group_status().await?.total)
     }
@@ -95,15 +95,6 @@ impl Scope {
 
     /// Up to `count` of its group's keys, by largest backlog, after the first `skip`.
     pub async fn keys(&self, skip: usize, count: usize) -> Result<Vec<ScopeStatus>, Error> {
-        let (target, mut keys) = (self.target().await?, Vec::new());
-        while keys.len() < count {
-            let page = target.session.store.keys(skip.saturating_add(keys.len()), count - keys.len()).await?;
-            let last = page.len() < PAGE;
-            keys.extend(page);
-            if last {
-                break;
-            }
-        }
-        Ok(keys)
+        Ok(self.target().await?.session.store.keys(skip, count).await?)
     }
 }

@@ -1,5 +1,7 @@
 //! The server layer's question: may this job start?
 
+use std::time::Duration;
+
 use super::{
     permit::{Permit, Slots},
     route::{Answers, Route},
@@ -7,7 +9,7 @@ use super::{
 use crate::{
     Claimed, Gate, Job, OnOutage,
     gate::{
-        session::{Fate, Session, outlet::put_back},
+        session::{Fate, Holding, outlet::put_back},
         telemetry,
     },
     store::{
@@ -20,6 +22,8 @@ use crate::{
 
 /// For this many milliseconds after a worker is unflagged, a process may not know, and stamp its jobs.
 const STALE_VIEW: u64 = 5000;
+/// How long a consumer waits before it looks again for the group to which a worker has moved.
+const MOVE_PAUSE: Duration = Duration::from_millis(50);
 
 impl Gate {
     /// Asks whether a job that a consumer has fetched may start, and parks it if not. This is for a
@@ -47,7 +51,7 @@ impl Gate {
     /// ```
     pub async fn claim(&self, job: Job) -> Claimed {
         match self.route_to_claim(&job).await {
-            Some((route, on_outage)) => self.claim_on(&route, job, on_outage).await,
+            Some((route, on_outage)) => self.claim_on(route, job, on_outage).await,
             None => Claimed::Granted(Permit(Slots::None(self.clone(), job))),
         }
     }
@@ -65,7 +69,7 @@ impl Gate {
         if !view.workers.contains_key(job.worker()) {
             view = Box::pin(self.core.read_view()).await.ok()?;
         }
-        let route = Route { session: self.core.session(view.workers.get(job.worker())?), rule: None };
+        let route = Route::new(self.core.session(view.workers.get(job.worker())?), None);
         let holds = match view.flagged.get(job.worker()) {
             Some(Flagged::Until(unflagged)) => stamp <= unflagged + STALE_VIEW,
             flagged => flagged.is_some(),
@@ -73,7 +77,39 @@ impl Gate {
         Some((route, if holds { OnOutage::Hold } else { OnOutage::RunUnlimited }))
     }
 
-    async fn claim_on(&self, route: &Route, mut job: Job, on_outage: OnOutage) -> Claimed {
+    /// A stamped job may come from a group that its worker has left. Only that group knows whether this copy is to run.
+    async fn claim_on(&self, mut route: Route, job: Job, on_outage: OnOutage) -> Claimed {
+        let (core, mut earlier) = (&self.core, None);
+        loop {
+            let view = core.view.load_full();
+            for group in view.former_groups(job.worker()).filter(|_| job.stamp().is_some()) {
+                if earlier.is_none() {
+                    let former = Route { session: core.session(group), rule: None, former: true };
+                    match Box::pin(self.claim_in(&former, job.clone(), on_outage, None)).await {
+                        Ok(claimed) => return claimed,
+                        Err(holding) => earlier = holding,
+                    }
+                }
+            }
+            match self.claim_in(&route, job.clone(), on_outage, earlier.as_mut()).await {
+                Ok(claimed) => return claimed,
+                Err(holding) => earlier = holding.or(earlier),
+            }
+            if Box::pin(core.follow_move(job.worker(), &route.session.group)).await.is_err() {
+                tokio::time::sleep(MOVE_PAUSE).await;
+            }
+            route.session = core.view.load().workers.get(job.worker()).map_or(route.session, |home| core.session(home));
+        }
+    }
+
+    /// `earlier` holds the job in a group that its worker has left. The error says that it has left this one.
+    async fn claim_in(
+        &self,
+        route: &Route,
+        mut job: Job,
+        on_outage: OnOutage,
+        mut earlier: Option<&mut Holding>,
+    ) -> Result<Claimed, Option<Holding>> {
         let session = &route.session;
         let ((lane, asks), key_failure) = match route.lane_and_asks(&job) {
             Ok(computed) => (computed, None),
@@ -83,22 +119,28 @@ impl Gate {
             ),
         };
         loop {
-            let fetched_at = session.store.clock.now();
-            let copy = CopyId::new(job.stamp().unwrap_or(fetched_at), job.id());
             // A job with a ticket has its slots, so it does not wait for a limit function.
             let answers = match key_failure {
                 None => route.ask(&lane, &job, job.stamp().is_none()).await,
                 Some(_) => Answers::default(),
             };
-            let (admission, key_failure) = (route.admission(lane.clone(), &answers), key_failure.clone());
-            let claim =
-                Claim { admission, job: job.clone(), fetched_at, copy: copy.clone(), key_failure, asks: asks.clone() };
+            let (admission, now) = (route.admission(lane.clone(), &answers), session.store.clock.now());
+            let mut claim = Claim::new(admission, job.clone(), asks.clone(), session.new_holder(), now);
+            claim.failure.clone_from(&key_failure);
+            if let Some(holding) = &mut earlier {
+                // From here on the claim goes on even if this future is dropped.
+                holding.hand_over();
+                let lease = holding.lease();
+                (claim.accepted, claim.arrived) = (true, now.saturating_sub(lease.parked_for().as_millis() as u64));
+                claim.asks.back_offs = Some(lease.back_offs()).filter(|times| *times > 0);
+            }
+            let copy = claim.copy.clone();
             let stamped = || job.clone().with_stamp(Some(copy.stamp()));
             let is_back = match session.claim(claim, on_outage).await {
                 Ok(verdict) => {
                     route.answered(&lane, &job, answers, verdict.stale, false).await;
-                    if let Some(claimed) = conclude(session, verdict.fate, &lane, &copy) {
-                        return claimed;
+                    if let Some(claimed) = conclude(route, verdict.fate, &lane, &copy)? {
+                        return Ok(claimed);
                     }
                     self.core.rounds.pace(session, &copy).await;
                     put_back(self.core.outlet.as_ref(), stamped()).await
@@ -107,15 +149,15 @@ impl Gate {
                     unanswered.forget();
                     telemetry::outside_the_gate(&session.group, &job, "ran_unlimited");
                     if job.stamp().is_some() {
-                        session.tell(Op::Ran(copy));
+                        session.tell(Op::Ran { copy });
                     }
-                    return Claimed::Granted(Permit(Slots::None(self.clone(), job)));
+                    return Ok(Claimed::Granted(Permit(Slots::None(self.clone(), job))));
                 }
                 Err(unanswered) => unanswered.put_back(session, stamped()).await,
             };
             if is_back {
                 telemetry::outside_the_gate(&session.group, &job, "requeued");
-                return Claimed::Requeued;
+                return Ok(Claimed::Requeued);
             }
             job = stamped();
         }
@@ -123,10 +165,11 @@ impl Gate {
 }
 
 /// What to tell the runner; `None` if the job has to go back on its queue.
-fn conclude(session: &Session, fate: Fate, lane: &LaneId, copy: &CopyId) -> Option<Claimed> {
+fn conclude(route: &Route, fate: Fate, lane: &LaneId, copy: &CopyId) -> Result<Option<Claimed>, Option<Holding>> {
     let claimed = match fate {
         Fate::Granted(mut holding) => {
-            holding.start();
+            let rule = route.rule.as_deref();
+            holding.start(rule.is_some_and(|rule| rule.recovers), rule.is_some_and(|rule| rule.ordered));
             Claimed::Granted(Permit(Slots::Held(holding)))
         }
         Fate::Dropped => Claimed::Dropped,
@@ -134,11 +177,12 @@ fn conclude(session: &Session, fate: Fate, lane: &LaneId, copy: &CopyId) -> Opti
         Fate::Void => Claimed::Void,
         Fate::SetAside => Claimed::SetAside,
         Fate::Duplicate(survivor) => Claimed::Duplicate(survivor),
-        Fate::OutOfMemory => return None,
+        Fate::Moved(holding) => return Err(holding),
+        Fate::Refused => return Ok(None),
     };
     if matches!(claimed, Claimed::Parked | Claimed::Void | Claimed::SetAside | Claimed::Duplicate(_)) {
-        session.tell(Op::Seen(copy.clone()));
+        route.session.tell(Op::Seen { copy: copy.clone() });
     }
     log!(debug, key = lane.key(), outcome = ?claimed, "claimed");
-    Some(claimed)
+    Ok(Some(claimed))
 }

@@ -6,12 +6,12 @@ use tracing::Instrument;
 use super::route::{Answers, Route};
 use crate::{
     EnqueueError, Enqueued, Error, Gate, Job, MAX_PAYLOAD_BYTES, PushError,
-    gate::session::{Answered, BATCH, Refused},
+    gate::{core::Core, session::{Answered, BATCH, Refused}},
     store::{
         entry::{Asks, Entry},
         ids::LaneId,
         op::Op,
-        outcome::Submitted,
+        outcome::Outcome,
     },
     types::name::{check_length, check_short},
 };
@@ -49,14 +49,24 @@ impl Run {
 
     fn send(mut self) -> (Self, BoxFuture<'static, Result<Answered, Refused>>) {
         let entries = std::mem::take(&mut self.entries);
-        let sent = self.route.session.send(Op::Submit(self.route.admission(self.lane.clone(), &self.answers), entries));
+        let admission = self.route.admission(self.lane.clone(), &self.answers);
+        let sent = self.route.session.send(Op::Submit { admission, entries, at: None });
         (self, Box::pin(sent))
     }
 
-    async fn finish(self, sent: Result<Answered, Refused>, jobs: &[Job], results: &mut Results) {
-        let read = |answered: Answered| Ok((Submitted::try_from(answered.outcome)?, answered.stale));
-        let (submitted, stale) = match sent.map_err(Error::from).and_then(read) {
-            Ok(answered) => answered,
+    /// Leaves the jobs without a result if their worker has moved, and they have to be sent again.
+    async fn finish(self, core: &Core, sent: Result<Answered, Refused>, jobs: &[Job], results: &mut Results) {
+        let submitted = match sent.map_err(Error::from) {
+            Ok(Answered { outcome: Outcome::Submitted(submitted), .. }) if submitted.rest.as_deref() == Some(&Outcome::Moved) => {
+                core.follow_move(self.lane.worker(), &self.route.session.group).await.map(|()| None)
+            }
+            Ok(Answered { outcome: Outcome::Submitted(submitted), stale, .. }) => Ok(Some((submitted, stale))),
+            Ok(answered) => Err(answered.outcome.into_error()),
+            Err(error) => Err(error),
+        };
+        let (submitted, stale) = match submitted {
+            Ok(Some(answered)) => answered,
+            Ok(None) => return,
             Err(error) => return self.positions.iter().for_each(|&at| results[at] = Some(Err(error.clone()))),
         };
         for (&position, result) in self.positions.iter().zip(submitted.each()) {
@@ -103,7 +113,11 @@ impl Gate {
             };
             let chunk = &rest[..rest.iter().take(JOBS_IN_FLIGHT).take_while(fits).count()];
             let span = tracing::debug_span!("enqueue", jobs = chunk.len());
-            results.extend(self.enqueue_chunk(chunk, &mut wait).instrument(span).await);
+            let mut of_chunk = vec![None; chunk.len()];
+            while of_chunk.iter().any(Option::is_none) {
+                self.enqueue_chunk(chunk, &mut of_chunk, &mut wait).instrument(span.clone()).await;
+            }
+            results.extend(of_chunk);
         }
         let hand_back = |(job, result): (Job, Option<Result<_, _>>)| {
             result.expect("every job is sent one way or another").map_err(|reason| EnqueueError::new(job, reason))
@@ -111,10 +125,13 @@ impl Gate {
         jobs.into_iter().zip(results).map(hand_back).collect()
     }
 
-    async fn enqueue_chunk(&self, jobs: &[Job], wait: &mut bool) -> Results {
-        let mut results: Results = vec![None; jobs.len()];
+    /// Sends those of the jobs that have no result yet.
+    async fn enqueue_chunk(&self, jobs: &[Job], results: &mut Results, wait: &mut bool) {
         let (mut run, mut sent, mut free) = (None::<Run>, Vec::new(), Vec::new());
         for (position, job) in jobs.iter().enumerate() {
+            if results[position].is_some() {
+                continue;
+            }
             if self.core.outlet.is_none() {
                 results[position] = Some(Err(Error::setting("queue", "this gate was built without one")));
                 continue;
@@ -137,7 +154,7 @@ impl Gate {
             let answers = route.ask(&lane, job, *wait).await;
             *wait &= !answers.are_late();
             sent.extend(run.take_if(|run| !run.takes(&lane, &answers, &asks)).map(Run::send));
-            let entry = Entry::asking(job, route.session.store.clock.now(), &asks);
+            let entry = Entry::new(job, route.session.store.clock.now(), &asks);
             let (positions, entries, is_named) = (Vec::new(), Vec::new(), asks.name.is_some());
             let run = run.get_or_insert_with(|| Run { route, lane, answers, positions, entries, is_named, bytes: 0 });
             run.entries.push(entry);
@@ -145,11 +162,10 @@ impl Gate {
             run.bytes += job.payload().len();
         }
         sent.extend(run.map(Run::send));
-        self.push_ungated(jobs, free, &mut results).await;
+        self.push_ungated(jobs, free, results).await;
         for (run, sent) in sent {
-            run.finish(sent.await, jobs, &mut results).await;
+            run.finish(&self.core, sent.await, jobs, results).await;
         }
-        results
     }
 
     async fn push_ungated(&self, jobs: &[Job], mut positions: Vec<usize>, results: &mut Results) {

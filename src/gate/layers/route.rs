@@ -10,10 +10,10 @@ use crate::gate::{
     session::Session,
 };
 use crate::{
-    Error, Job, Level,
+    Error, Job,
     store::{
         entry::Asks,
-        ids::LaneId,
+        ids::{LaneId, LimitId},
         op::{Admission, Op},
         registry::Flagged,
     },
@@ -23,6 +23,8 @@ use crate::{
 pub(in crate::gate) struct Route {
     pub session: Arc<Session>,
     pub rule: Option<Arc<WorkerPlan>>,
+    /// Whether the worker has left this group.
+    pub former: bool,
 }
 
 /// What a lane's limit functions say.
@@ -47,18 +49,28 @@ impl Answers {
 impl Core {
     /// `None` for a worker with no rule and no flag, which costs no Redis call.
     pub fn route(&self, worker: &str) -> Option<Route> {
-        let plan = self.plan.load();
+        let (plan, view) = (self.plan.load(), self.view.load());
+        // During a deploy, the registry may have the worker in another group than this process's rule has.
+        let home = view.workers.get(worker);
         if let Some(rule) = plan.workers.get(worker) {
-            return Some(Route { session: self.session(&rule.group), rule: Some(rule.clone()) });
+            return Some(Route::new(self.session(home.unwrap_or(&rule.group)), Some(rule.clone())));
         }
         plan.warn_of_near_miss(worker);
-        let view = self.view.load();
         let Flagged::Since(_) = view.flagged.get(worker)? else { return None };
-        Some(Route { session: self.session(view.workers.get(worker)?), rule: None })
+        Some(Route::new(self.session(home?), None))
     }
 }
 
 impl Route {
+    pub fn new(session: Arc<Session>, rule: Option<Arc<WorkerPlan>>) -> Self {
+        Self { session, rule, former: false }
+    }
+
+    /// The worker's rule, if it is for this group.
+    fn rule_here(&self) -> Option<&WorkerPlan> {
+        self.rule.as_deref().filter(|rule| rule.group == self.session.group)
+    }
+
     pub fn lane(&self, job: &Job) -> Result<LaneId, Error> {
         let Some(function) = self.rule.as_ref().and_then(|rule| rule.key.as_ref()) else {
             return Ok(LaneId::new(job.worker(), None));
@@ -72,17 +84,17 @@ impl Route {
         Ok((self.lane(job)?, self.rule.as_ref().map(|rule| rule.asks.of(job)).transpose()?.unwrap_or_default()))
     }
 
-    /// The functions that bear on a lane, and what each remembers its answer under.
-    fn memos<'a>(&'a self, lane: &'a LaneId) -> Vec<(&'a Arc<Memo>, &'a str)> {
-        let memos = self.rule.as_ref().map(|rule| rule.memos.as_slice()).unwrap_or_default();
-        memos.iter().filter_map(|memo| Some((memo, if memo.level == Level::Key { lane.key()? } else { "" }))).collect()
+    /// The functions that bear on a lane, and the limit that each is asked about.
+    fn memos(&self, lane: &LaneId) -> Vec<(&Arc<Memo>, LimitId)> {
+        let memos = self.rule_here().map(|rule| rule.memos.as_slice()).unwrap_or_default();
+        memos.iter().filter_map(|memo| Some((memo, memo.subject.limit_of(lane)?))).collect()
     }
 
     /// What the functions say of a lane. With `wait`, it gives them a moment to answer.
     pub async fn ask(&self, lane: &LaneId, job: &Job, wait: bool) -> Answers {
         let mut answers = Answers::default();
         for (memo, key) in self.memos(lane) {
-            match memo.get(key, job, self.session.generation(), wait).await {
+            match memo.get(&key, job, self.session.generation(), wait).await {
                 Lookup::Known(answer) => answers.known.push(answer),
                 Lookup::Open(question) => answers.open.push(question),
                 Lookup::Unknown => {}
@@ -93,14 +105,14 @@ impl Route {
 
     pub fn admission(&self, lane: LaneId, answers: &Answers) -> Admission {
         let answers = answers.known.iter().map(|answer| answer.answer()).collect();
-        Admission { lane, ruled: self.rule.is_some(), answers }
+        Admission { lane, ruled: self.rule_here().is_some(), answers, former: self.former }
     }
 
     /// Follows an admission. If Redis refused an answer as older than a refresh, the job went by
     /// the refreshed limit, and the functions are asked again.
     pub async fn answered(&self, lane: &LaneId, job: &Job, answers: Answers, stale: bool, wait: bool) {
         answers.known.iter().for_each(|answer| answer.was_heard());
-        answers.open.into_iter().for_each(|question| self.tell_when_answered(lane, question));
+        answers.open.into_iter().for_each(|question| self.tell_when_answered(question));
         if stale {
             Box::pin(self.ask_again(lane, job, self.session.generation(), wait)).await;
         }
@@ -109,24 +121,24 @@ impl Route {
     /// Drops answers from before a generation, and tells Redis what the functions say now.
     pub async fn ask_again(&self, lane: &LaneId, job: &Job, generation: u64, wait: bool) {
         for (memo, key) in self.memos(lane) {
-            memo.forget_before(key, generation).await;
+            memo.forget_before(&key, generation).await;
         }
         let Answers { known, open } = self.ask(lane, job, wait).await;
-        open.into_iter().for_each(|question| self.tell_when_answered(lane, question));
-        let told = tell(self.session.clone(), lane.clone(), known);
+        open.into_iter().for_each(|question| self.tell_when_answered(question));
+        let told = tell(self.session.clone(), known);
         if wait { told.await } else { drop(tokio::spawn(told)) }
     }
 
-    fn tell_when_answered(&self, lane: &LaneId, question: Arc<Question>) {
+    fn tell_when_answered(&self, question: Arc<Question>) {
         if question.follow() {
-            let (session, lane) = (self.session.clone(), lane.clone());
-            tokio::spawn(async move { tell(session, lane, Vec::from_iter(question.answer().await)).await });
+            let session = self.session.clone();
+            tokio::spawn(async move { tell(session, Vec::from_iter(question.answer().await)).await });
         }
     }
 }
 
-async fn tell(session: Arc<Session>, lane: LaneId, answers: Vec<Arc<Remembered>>) {
-    let op = Op::Answer(lane, answers.iter().map(|answer| answer.answer()).collect());
+async fn tell(session: Arc<Session>, answers: Vec<Arc<Remembered>>) {
+    let op = Op::Answer { answers: answers.iter().map(|answer| answer.answer()).collect() };
     if !answers.is_empty() && session.run(op).await.is_ok() {
         answers.iter().for_each(|answer| answer.was_heard());
     }

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     Error, Gate, Job,
-    gate::{session::PermitRequest, settings::LONGEST},
-    store::ids::LaneId,
+    gate::{core::Core, session::PermitRequest, settings::LONGEST},
+    store::{entry::Asks, ids::LaneId},
     types::name::similar,
 };
 
@@ -28,7 +28,7 @@ impl Gate {
     /// a job's arguments, as a tuple or an array: the rule computes the key and the cost from it.
     ///
     /// With a `wait` of zero it only tries. Otherwise it waits in the key's lane for that long, where
-    /// waiters and parked jobs take turns; that needs storage format 2. If there is no room, the
+    /// waiters and parked jobs take turns. If there is no room, the
     /// error is [`Error::NoPermit`]. If the state Redis is away, it fails when the wait is over, or
     /// for a try after the gate's [time-out](crate::GateBuilder::timeout).
     ///
@@ -48,33 +48,30 @@ impl Gate {
     pub async fn permit(&self, worker: &str, args: impl Serialize, wait: Duration) -> Result<Permit, Error> {
         let args = serde_json::to_vec(&args).map_err(|_| Error::InvalidJob("its arguments are not JSON".into()))?;
         let job = Job::new("permit", worker, "", args);
-        let Some(route @ Route { rule: Some(rule), .. }) = &self.core.route(worker) else {
+        let Some(Route { session, rule: Some(rule), .. }) = self.core.route(worker) else {
             let similar = similar(worker, self.core.plan.load().workers.keys().map(String::as_str));
             return Err(Error::UnknownName { name: worker.into(), similar });
         };
-        let (lane, cost, wait) = (route.lane(&job)?, rule.asks.cost_of(&job)?, wait.min(LONGEST));
+        let (asks, route) = (rule.asks.of_permit(&job)?, Route::new(session.clone(), Some(rule)));
+        let (lane, wait) = (route.lane(&job)?.for_permits(), wait.min(LONGEST));
         let limit = if wait.is_zero() { self.core.settings.timeout } else { wait + LAST_ANSWER };
-        let asking = async {
-            if !wait.is_zero() {
-                self.core.require_format_2("wait for a permit").await?;
-            }
-            ask_until(route, &lane, &job, cost, wait).await
-        };
+        let asking = ask_until(&self.core, route, &lane, &job, asks, wait);
         let late = || Error::Unavailable("the state Redis or the rule's function did not answer in time".into());
         let answer = timeout(limit, asking).await.unwrap_or_else(|_| Err(late()));
-        crate::gate::telemetry::permit_asked(&route.session.group, &answer);
+        crate::gate::telemetry::permit_asked(&session.group, &answer);
         answer
     }
 }
 
 async fn ask_until(
-    route: &Route,
+    core: &Core,
+    mut route: Route,
     lane: &LaneId,
     job: &Job,
-    cost: Option<u32>,
+    asks: Asks,
     wait: Duration,
 ) -> Result<Permit, Error> {
-    let (deadline, mut request) = (Instant::now() + wait, PermitRequest::new(&route.session, lane, cost));
+    let (deadline, mut request) = (Instant::now() + wait, PermitRequest::new(&route.session, lane, asks.clone()));
     let (mut first_in_line, mut pause) = (None, FIRST_PAUSE);
     loop {
         let is_last = Instant::now() >= deadline;
@@ -83,6 +80,11 @@ async fn ask_until(
         route.answered(lane, job, answers, asked.stale, false).await;
         match asked.holding {
             Some(holding) => return Ok(Permit(Slots::Held(holding))),
+            None if asked.moved => {
+                core.follow_move(lane.worker(), &route.session.group).await?;
+                route = core.route(lane.worker()).unwrap_or(route);
+                (first_in_line, request) = (None, PermitRequest::new(&route.session, lane, asks.clone()));
+            }
             None if is_last => return Err(Error::NoPermit { retry_after: asked.retry_after }),
             // Only one of a process's waiters for a lane asks Redis, so waiting costs the same however many do.
             None if first_in_line.is_none() => first_in_line = timeout_at(deadline, request.line_up()).await.ok(),

@@ -67,6 +67,7 @@ impl Fleet {
             self.tend_all(),
             every(PASS * 2, "note its pass", || note_pass(core)),
             every(PASS * 3, "check the flagged workers", || flags::unflag_idle(core, &self.lookout, RECENT)),
+            every(PASS * 3, "see to the workers that have moved", || core.finish_moves()),
             every(PASS / 4, "tell the other loops of backlogs", || self.post_backlogs(&posted)),
             gauges,
         );

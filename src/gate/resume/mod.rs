@@ -1,5 +1,6 @@
 //! The resume loop: everything that is done by the clock rather than by a job.
 
+pub(super) mod chores;
 mod duty;
 mod figures;
 mod flags;
@@ -108,6 +109,7 @@ impl ResumeLoop {
         };
         let groups = view.groups.iter().filter(|group| view.is_in_use(group)).cloned();
         results.extend(paced(Vec::from_iter(groups.map(tend))).await.into_iter().flatten());
+        results.push(core.finish_moves().await);
         results.push(flags::unflag_idle(core, &lookout, Duration::ZERO).await);
         results.extend([note_pass(core).await, publish(core).await]);
         results.into_iter().collect()

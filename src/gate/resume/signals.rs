@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 
 use super::{PASS, every, fleet::Fleet};
 use crate::{
     Error, Health,
     gate::{core::Core, guard::guarded, rules::plan::Plan},
-    store::op::Op,
+    store::{entry::Entry, ids::LaneId, op::Op, outcome::Outcome},
 };
 
 /// How many limit functions are asked at once.
@@ -62,21 +62,14 @@ pub(super) fn with_functions(plan: &Plan) -> BTreeSet<&str> {
 pub(super) async fn ask_again(core: &Core, group: &str) -> Result<(), Error> {
     let session = &core.session(group);
     let began = session.store.clock.now();
-    loop {
-        let due = session.store.due_for_asking(began, ASKS_AT_ONCE).await?;
-        if due.is_empty() {
-            return Ok(());
-        }
-        let mut asks = Vec::new();
-        for (semaphore, lane, entry) in session.store.samples(&due).await? {
-            asks.push(async move {
-                session.run(Op::Asked(semaphore)).await?;
-                if let (Some(route), Some((job, _))) = (core.route(lane.worker()), entry.open(lane.worker())) {
-                    route.ask_again(&lane, &job, u64::MAX, true).await;
-                }
-                Ok::<_, Error>(())
-            });
-        }
-        try_join_all(asks).await?;
+    while session.store.has_questions(began).await? {
+        let Outcome::Questions(questions) = session.call(Op::Questions { by: began, count: ASKS_AT_ONCE }).await? else { break };
+        let ask = async |(lane, entry): (LaneId, Entry)| {
+            if let (Some(route), Some((job, _))) = (core.route(lane.worker()), entry.open(lane.worker())) {
+                route.ask_again(&lane, &job, u64::MAX, true).await;
+            }
+        };
+        join_all(questions.into_iter().map(ask)).await;
     }
+    Ok(())
 }

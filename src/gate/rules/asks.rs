@@ -43,8 +43,8 @@ fn ask<T>(what: &str, function: &Option<OfJob<T>>, job: &Job) -> Result<Option<T
 }
 
 impl AskFunctions {
-    pub fn cost_of(&self, job: &Job) -> Result<Option<u32>, Error> {
-        Ok(ask("cost", &self.cost, job)?.filter(|cost| *cost != 1))
+    pub fn of_permit(&self, job: &Job) -> Result<Asks, Error> {
+        Ok(Asks { cost: ask("cost", &self.cost, job)?.filter(|cost| *cost != 1), ..Asks::default() })
     }
 
     pub fn of(&self, job: &Job) -> Result<Asks, Error> {
@@ -54,7 +54,7 @@ impl AskFunctions {
             Survivor::new(job.id())?;
         }
         let priority = ask("priority", &self.priority, job)?.filter(|priority| *priority != Priority::Normal);
-        Ok(Asks { priority, name, cost: self.cost_of(job)?, back_offs: None })
+        Ok(Asks { priority, name, ..self.of_permit(job)? })
     }
 }
 

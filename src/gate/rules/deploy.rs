@@ -10,7 +10,8 @@ use crate::{
     gate::{core::Core, pace::paced},
     store::{
         op::Op,
-        roster::{Attendance, Declarer, Live, Roll, process_of},
+        declaration::Declaration,
+        roster::{Attendance, Live, Roll, process_of},
     },
 };
 
@@ -62,23 +63,19 @@ impl Core {
     pub async fn adopt(&self, rules: Plan) -> Result<(), Error> {
         let (rules, mut standing) = (Arc::new(rules), self.standing.lock().await);
         self.read_view().await?;
-        self.check_rules_against_format(&rules).await?;
         self.enter_workers(&rules).await?;
         self.read_view().await?;
-        // An empty fleet had no format until now, and the first release may have been quicker.
-        self.check_rules_against_format(&rules).await?;
         let roll = if rules.groups.is_empty() { None } else { Some(self.attend(Attendance::Stay, &rules).await?) };
         let had_a_say = std::mem::replace(&mut *standing, roll.as_ref().map(|roll| roll.live.upsets)).is_some();
-        let live = roll.map(|roll| roll.live).unwrap_or_default();
-
+        let live = Arc::new(roll.map(|roll| roll.live).unwrap_or_default());
         // A job may find a rule missing as soon as the set is in use, and its session then declares it.
-        let declarer = self.declarer(&rules, live.clone());
         for (group, declaration) in &rules.groups {
-            self.session(group).keep_declaration(declaration, &declarer);
+            self.session(group).keep_declaration(declaration.workers(), &self.declaration(&rules, declaration, &live));
         }
         let old = self.plan.swap(rules.clone());
         self.reloads.send_replace(());
-        let declared = self.while_attending(&rules, self.declare(&rules, live)).await;
+        let declaring = async { self.move_workers(&rules, |_| true).await.and(self.declare(&rules, live).await) };
+        let declared = self.while_attending(&rules, declaring).await;
         if had_a_say && old.name != rules.name {
             self.while_attending(&rules, self.retire(&old)).await;
         }
@@ -99,19 +96,21 @@ impl Core {
         }
     }
 
-    fn declarer(&self, rules: &Plan, live: Live) -> Arc<Declarer> {
-        Arc::new(Declarer { set: rules.name.clone(), process: process_of(&self.session_name).into(), live })
+    fn declaration(&self, rules: &Plan, of_group: &Declaration, live: &Arc<Live>) -> Op {
+        Op::declare(of_group, &rules.name, process_of(&self.session_name), live)
     }
 
     /// Tells each group what these rules say and who is live, so that it chooses its rules. A group
     /// whose shard is away is no error: it is told when it is back.
-    async fn declare(&self, rules: &Plan, live: Live) -> Result<(), Error> {
-        let by = &self.declarer(rules, live);
-        let declarations = rules.groups.iter().map(|(group, declaration)| async move {
-            let session = self.session(group);
-            match session.send(Op::Declare { rules: declaration.clone(), by: by.clone() }).await {
+    async fn declare(&self, rules: &Plan, live: Arc<Live>) -> Result<(), Error> {
+        let (view, live) = (self.view.load_full(), &live);
+        let is_here = |worker: &str, group: &String| view.workers.get(worker).is_none_or(|home| home == group);
+        let groups = rules.groups.iter().filter(|(group, rules)| rules.workers().any(|worker| is_here(worker, group)));
+        let declarations = groups.map(|(group, declaration)| async move {
+            match self.session(group).send(self.declaration(rules, declaration, live)).await {
+                Ok(answered) => answered.into_result().map(drop),
                 Err(refused) if refused.failure.is_lasting() => Err(refused.failure.into()),
-                _ => Ok(()),
+                Err(_) => Ok(()),
             }
         });
         paced(Vec::from_iter(declarations)).await.into_iter().collect()
@@ -122,7 +121,7 @@ impl Core {
         let retired = async {
             let live = self.attend(Attendance::Leave, rules).await?.live;
             if !live.sets.is_empty() && !live.sets.contains_key(&rules.name) {
-                self.declare(rules, live).await?;
+                self.declare(rules, Arc::new(live)).await?;
                 self.flush().await?;
             }
             self.attend(Attendance::Gone, rules).await
@@ -170,9 +169,13 @@ impl Core {
         let (Some(settled), rules) = (*standing, self.plan.load_full()) else { return Ok(None) };
         let Roll { joined, next_death, live } = self.attend(what, &rules).await?;
         let acts_for_its_set = live.sets.get(&rules.name) == Some(&self.session_name);
+        // A worker goes back to this process's group once the processes that moved it are gone.
+        let view = self.view.load_full();
+        let is_unclaimed = |worker: &str| view.movers.get(worker).is_none_or(|set| !live.sets.contains_key(set));
+        self.while_attending(&rules, self.move_workers(&rules, |worker| acts_for_its_set && is_unclaimed(worker))).await?;
         if joined || acts_for_its_set && live.upsets != settled {
             *standing = Some(live.upsets);
-            self.while_attending(&rules, self.declare(&rules, live)).await?;
+            self.while_attending(&rules, self.declare(&rules, Arc::new(live))).await?;
         }
         Ok(Some(next_death))
     }

@@ -97,6 +97,7 @@ impl Fields {
             group: value(self.group),
             own: bound(self.limit, self.limit_until_answered, self.rate),
             keys: bound(self.key_limit, self.key_limit_until_answered, self.key_rate),
+            key_template: self.key.as_ref().map(|template| template.0.to_string()),
             key: value(self.key).map(|template| filled(template, Ok)),
             asks: AskFunctions {
                 priority: value(self.priority).map(|template| filled(template, |text| Ok(text.parse()?))),
@@ -106,6 +107,7 @@ impl Fields {
             unique: Unique {
                 while_running: value(self.unique_while_running).unwrap_or_default(),
                 keep_newest: value(self.keep_newest).unwrap_or_default(),
+                ..Unique::default()
             },
             weight: value(self.weight),
             key_weight,

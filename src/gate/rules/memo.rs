@@ -22,9 +22,9 @@ use tokio::{
 
 use super::rule::Asking;
 use crate::{
-    Job, Level,
+    Job,
     gate::guard::guarded,
-    store::op::{Answer, Says},
+    store::{ids::{LaneId, LimitId}, op::{Answer, Says}},
 };
 
 pub(in crate::gate) const FUNCTION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,18 +44,38 @@ const MEMO_BYTES: u64 = 64 << 20;
 const OPEN_BYTES: usize = 64 << 20;
 const QUESTION_BYTES: usize = 64 << 10;
 
+/// Which of a lane's limits a function is asked about.
+#[derive(Clone)]
+pub(in crate::gate) enum Subject {
+    Group,
+    Worker,
+    /// A further key has a name.
+    Key(Option<String>),
+}
+
+impl Subject {
+    pub fn limit_of(&self, lane: &LaneId) -> Option<LimitId> {
+        match self {
+            Self::Group => Some(LimitId::group()),
+            Self::Worker => Some(LimitId::worker(lane.worker())),
+            Self::Key(None) => lane.key().map(LimitId::key),
+            Self::Key(Some(per)) => lane.further_limits().find(|limit| limit.per() == Some(per)),
+        }
+    }
+}
+
 pub(in crate::gate) struct Memo {
-    pub level: Level,
+    pub subject: Subject,
     function: Asking,
     /// `None` if nothing is to be remembered.
-    answers: Option<Cache<String, Arc<Remembered>>>,
-    failures: Cache<String, ()>,
-    open: Mutex<HashMap<String, Arc<Question>>>,
+    answers: Option<Cache<LimitId, Arc<Remembered>>>,
+    failures: Cache<LimitId, ()>,
+    open: Mutex<HashMap<LimitId, Arc<Question>>>,
     room: Arc<Semaphore>,
 }
 
 pub(in crate::gate) struct Remembered {
-    level: Level,
+    of: LimitId,
     says: Says,
     generation: u64,
     /// Until Redis has heard it, every admission offers it as fresh.
@@ -80,7 +100,7 @@ pub(in crate::gate) enum Lookup {
 impl Remembered {
     pub fn answer(&self) -> Answer {
         Answer {
-            level: self.level,
+            of: self.of.clone(),
             says: self.says,
             generation: self.generation,
             fresh: !self.heard.load(Ordering::Relaxed),
@@ -105,13 +125,13 @@ impl Question {
 }
 
 impl Memo {
-    pub fn new(level: Level, function: Asking, period: Duration) -> Self {
-        fn cache<T: Clone + Send + Sync + 'static>(period: Duration) -> Cache<String, T> {
-            let weight = |key: &String, _: &T| 320 + key.len() as u32;
+    pub fn new(subject: Subject, function: Asking, period: Duration) -> Self {
+        fn cache<T: Clone + Send + Sync + 'static>(period: Duration) -> Cache<LimitId, T> {
+            let weight = |key: &LimitId, _: &T| 320 + 2 * key.0.len() as u32;
             Cache::builder().weigher(weight).max_capacity(MEMO_BYTES).time_to_live(period).build()
         }
         Self {
-            level,
+            subject,
             function,
             answers: (!period.is_zero()).then(|| cache(period)),
             failures: cache(FAILURE_LASTS.min(period)),
@@ -120,12 +140,12 @@ impl Memo {
         }
     }
 
-    fn open(&self) -> MutexGuard<'_, HashMap<String, Arc<Question>>> {
+    fn open(&self) -> MutexGuard<'_, HashMap<LimitId, Arc<Question>>> {
         self.open.lock().expect("no panic holds this lock")
     }
 
     /// The remembered answer, or else the function's. Without `wait`, only one that comes at once.
-    pub async fn get(self: &Arc<Self>, key: &str, job: &Job, generation: u64, wait: bool) -> Lookup {
+    pub async fn get(self: &Arc<Self>, key: &LimitId, job: &Job, generation: u64, wait: bool) -> Lookup {
         if let Some(known) = self.remembered(key).await {
             return Lookup::Known(known);
         }
@@ -141,13 +161,13 @@ impl Memo {
         answer.map_or(Lookup::Open(question), |answer| answer.map_or(Lookup::Unknown, Lookup::Known))
     }
 
-    async fn remembered(&self, key: &str) -> Option<Arc<Remembered>> {
+    async fn remembered(&self, key: &LimitId) -> Option<Arc<Remembered>> {
         self.answers.as_ref()?.get(key).await
     }
 
     /// The key's open question, or a new one. Where answers are not remembered, each job asks its
     /// own, unless an earlier one has had no answer in time.
-    fn question(self: &Arc<Self>, key: &str, job: &Job, generation: u64) -> Option<Arc<Question>> {
+    fn question(self: &Arc<Self>, key: &LimitId, job: &Job, generation: u64) -> Option<Arc<Question>> {
         let mut open = self.open();
         let shared = |question: &&Arc<Question>| self.answers.is_some() || question.asked.elapsed() >= PATIENCE;
         if let Some(question) = open.get(key).filter(shared) {
@@ -158,7 +178,7 @@ impl Memo {
         }
         let bytes = job.payload().len().clamp(QUESTION_BYTES, OPEN_BYTES);
         let room = self.room.clone().try_acquire_many_owned(bytes as u32).ok()?;
-        let (memo, key, job, listed) = (self.clone(), key.to_owned(), job.clone(), !open.contains_key(key));
+        let (memo, key, job, listed) = (self.clone(), key.clone(), job.clone(), !open.contains_key(key));
         let name = key.clone();
         let answer = async move {
             let (answer, _room) = (memo.ask(&key, job, generation).await, room);
@@ -178,30 +198,30 @@ impl Memo {
         Some(question)
     }
 
-    async fn ask(&self, key: &str, job: Job, generation: u64) -> Option<Arc<Remembered>> {
+    async fn ask(&self, key: &LimitId, job: Job, generation: u64) -> Option<Arc<Remembered>> {
         // Another question may have been answered since the caller looked.
         if let Some(known) = self.remembered(key).await {
             return Some(known);
         }
         match guarded(FUNCTION_TIMEOUT, async { (self.function)(job.clone()).await }).await {
             Ok(says) => {
-                let answer = Arc::new(Remembered { level: self.level, says, generation, heard: false.into() });
+                let answer = Arc::new(Remembered { of: key.clone(), says, generation, heard: false.into() });
                 if let Some(answers) = &self.answers {
-                    answers.insert(key.into(), answer.clone()).await;
+                    answers.insert(key.clone(), answer.clone()).await;
                 }
                 Some(answer)
             }
             Err(error) => {
                 let worker = job.worker();
-                log!(warn, worker, key, %error, "a rule's function failed; its last answer stays in force");
-                self.failures.insert(key.into(), ()).await;
+                log!(warn, worker, key = &*key.name(), %error, "a rule's function failed; its last answer stays in force");
+                self.failures.insert(key.clone(), ()).await;
                 None
             }
         }
     }
 
     /// Forgets the answer for a key if it was obtained before this generation.
-    pub async fn forget_before(&self, key: &str, generation: u64) {
+    pub async fn forget_before(&self, key: &LimitId, generation: u64) {
         if let Some(answers) = &self.answers
             && answers.get(key).await.is_some_and(|remembered| remembered.generation < generation)
         {

@@ -9,13 +9,13 @@ use std::{
 use crate::gate::{
     rules::asks::AskFunctions,
     rules::check,
-    rules::memo::{FUNCTION_TIMEOUT, Memo},
+    rules::memo::{FUNCTION_TIMEOUT, Memo, Subject},
     rules::rule::{Asking, Bound, Declared, HealthSignal, KeyFunction, Rule},
     settings::Settings,
 };
 use crate::{
-    Error, Level, OnOutage, Overflow,
-    store::declaration::{Declaration, GroupRule, SemaphoreRule, WorkerRule},
+    Error, Limit, OnOutage, Overflow,
+    store::declaration::{Declaration, StoredRule, Version},
     store::roster::set_name,
 };
 
@@ -23,7 +23,7 @@ use crate::{
 pub(in crate::gate) struct Plan {
     /// The name of its rule set, which is the same in every process that has the same rules.
     pub name: String,
-    pub groups: BTreeMap<String, Arc<Declaration>>,
+    pub groups: BTreeMap<String, Declaration>,
     pub workers: HashMap<String, Arc<WorkerPlan>>,
     /// Each worker's name by its lower case, and whether a near miss of it has been reported.
     by_lowercase: HashMap<String, (String, Once)>,
@@ -36,19 +36,45 @@ pub(in crate::gate) struct WorkerPlan {
     /// The functions that give the limits, the rate and the weight of its group, itself and its keys.
     pub memos: Vec<Arc<Memo>>,
     pub on_outage: OnOutage,
+    pub recovers: bool,
+    pub ordered: bool,
     /// The signal, its period and its floor.
     pub health: Option<(HealthSignal, Duration, u32)>,
 }
 
-fn stored(bound: &Bound) -> SemaphoreRule {
-    SemaphoreRule {
+fn stored(bound: &Bound) -> StoredRule {
+    StoredRule {
         limit: bound.constant,
         dynamic: bound.function.is_some(),
         until_answered: bound.until_answered,
-        rate: bound.rates.first().copied(),
-        more_rates: bound.rates.iter().skip(1).copied().collect(),
+        rates: bound.rates.iter().copied().map(Into::into).collect(),
         rate_with: bound.rate_function.is_some(),
+        ..StoredRule::default()
     }
+}
+
+fn worker_version(worker: &Declared) -> Version {
+    let mapping = worker.mapping.as_deref().map(|mapping| Vec::<Limit>::from_iter((1..=100).map(mapping)));
+    let rule = StoredRule {
+        declared: true,
+        ceiling: worker.ceiling,
+        mapping: mapping.map(|limits| serde_json::to_string(&limits).expect("numbers encode as JSON")),
+        discard: worker.overflow == Overflow::Discard,
+        max_lane_backlog: worker.max_lane_backlog,
+        max_wait: worker.max_wait.map(millis),
+        recover: worker.recover,
+        unique: worker.asks.name.as_ref().map(|_| worker.unique),
+        weight: worker.weight,
+        max_back_offs: worker.max_back_offs,
+        ..stored(&worker.own)
+    };
+    let per_job = |has: bool| has.then(|| "per job".to_owned());
+    let settings = [
+        ("key", worker.key_template.clone().or(worker.key.as_ref().map(|_| "function".into()))),
+        ("priority", per_job(worker.asks.priority.is_some())),
+        ("cost", per_job(worker.asks.cost.is_some())),
+    ];
+    Version::new(&rule, settings.into_iter().filter_map(|(name, text)| Some((name.into(), text?))).collect())
 }
 
 fn millis(time: Duration) -> u64 {
@@ -85,55 +111,40 @@ impl Plan {
     }
 
     fn add_group(&mut self, group: &Declared, workers: &[&Declared], settings: &Settings) {
-        let memo =
-            |level, function: &Option<Asking>| Some(Arc::new(Memo::new(level, function.clone()?, settings.memo)));
+        let memo = |of, function: &Option<Asking>| Some(Arc::new(Memo::new(of, function.clone()?, settings.memo)));
         let total = if group.is_group { group.own.clone() } else { Bound::default() };
         let of_keys =
-            [&group.keys.function, &group.keys.rate_function, &group.key_weight].map(|of| memo(Level::Key, of));
-        let total_memo = memo(Level::Group, &total.function);
-        let rule = GroupRule {
-            own: stored(&total),
-            keys: stored(&group.keys),
-            weight_with: group.key_weight.is_some(),
-            window: group.window,
-            max_backlog: group.max_backlog,
-            max_queue_depth: group.max_queue_depth,
-            ask_every: millis(settings.memo.max(Duration::from_secs(1))),
-            answers_last: millis(settings.memo + FUNCTION_TIMEOUT + settings.patience),
-        };
-        let mut declaration = Declaration { group: rule, workers: Vec::new() };
+            [&group.keys.function, &group.keys.rate_function, &group.key_weight].map(|of| memo(Subject::Key(None), of));
+        let (total_memo, mut has_functions) = (memo(Subject::Group, &total.function), false);
         for worker in workers {
-            let rule = WorkerRule {
-                own: stored(&worker.own),
-                ceiling: worker.ceiling,
-                discard: worker.overflow == Overflow::Discard,
-                max_lane_backlog: worker.max_lane_backlog,
-                max_wait: worker.max_wait.map(millis),
-                recover: worker.recover,
-                priority: worker.asks.priority.is_some(),
-                cost: worker.asks.cost.is_some(),
-                unique: worker.asks.name.as_ref().map(|_| worker.unique),
-                weight: worker.weight,
-                max_back_offs: worker.max_back_offs,
-                keyless: worker.key.is_none(),
-            };
-            let mapping = worker.mapping.as_deref().map(|mapping| (1..=100).map(mapping).collect());
-            declaration.workers.push((worker.name.clone(), rule, mapping));
-            let memos = [total_memo.clone(), memo(Level::Worker, &worker.own.function)];
+            let memos = [total_memo.clone(), memo(Subject::Worker, &worker.own.function)];
             let plan = WorkerPlan {
                 group: group.name.clone(),
                 key: worker.key.clone(),
                 asks: worker.asks.clone(),
                 memos: memos.into_iter().chain(of_keys.clone()).flatten().collect(),
                 on_outage: worker.on_outage,
+                recovers: worker.recover.is_some(),
+                ordered: false,
                 health: worker
                     .health
                     .clone()
                     .map(|(period, signal)| (signal, period, worker.health_floor.unwrap_or(1))),
             };
+            has_functions |= !plan.memos.is_empty();
             self.workers.insert(worker.name.clone(), Arc::new(plan));
             self.by_lowercase.insert(worker.name.to_lowercase(), (worker.name.clone(), Once::new()));
         }
-        self.groups.insert(group.name.clone(), Arc::new(declaration));
+        let rule = StoredRule {
+            keys: [("k".into(), StoredRule { weight_with: group.key_weight.is_some(), ..stored(&group.keys) })].into(),
+            window: group.window,
+            max_backlog: group.max_backlog,
+            max_queue_depth: group.max_queue_depth,
+            ask_every: has_functions.then(|| millis(settings.memo.max(Duration::from_secs(1)))),
+            answers_last: has_functions.then(|| millis(settings.memo + FUNCTION_TIMEOUT + settings.patience)),
+            ..stored(&total)
+        };
+        let workers = workers.iter().map(|worker| (worker.name.clone(), worker_version(worker)));
+        self.groups.insert(group.name.clone(), Declaration::new(Version::new(&rule, Default::default()), workers));
     }
 }

@@ -92,6 +92,8 @@ pub(in crate::gate) struct Declared {
     pub own: Bound,
     pub keys: Bound,
     pub key: Option<KeyFunction>,
+    /// How the key is made, if that is by a template.
+    pub key_template: Option<String>,
     pub asks: AskFunctions,
     pub unique: Unique,
     pub weight: Option<u32>,
@@ -231,6 +233,7 @@ impl Rule {
     pub fn key(mut self, function: impl Fn(&Job) -> Result<String, BoxError> + Send + Sync + 'static) -> Self {
         self.0.note_if_set("key", self.0.key.is_some());
         self.0.key = Some(Arc::new(function));
+        self.0.key_template = None;
         self
     }
 
@@ -281,7 +284,7 @@ impl Rule {
     where
         F: Future<Output = Result<Rate, BoxError>> + Send + 'static,
     {
-        self.0.keys.rate_function = asking(function, |rate| Ok(Says::Rate(rate)));
+        self.0.keys.rate_function = asking(function, |rate| Ok(Says::Rate(Rate::into(rate))));
         self
     }
 

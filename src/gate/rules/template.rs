@@ -1,6 +1,6 @@
 //! Text that is filled in from a job's arguments, such as `tenant/{0.tenant}`.
 
-use std::{collections::HashMap, str::FromStr};
+use std::{collections::HashMap, fmt, str::FromStr};
 
 use serde_json::value::RawValue;
 
@@ -51,6 +51,17 @@ impl FromStr for Template {
             return Err(format!("{text:?} would be the same for every job: name an argument in braces, {EXAMPLE}"));
         }
         Ok(Self(parts))
+    }
+}
+
+/// Its text in one spelling, whatever spaces it was written with.
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|part| match part {
+            Part::Text(brace @ ('{' | '}')) => write!(f, "{brace}{brace}"),
+            Part::Text(character) => write!(f, "{character}"),
+            Part::Path(steps) => write!(f, "{{{}}}", steps.join(".")),
+        })
     }
 }
 

@@ -24,8 +24,8 @@ use crate::{
     log::shielded,
     store::{
         op::Op,
-        outcome::{Claimed, Outcome, Permitted, Rest, Submitted},
-        reply::Reply,
+        outcome::{Outcome, Submitted},
+        reply::{Head, Reply},
     },
 };
 
@@ -40,9 +40,6 @@ const NOTE_DELAY: Duration = Duration::from_millis(100);
 /// A timer further off than this is left to the resume loop, which looks once a second.
 const NEAR_TIMER: Duration = Duration::from_millis(1500);
 
-/// After Redis has had to ask for a claim's entry, or jobs were seen waiting for slots, claims bring
-/// their entries for this long. So parking costs a second round trip once a second at most.
-const EXPECT_PARKING_FOR: Duration = Duration::from_secs(1);
 
 pub(super) struct Batcher {
     session: Arc<Session>,
@@ -51,21 +48,18 @@ pub(super) struct Batcher {
     number: u64,
     /// When to call even with nothing to send.
     call_at: Option<Instant>,
-    expect_parking_until: Instant,
 }
 
 impl Batcher {
     pub fn new(session: Arc<Session>, channel: UnboundedReceiver<Pending>, pusher: UnboundedSender<Work>) -> Self {
         let inbox = Inbox::new(channel);
-        Self { session, inbox, pusher, number: 0, call_at: None, expect_parking_until: Instant::now() }
+        Self { session, inbox, pusher, number: 0, call_at: None }
     }
 
     pub async fn run(mut self) {
         let session = self.session.clone();
         loop {
-            if !survive(&session.group, self.one_call()).await {
-                session.holders.doubt_releases();
-            }
+            survive(&session.group, self.one_call()).await;
         }
     }
 
@@ -73,11 +67,11 @@ impl Batcher {
         self.gather().await;
         self.number += 1;
         self.session.has_called.store(true, Ordering::Relaxed);
-        let mut call = Delivery::new(self.number, self.inbox.take_batch(self.expect_parking_until > Instant::now()));
+        let mut call = Delivery::new(self.number, self.inbox.take_batch());
         let reply = call.until_answered(&self.session, &mut self.inbox).await;
         let ops = call.batch.iter().map(Pending::op);
         shielded(|| telemetry::call_answered(&self.session.group, call.began.elapsed(), ops, &reply));
-        self.note_head(&reply, call.began);
+        self.note_head(&reply.head, call.began);
         self.dispatch(call, reply);
         self.session.outage.ended();
     }
@@ -104,36 +98,31 @@ impl Batcher {
         }
     }
 
-    fn note_head(&mut self, reply: &Reply, began: Instant) {
+    fn note_head(&mut self, head: &Head, began: Instant) {
         let now = Instant::now();
-        self.session.generation.store(reply.generation, Ordering::Relaxed);
-        self.session.pressed.store(reply.pressed, Ordering::Relaxed);
-        if reply.pressed || reply.outcomes.contains(&Outcome::Claimed(Claimed::NeedsEntry)) {
-            self.expect_parking_until = now + EXPECT_PARKING_FOR;
-        }
-        let timer = if reply.more { Some(Duration::ZERO) } else { reply.timer.filter(|timer| *timer < NEAR_TIMER) };
+        self.session.generation.store(head.generation, Ordering::Relaxed);
+        self.session.pressed.store(head.pressed, Ordering::Relaxed);
+        let timer = if head.more { Some(Duration::ZERO) } else { head.timer().filter(|timer| *timer < NEAR_TIMER) };
         // Redis names a timer only once, and one that came due during the call may not have fired in it.
         self.call_at = timer.map(|timer| now + timer).or(self.call_at.filter(|at| *at > began));
     }
 
-    fn dispatch(&mut self, call: Delivery, reply: Reply) {
-        let unsettled =
-            reply.more || !reply.loads.is_empty() || !reply.pushes.is_empty() || !reply.depth_wanted.is_empty();
-        self.session.load_soon(reply.loads);
-        let handed_on = reply.pushes.iter().any(|push| push.at_front);
-        let mut work = Work::new(&self.session, reply.pushes, reply.depth_wanted);
+    fn dispatch(&mut self, call: Delivery, Reply { head, answers, pushes }: Reply) {
+        let unsettled = head.more || !head.loads.is_empty() || !pushes.is_empty() || !head.depths.is_empty();
+        self.session.load_soon(head.loads);
+        let handed_on = pushes.iter().any(|push| push.ahead.is_some());
+        let mut work = Work::new(&self.session, pushes, head.depths);
         let mut again = Vec::new();
-        if let Some(position) = reply.outcomes.iter().position(is_undeclared) {
+        if let Some(position) = answers.results.iter().position(is_undeclared) {
             let op = call.batch[position].op();
             let declaration = op.admission().and_then(|to| self.session.declaration_of(to.lane.worker()));
             again.extend(declaration.map(|op| Pending::Request(Request { op, waiter: None })));
         }
-        for (position, (pending, outcome)) in call.batch.into_iter().zip(reply.outcomes).enumerate() {
-            let stale = reply.stale.contains(&position);
+        for (position, (pending, outcome)) in call.batch.into_iter().zip(answers.results).enumerate() {
+            let stale = answers.stale.contains(&position);
             again.extend(match pending {
                 Pending::Claim(claiming) => {
-                    let answer = if let Outcome::Claimed(claimed) = outcome { Some(claimed) } else { None };
-                    claiming.advance(&self.session, answer, Answering { began: call.began, stale }).map(Pending::Claim)
+                    claiming.advance(&self.session, outcome, Answering { began: call.began, stale }).map(Pending::Claim)
                 }
                 Pending::Request(request) => {
                     let answered = Answered { outcome, stale, unsettled, handed_on };
@@ -156,17 +145,14 @@ impl Batcher {
                     self.session.outage.doubt(&job, result.ok());
                 }
             }
-            (_, Outcome::Submitted(Submitted { rest: Some(Rest::Again | Rest::Undeclared), .. })) => {
-                return Some(request);
-            }
-            (Op::Submit(to, _), Outcome::Submitted(Submitted { ready, parked, .. })) => {
-                self.inbox.parking = (*ready == 0 && *parked > 0).then(|| to.lane.clone());
+            (_, outcome) if !given_up && (*outcome == Outcome::Skipped || is_undeclared(outcome)) => return Some(request),
+            (Op::Submit { admission, .. }, Outcome::Submitted(Submitted { ready, parked, .. })) => {
+                self.inbox.parking = (*ready == 0 && *parked > 0).then(|| admission.lane.clone());
                 after_push = *ready > 0;
             }
-            (
-                Op::Release(place, _) | Op::Abandon { place, .. } | Op::BackOff { place, .. },
-                Outcome::Vacated(result),
-            ) => self.session.holders.vacated(&self.session.group, place, *result),
+            (Op::Release(release), outcome) => {
+                self.session.leases.released(&self.session.group, release, *outcome == Outcome::Lost);
+            }
             _ => {}
         }
         match request.waiter {
@@ -179,10 +165,8 @@ impl Batcher {
 }
 
 fn is_undeclared(outcome: &Outcome) -> bool {
-    matches!(
-        outcome,
-        Outcome::Claimed(Claimed::Undeclared)
-            | Outcome::Permitted(Permitted::Undeclared)
-            | Outcome::Submitted(Submitted { rest: Some(Rest::Undeclared), .. })
-    )
+    match outcome {
+        Outcome::Submitted(submitted) => submitted.rest.as_deref().is_some_and(is_undeclared),
+        outcome => *outcome == Outcome::Undeclared,
+    }
 }

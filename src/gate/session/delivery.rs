@@ -13,7 +13,7 @@ use crate::{
     Job,
     gate::telemetry,
     link::Failure,
-    store::{group::Call, op::Op, reply::Reply},
+    store::{call::Call, op::Op, reply::Reply},
 };
 
 /// Retries back off to this: a fleet of a thousand processes tries 4,000 times a second per group.
@@ -70,9 +70,10 @@ impl Delivery {
 
     async fn try_once(&mut self, session: &Session, inbox: &mut Inbox) -> Result<Reply, Failure> {
         let ops = Vec::from_iter(self.batch.iter().map(Pending::op));
-        let ops = Vec::from_iter(ops.iter().map(Cow::as_ref));
+        let sent = |(op, given_up): (_, &bool)| if *given_up { &Op::Skip } else { Cow::as_ref(op) };
+        let ops = Vec::from_iter(ops.iter().zip(&self.given_up).map(sent));
         let congested = session.pushes.is_congested();
-        let call = Call { number: self.number, ops: &ops, given_up: &self.given_up, congested };
+        let call = Call { number: self.number, ops: ops.clone(), congested };
         let mut calling = std::pin::pin!(session.store.call(&session.caller, call));
         let result = loop {
             match timeout(TIDY_EVERY, &mut calling).await {
@@ -105,7 +106,7 @@ impl Request {
     /// After a failed try at a call. Returns whether the operation is still to be sent.
     fn outlast(&mut self, session: &Session, trouble: &Trouble, in_doubt_until: Option<Instant>) -> bool {
         // As for a claim: its caller holds the job until the process stops, and then puts it back on its queue.
-        let holds_job = self.op.returns_job() && self.waiter.is_some();
+        let holds_job = matches!(&self.op, Op::Release(release) if release.how.returns_job()) && self.waiter.is_some();
         if holds_job && !(trouble.quiet && session.outlet.is_some()) {
             return true;
         }
@@ -126,7 +127,7 @@ impl Request {
 
     pub fn submitted_jobs(&self) -> impl Iterator<Item = Job> + '_ {
         let (worker, entries) =
-            if let Op::Submit(to, entries) = &self.op { (to.lane.worker(), &entries[..]) } else { ("", &[][..]) };
+            if let Op::Submit { admission: to, entries, .. } = &self.op { (to.lane.worker(), &entries[..]) } else { ("", &[][..]) };
         entries.iter().map_while(move |entry| Some(entry.open(worker)?.0))
     }
 }

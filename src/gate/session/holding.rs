@@ -6,11 +6,11 @@ use tokio::time::{Instant, timeout};
 
 use super::{Session, lease::Lease, outlet::put_back};
 use crate::{
-    Level,
     gate::telemetry,
     store::{
-        ids::{LaneId, Place},
-        op::{Claim, Op},
+        ids::LimitId,
+        op::{Claim, Ending, Op, Release},
+        outcome::Grant,
     },
 };
 
@@ -20,17 +20,13 @@ const HAND_ON: Duration = Duration::from_millis(20);
 /// However the job ends, dropping this gives its slots back.
 pub(in crate::gate) struct Holding {
     session: Arc<Session>,
-    work: Work,
-    /// `None` once it has been given back.
-    place: Option<Place>,
-    started: bool,
+    /// `None` for a permit.
+    claim: Option<Arc<Claim>>,
+    /// What is sent if this is dropped now. `None` once it has been sent.
+    release: Option<Release>,
     lease: Lease,
-}
-
-enum Work {
-    Job(Arc<Claim>),
-    /// Its lane and its cost.
-    Permit(LaneId, Option<u32>),
+    /// Whether a release that is lost would make the job run again.
+    runs_again_if_lost: bool,
 }
 
 /// Where a job's end has gone.
@@ -41,103 +37,78 @@ pub(in crate::gate) enum Ended {
     Requeued,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum End {
-    /// The gate has no more to do with the job.
-    Finished,
-    /// It panicked, and so is its runner's to retry, whatever it asked for.
-    Failed,
-    /// It was cut short, and is recovered if its rule says so.
-    Cancelled,
-    /// It returns to the front of its lane.
-    NeverStarted,
-}
-
 impl Holding {
-    pub(super) fn new(session: Arc<Session>, claim: Arc<Claim>, place: Place, renewed: Instant) -> Self {
-        let lease = Lease::new(session.holders.occupy(&place, renewed), place.past, claim.admission.ruled);
-        Self { session, work: Work::Job(claim), place: Some(place), started: false, lease }
+    pub(super) fn of_job(session: Arc<Session>, claim: Arc<Claim>, grant: Grant, renewed: Instant) -> Self {
+        // Without a stamp, the job may still be its runner's to deliver again, so it does not return by itself.
+        let how = if claim.stamped { Ending::Unstarted } else { Ending::Cancelled };
+        let release = Release::of(&claim, grant.job.clone(), how);
+        let lease = Lease::new(session.leases.occupy(release.lease(), renewed), &grant, claim.admission.ruled);
+        Self { session, claim: Some(claim), release: Some(release), lease, runs_again_if_lost: false }
     }
 
-    pub(super) fn of_permit(
-        session: Arc<Session>,
-        lane: LaneId,
-        cost: Option<u32>,
-        place: Place,
-        renewed: Instant,
-    ) -> Self {
-        let lease = Lease::new(session.holders.occupy(&place, renewed), place.past, false);
-        Self { session, work: Work::Permit(lane, cost), place: Some(place), started: true, lease }
+    pub(super) fn of_permit(session: Arc<Session>, release: Release, renewed: Instant) -> Self {
+        let lease = Lease::new(session.leases.occupy(release.lease(), renewed), &Grant::default(), false);
+        Self { session, claim: None, release: Some(release), lease, runs_again_if_lost: false }
     }
 
-    /// Says that the job has been handed to the application.
-    pub fn start(&mut self) {
-        self.started = true;
+    fn if_dropped(&mut self, how: Ending) {
+        self.release.iter_mut().for_each(|release| release.how = how.clone());
+    }
+
+    /// Says that the job has been handed to the application, and whether its rule `recovers` it or is `ordered`.
+    pub fn start(&mut self, recovers: bool, ordered: bool) {
+        self.runs_again_if_lost = recovers || ordered;
+        self.lease.retry_in_order(ordered);
+        self.if_dropped(Ending::Cancelled);
+    }
+
+    /// Says that another group has been given the job, or is about to be.
+    pub fn hand_over(&mut self) {
+        self.if_dropped(Ending::Finished);
     }
 
     pub fn lease(&self) -> Lease {
         self.lease.clone()
     }
 
-    fn is_kept(&self) -> bool {
-        self.place.as_ref().is_some_and(|place| place.kept)
-    }
-
-    fn is_stamped(&self) -> bool {
-        matches!(&self.work, Work::Job(claim) if claim.is_stamped())
-    }
-
-    fn end(&mut self, end: End) -> Option<Op> {
-        let (place, told) = (self.place.take()?, self.lease.close());
-        self.session.holders.leave(&place);
-        let (lane, paid) = match &self.work {
-            Work::Job(claim) => (claim.admission.lane.clone(), claim.asks.cost),
-            Work::Permit(lane, cost) => (lane.clone(), *cost),
-        };
-        if let Some(more) = told.cost.map(|cost| i64::from(cost) - i64::from(paid.unwrap_or(1))) {
-            self.session.tell(Op::Charge(lane.clone(), more));
-        }
-        let Work::Job(claim) = &self.work else { return Some(Op::Release(place, lane)) };
-        let copy = || claim.copy.clone();
-        Some(match (end, told.back_off) {
-            (End::Finished, Some(asked)) => Op::BackOff {
-                entry: claim.entry_after(place.past.back_offs.saturating_add(1), self.session.store.clock.now()),
-                semaphore: lane.semaphore(if asked.whole_worker || lane.key().is_none() {
-                    Level::Worker
-                } else {
-                    Level::Key
-                }),
-                hold: asked.hold.as_millis() as u64,
-                copy: copy(),
-                place,
-                lane,
-            },
-            (End::NeverStarted, _) => {
-                Op::Abandon { unstarted: Some(claim.entry_unstarted(place.past)), place, lane, copy: copy() }
+    /// `Ending::Finished` becomes whatever the job has told its lease.
+    fn end(&mut self, how: Option<Ending>) -> Option<Release> {
+        let (mut release, told) = (self.release.take()?, self.lease.close());
+        self.session.leases.leave(&release.lease());
+        release.cost = told.cost;
+        release.how = match (how.unwrap_or(release.how), told.back_off) {
+            _ if self.claim.is_none() => Ending::Finished,
+            (Ending::Finished, Some(asked)) => {
+                let lane = &release.lane;
+                let of_key = asked.per.as_deref().map_or(lane.key().map(LimitId::key), |per| {
+                    lane.further_limits().find(|limit| limit.per() == Some(per))
+                });
+                let limit = of_key.filter(|_| !asked.whole_worker).unwrap_or_else(|| LimitId::worker(lane.worker()));
+                Ending::BackOff { limit, hold: asked.hold.as_millis() as u64 }
             }
-            (End::Cancelled, _) if place.kept => Op::Abandon { place, lane, copy: copy(), unstarted: None },
-            _ => Op::Release(place, lane),
-        })
-    }
-
-    /// Sends the release, and does not wait.
-    fn release(mut self) {
-        if let Some(release) = self.end(End::Finished) {
-            self.session.tell(release);
-        }
+            (Ending::Finished, None) if told.failed && told.retries_in_order => Ending::Retry,
+            (Ending::Finished, None) if told.failed => Ending::Failed,
+            (how, _) => how,
+        };
+        Some(release)
     }
 
     /// Waits until Redis has the release, or has failed once; it is then sent until it arrives.
     pub async fn finish(mut self) -> Ended {
-        self.end_and_wait(End::Finished).await
+        self.end_and_wait(Ending::Finished).await
     }
 
-    async fn end_and_wait(&mut self, end: End) -> Ended {
-        match (self.end(end), &self.work) {
-            (Some(op), Work::Job(claim)) if op.returns_job() => {
-                return return_job(self.session.clone(), claim.clone(), op).await;
+    /// Returns a job that has not started to its lane.
+    pub async fn abandon(mut self) {
+        self.end_and_wait(Ending::Unstarted).await;
+    }
+
+    async fn end_and_wait(&mut self, how: Ending) -> Ended {
+        match (self.end(Some(how)), &self.claim) {
+            (Some(release), Some(claim)) if release.how.returns_job() => {
+                return return_job(self.session.clone(), claim.clone(), release).await;
             }
-            (Some(release), _) => drop(self.session.send(release).await),
+            (Some(release), _) => drop(self.session.send(Op::Release(release)).await),
             (None, _) => {}
         }
         Ended::InTheGate
@@ -146,41 +117,38 @@ impl Holding {
     /// For a worker that goes straight on to fetch. It waits only where that matters, and
     /// otherwise the release shares a call with the worker's next claim.
     pub async fn finish_before_fetching(mut self) -> Ended {
-        // A process that is stopping may exit next, and a job whose entry is kept would then run again.
-        if self.session.quiet.is_cancelled() || self.is_kept() || self.lease.is_backing_off() {
+        // A process that is stopping may exit next.
+        if self.session.quiet.is_cancelled() || self.runs_again_if_lost || self.lease.is_backing_off() {
             return self.finish().await;
         }
+        let Some(release) = self.end(Some(Ending::Finished)).map(Op::Release) else { return Ended::InTheGate };
         // Its slot may go to a parked job, which this worker is then the one to fetch.
-        if !(self.is_stamped() && self.session.is_pressed() && !self.session.outage.is_on()) {
-            self.release();
-        } else if let Some(release) = self.end(End::Finished) {
-            let (pushed, answered) = (self.session.pushes.next(), self.session.send(release));
-            if let Ok(Ok(super::Answered { handed_on: true, .. })) = timeout(HAND_ON, answered).await {
-                let _ = timeout(HAND_ON, pushed).await;
-            }
+        let is_stamped = self.claim.as_ref().is_some_and(|claim| claim.stamped);
+        if !(is_stamped && self.session.is_pressed() && !self.session.outage.is_on()) {
+            self.session.tell(release);
+            return Ended::InTheGate;
+        }
+        let (pushed, answered) = (self.session.pushes.next(), self.session.send(release));
+        if let Ok(Ok(super::Answered { handed_on: true, .. })) = timeout(HAND_ON, answered).await {
+            let _ = timeout(HAND_ON, pushed).await;
         }
         Ended::InTheGate
     }
-
-    /// Returns a job that has not started to the front of its lane.
-    pub async fn abandon(mut self) {
-        self.end_and_wait(End::NeverStarted).await;
-    }
 }
 
-/// Sends an operation that returns a job to its lane. If the process stops before Redis has answered,
-/// the job goes back on its queue instead, as the copy that the operation makes void if it has run.
-/// It goes on if the future is dropped, and a shutdown waits for it.
-async fn return_job(session: Arc<Session>, claim: Arc<Claim>, op: Op) -> Ended {
-    let release = op.vacates().map(|place| Op::Release(place.clone(), claim.admission.lane.clone()));
-    let (runtime, returns, answered) = (session.runtime.clone(), session.returns.clone(), session.send(op));
+/// Sends a release that returns a job to its lane. If the process stops before Redis has answered, the job goes
+/// back on its queue instead, as the copy that the release makes void if it has run. It goes on if the future is
+/// dropped, and a shutdown waits for it.
+async fn return_job(session: Arc<Session>, claim: Arc<Claim>, release: Release) -> Ended {
+    let finished = Op::Release(Release { how: Ending::Finished, ..release.clone() });
+    let (runtime, returns, answered) = (session.runtime.clone(), session.returns.clone(), session.send(Op::Release(release)));
     let returning = runtime.spawn(returns.track_future(async move {
         let Err(refused) = answered.await else { return Ended::InTheGate };
         refused.settled().await;
         let job = claim.job.clone().with_stamp(Some(claim.copy.stamp()));
         while !put_back(session.outlet.as_ref(), job.clone()).await {}
         telemetry::outside_the_gate(&session.group, &job, "requeued");
-        release.into_iter().for_each(|release| session.tell(release));
+        session.tell(finished);
         Ended::Requeued
     }));
     returning.await.unwrap_or(Ended::InTheGate)
@@ -188,15 +156,9 @@ async fn return_job(session: Arc<Session>, claim: Arc<Claim>, op: Op) -> Ended {
 
 impl Drop for Holding {
     fn drop(&mut self) {
-        let end = match self.started {
-            true if std::thread::panicking() => End::Failed,
-            true => End::Cancelled,
-            false if self.is_stamped() || self.is_kept() => End::NeverStarted,
-            // Without a stamp, a second delivery by its runner could not be told from a new job.
-            false => End::Finished,
-        };
-        if let Some(op) = self.end(end) {
-            self.session.tell(op);
+        let is_cancelled = self.release.as_ref().is_some_and(|release| release.how == Ending::Cancelled);
+        if let Some(release) = self.end((is_cancelled && std::thread::panicking()).then_some(Ending::Panicked)) {
+            self.session.tell(Op::Release(release));
         }
     }
 }

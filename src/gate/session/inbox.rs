@@ -42,7 +42,7 @@ impl Inbox {
 
     fn add(&mut self, pending: Pending) {
         match &pending {
-            Pending::Request(Request { op, .. }) if op.vacates().is_some() => self.releases.push_back(pending),
+            Pending::Request(Request { op: Op::Release(_), .. }) => self.releases.push_back(pending),
             Pending::Request(Request { op, .. }) if is_note(op) => {
                 self.notes.extend((self.notes.len() < NOTES_KEPT).then_some(pending))
             }
@@ -95,21 +95,19 @@ impl Inbox {
     /// An operation's share of a call, in plain claims, which keeps a call to a few milliseconds of Redis's time.
     fn weight(&self, pending: &Pending) -> usize {
         match pending {
-            Pending::Claim(claiming) => 1 + 2 * usize::from(claiming.is_stamped()),
+            Pending::Claim(_) => 2,
             Pending::Request(Request { op, .. }) => match op {
-                Op::Sift { .. } => BATCH,
-                Op::ReleaseAgain(_, places) => places.len(),
-                Op::Abandon { .. } | Op::BackOff { .. } | Op::Permit { .. } => 4,
+                Op::Discard { .. } | Op::EndRecords { .. } => BATCH / 4,
+                Op::Permit { .. } => 4,
                 // Jobs that join a backlog are one command, however many they are.
-                Op::Submit(to, entries) if self.parking.as_ref() == Some(&to.lane) => 2 + entries.len() / 8,
-                Op::Submit(_, entries) => 2 + entries.len(),
+                Op::Submit { admission: to, entries, .. } if self.parking.as_ref() == Some(&to.lane) => 2 + entries.len() / 8,
+                Op::Submit { entries, .. } => 2 + entries.len(),
                 _ => 1,
             },
         }
     }
 
-    /// `expect_parking` says that claims are to bring their entries.
-    pub fn take_batch(&mut self, expect_parking: bool) -> Vec<Pending> {
+    pub fn take_batch(&mut self) -> Vec<Pending> {
         let (mut batch, mut jobs, mut bytes, mut noted) = (Vec::new(), 0, 0, 0);
         while let Some(release) = self.releases.pop_front_if(|_| jobs < BATCH && bytes < BATCH_BYTES) {
             (jobs, bytes) = (jobs + self.weight(&release), bytes + release.bytes());
@@ -120,12 +118,9 @@ impl Inbox {
             batch.push(note);
         }
         let first = batch.len();
-        while let Some(mut next) = self.ordered.pop_front() {
+        while let Some(next) = self.ordered.pop_front() {
             if next.is_called_off() {
                 continue;
-            }
-            if let (Pending::Claim(claiming), true) = (&mut next, expect_parking) {
-                claiming.expect_to_park();
             }
             // A flush must come after everything that was sent before it.
             let is_flush = matches!(next, Pending::Request(Request { op: Op::Continue, .. }));
@@ -138,21 +133,5 @@ impl Inbox {
             batch.push(next);
         }
         batch
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::store::ids::HolderId;
-
-    #[test]
-    fn a_call_repeats_about_as_many_releases_as_it_would_carry() {
-        let mut inbox = Inbox::new(tokio::sync::mpsc::unbounded_channel().1);
-        for holder in 0..100 {
-            let op = Op::ReleaseAgain(HolderId(holder.to_string().into()), (0..16).collect());
-            inbox.add(Pending::Request(Request { op, waiter: None }));
-        }
-        assert_eq!(inbox.take_batch(false).len(), BATCH / 16);
     }
 }

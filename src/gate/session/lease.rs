@@ -7,7 +7,7 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, store::ids::Past};
+use crate::{Error, store::outcome::Grant};
 
 /// The longest that a back-off holds. A longer time, which an outside service may ask for, is cut to this.
 const LONGEST_HOLD: Duration = Duration::from_secs(24 * 3600);
@@ -38,22 +38,28 @@ pub struct Lease(pub(in crate::gate) Option<Arc<Held>>);
 #[derive(Debug)]
 pub(in crate::gate) struct Held {
     lost: CancellationToken,
-    past: Past,
+    waited: Duration,
+    back_offs: u32,
     told: Mutex<Told>,
 }
 
 /// What a job has told the gate, which takes effect when it ends.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Told {
     may_back_off: bool,
     pub back_off: Option<BackOff>,
     pub cost: Option<u32>,
+    pub failed: bool,
+    /// Whether the gate, and not the runner, tries the job again if it fails.
+    pub retries_in_order: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct BackOff {
     pub hold: Duration,
     pub whole_worker: bool,
+    /// The further key to hold, in place of the first.
+    pub per: Option<String>,
 }
 
 impl Lease {
@@ -78,12 +84,12 @@ impl Lease {
 
     /// How long the job was parked before this run, or zero if it was not.
     pub fn parked_for(&self) -> Duration {
-        Duration::from_millis(self.0.as_ref().map_or(0, |held| held.past.waited))
+        self.0.as_ref().map_or(Duration::ZERO, |held| held.waited)
     }
 
     /// How often the job has backed off before this run.
     pub fn back_offs(&self) -> u32 {
-        self.0.as_ref().map_or(0, |held| held.past.back_offs)
+        self.0.as_ref().map_or(0, |held| held.back_offs)
     }
 
     /// Asks to run this job again later. When the job returns, its key is stopped for `hold`, or its
@@ -96,18 +102,18 @@ impl Lease {
     /// It fails if the job holds no slots: if its worker has no rule, it runs unlimited through an
     /// outage, or it has ended. Return that error, and the runner retries the job as usual.
     pub fn back_off(&self, hold: Duration) -> Result<(), Error> {
-        self.ask_to_back_off(BackOff { hold, whole_worker: false })
+        self.ask_to_back_off(BackOff { hold, ..BackOff::default() })
     }
 
     /// As [`back_off`](Self::back_off), but it stops the job's worker, whatever the key.
     pub fn back_off_worker(&self, hold: Duration) -> Result<(), Error> {
-        self.ask_to_back_off(BackOff { hold, whole_worker: true })
+        self.ask_to_back_off(BackOff { hold, whole_worker: true, per: None })
     }
 
     /// Whether the job has asked to back off. A runner that uses [`Gate::claim`](crate::Gate::claim)
     /// must then ignore its failure, because the gate runs it again.
     pub fn is_backing_off(&self) -> bool {
-        self.told().is_some_and(|told| told.back_off.is_some())
+        self.told().is_some_and(|told| told.back_off.is_some() || told.failed && told.retries_in_order)
     }
 
     /// Says what the job really [cost](crate::Rule::cost). When it ends, its rates are charged the
@@ -121,9 +127,9 @@ impl Lease {
     fn ask_to_back_off(&self, asked: BackOff) -> Result<(), Error> {
         let refused = || Error::setting("back-off", "only a running job that holds slots under a rule can back off");
         let mut told = self.told().filter(|told| told.may_back_off).ok_or_else(refused)?;
-        let earlier = told.back_off.unwrap_or(asked);
+        let earlier = told.back_off.take().unwrap_or_default();
         let hold = asked.hold.max(earlier.hold).min(LONGEST_HOLD);
-        told.back_off = Some(BackOff { hold, whole_worker: asked.whole_worker || earlier.whole_worker });
+        told.back_off = Some(BackOff { hold, whole_worker: asked.whole_worker || earlier.whole_worker, per: asked.per });
         Ok(())
     }
 
@@ -131,14 +137,19 @@ impl Lease {
         self.0.as_ref().map(|held| held.told.lock().expect("no panic holds this lock"))
     }
 
-    pub(super) fn new(lost: CancellationToken, past: Past, may_back_off: bool) -> Self {
-        Self(Some(Arc::new(Held { lost, past, told: Mutex::new(Told { may_back_off, ..Told::default() }) })))
+    pub(super) fn new(lost: CancellationToken, grant: &Grant, may_back_off: bool) -> Self {
+        let (waited, told) = (Duration::from_millis(grant.waited), Mutex::new(Told { may_back_off, ..Told::default() }));
+        Self(Some(Arc::new(Held { lost, waited, back_offs: grant.back_offs, told })))
+    }
+
+    pub(super) fn retry_in_order(&self, ordered: bool) {
+        self.told().into_iter().for_each(|mut told| told.retries_in_order = ordered);
     }
 
     /// The job has ended. Returns what it told the gate.
     pub(super) fn close(&self) -> Told {
         let Some(mut told) = self.told() else { return Told::default() };
         told.may_back_off = false;
-        *told
+        told.clone()
     }
 }

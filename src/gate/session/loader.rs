@@ -6,15 +6,10 @@ use std::{collections::HashSet, sync::Arc};
 use tokio::sync::watch;
 
 use super::Session;
-use crate::{
-    Error,
-    store::{
-        chunk::{ChunkRecord, Wanted},
-        ids::LaneId,
-        op::Op,
-        outcome::Moved,
-        spread::{damaged_index, out_of_reach},
-    },
+use crate::store::{
+    chunk::{ChunkRecord, Wanted},
+    op::Op,
+    outcome::Outcome,
 };
 
 /// The chunks that are being loaded in the background.
@@ -36,34 +31,22 @@ impl Session {
             let (session, record) = (self.clone(), wanted.record.clone());
             if self.loads.0.send_if_modified(|under_way| under_way.insert(record.clone())) {
                 tokio::spawn(async move {
-                    super::survive(&session.group, async { _ = session.load(wanted).await }).await;
+                    super::survive(&session.group, session.load(wanted)).await;
                     session.loads.0.send_modify(|under_way| _ = under_way.remove(&record));
                 });
             }
         }
     }
 
-    /// If the chunk cannot be read, the lane's record says why, and so does the error.
-    async fn load(&self, wanted: Wanted) -> Result<(), Error> {
-        let found = self.store.chunk(&wanted.record).await.map(|chunk| chunk.entries);
-        let found = found.map_err(|why| format!("its next chunk, of {} jobs, {why}", wanted.record.jobs()));
-        let (trouble, lane) = (found.as_ref().err().cloned(), wanted.lane.clone());
-        let moved: Moved = self.call(Op::Load(wanted, found)).await?;
-        let Some(trouble) = trouble.filter(|_| moved != Moved::Refused) else { return Ok(()) };
-        if moved == Moved::Stuck {
+    /// If the chunk cannot be read, the lane's record says why.
+    async fn load(&self, Wanted { lane, kind, record }: Wanted) {
+        let (entries, trouble) = match self.store.chunk(&record).await {
+            Ok(chunk) => (chunk.entries, None),
+            Err(why) => (Vec::new(), Some(format!("its next chunk, of {} jobs, {why}", record.jobs()))),
+        };
+        let load = Op::Load { lane: lane.clone(), kind, record, entries, trouble: trouble.clone() };
+        if let (Ok(Outcome::Stuck), Some(trouble)) = (self.call(load).await, trouble) {
             log!(warn, group = self.group, worker = lane.worker(), key = lane.key(), "a lane will wait: {trouble}");
         }
-        Err(out_of_reach(&lane, trouble).into())
-    }
-
-    /// Loads the chunks that a lane is waiting for.
-    pub async fn load_awaited(&self, lane: &LaneId) -> Result<(), Error> {
-        for wanted in self.store.awaited(lane).await? {
-            if wanted.record.jobs() == 0 {
-                return Err(damaged_index(lane).into());
-            }
-            self.load(wanted).await?;
-        }
-        Ok(())
     }
 }

@@ -44,7 +44,7 @@ use self::{
     pending::{Pending, Request},
     permit::Permits,
     pusher::Pushes,
-    renewal::Holders,
+    renewal::Leases,
     unanswered::Unanswered,
 };
 pub(super) use self::{
@@ -60,11 +60,11 @@ use crate::{
     Error, OnOutage,
     store::{
         Store,
-        declaration::Declaration,
-        group::{Caller, GroupStore},
+        call::Caller,
+        group::GroupStore,
+        ids::HolderId,
         op::{Claim, Op},
-        outcome::{Done, Outcome},
-        roster::Declarer,
+        outcome::Outcome,
     },
 };
 
@@ -89,16 +89,17 @@ pub(super) struct Session {
     pub outage: Outage,
     pub pushes: Pushes,
     caller: Caller,
-    outlet: Option<Outlet>,
+    pub outlet: Option<Outlet>,
     runtime: Handle,
     timeout: Duration,
     quiet: CancellationToken,
     returns: TaskTracker,
-    holders: Holders,
+    leases: Leases,
     loads: Loads,
     permits: Permits,
     /// By worker, the last declaration that had it, to be sent again if Redis has lost its rule.
     declarations: Mutex<HashMap<String, Op>>,
+    claims: AtomicU64,
     generation: AtomicU64,
     has_called: AtomicBool,
     /// Whether jobs were waiting for slots, as last heard.
@@ -134,7 +135,8 @@ impl Session {
             timeout: gate.settings.timeout,
             quiet: gate.quiet.clone(),
             returns: gate.returns.clone(),
-            holders: Holders::default(),
+            leases: Leases::default(),
+            claims: AtomicU64::new(0),
             loads: Loads::default(),
             permits: Permits::default(),
             declarations: Mutex::default(),
@@ -155,10 +157,14 @@ impl Session {
         self.generation.load(Ordering::Relaxed)
     }
 
-    pub fn keep_declaration(&self, rules: &Arc<Declaration>, by: &Arc<Declarer>) {
-        let declaration = || Op::Declare { rules: rules.clone(), by: by.clone() };
+    /// A name for a claim or a request for a permit.
+    pub fn new_holder(&self) -> HolderId {
+        HolderId::new(&self.caller.session, self.claims.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub fn keep_declaration<'a>(&self, workers: impl Iterator<Item = &'a str>, declaration: &Op) {
         let mut kept = self.declarations.lock().expect("no panic holds this lock");
-        kept.extend(rules.workers.iter().map(|(worker, ..)| (worker.clone(), declaration())));
+        kept.extend(workers.map(|worker| (worker.into(), declaration.clone())));
     }
 
     pub fn declaration_of(&self, worker: &str) -> Option<Op> {
@@ -199,26 +205,23 @@ impl Session {
         result.await.unwrap_or_else(|_| Err(Unanswered::new(self, claim, Refused::unanswered())))
     }
 
-    /// Sends an operation, and returns its result, which is of the type `T`.
-    pub fn call<T>(&self, op: Op) -> impl Future<Output = Result<T, Error>> + use<T>
-    where
-        T: TryFrom<Outcome, Error = Error>,
-    {
-        self.send(op).map(|answered| answered?.outcome.try_into())
+    /// Sends an operation, and returns its result.
+    pub fn call(&self, op: Op) -> impl Future<Output = Result<Outcome, Error>> + use<> {
+        self.send(op).map(|answered| answered?.into_result())
     }
 
     /// The same, for an operation that has nothing to report.
     pub fn run(&self, op: Op) -> impl Future<Output = Result<(), Error>> + use<> {
-        self.call(op).map(|result| result.map(|Done::Done| ()))
+        self.call(op).map(|result| result.map(drop))
     }
 
     /// Sends an operation, then sees the work that it leaves through, for up to one time-out.
-    pub async fn call_and_settle<T: TryFrom<Outcome, Error = Error>>(&self, op: Op) -> Result<T, Error> {
+    pub async fn call_and_settle(&self, op: Op) -> Result<Outcome, Error> {
         let answered = self.send(op).await?;
         if answered.unsettled {
             let _ = self.flush().await;
         }
-        answered.outcome.try_into()
+        answered.into_result()
     }
 
     /// Fails if a push has failed so lately that a resume loop may not have sent it again.

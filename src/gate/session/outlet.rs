@@ -6,7 +6,7 @@ use tokio::{runtime::Handle, time::sleep};
 
 use crate::gate::guard::guarded;
 use crate::{
-    BoxError, Job, Presence, PushError, PushedCopy, Queue,
+    BoxError, Error, Job, Presence, PushError, PushedCopy, Queue,
     link::{transfer_time, with_timeout},
     store::ids::new_session,
 };
@@ -94,8 +94,12 @@ impl Outlet {
         self.runtime.spawn(tries).await.map_err(BoxError::from)?
     }
 
-    pub async fn locate(&self, copies: &[PushedCopy]) -> Result<Vec<Presence>, BoxError> {
-        self.call(self.timeout, async { self.queue.locate(copies).await }).await
+    /// Gives a presence for each copy.
+    pub async fn locate(&self, copies: &[PushedCopy]) -> Result<Vec<Presence>, Error> {
+        let located = self.call::<_, BoxError>(self.timeout, async { self.queue.locate(copies).await }).await;
+        let mut presences = located.map_err(|error| Error::Unavailable(format!("the job queue failed: {error}")))?;
+        presences.resize(copies.len(), Presence::Unknown);
+        Ok(presences)
     }
 
     pub fn address(&self) -> String {

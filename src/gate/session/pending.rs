@@ -35,6 +35,15 @@ pub(in crate::gate) struct Answered {
     pub handed_on: bool,
 }
 
+impl Answered {
+    pub fn into_result(self) -> Result<Outcome, Error> {
+        match self.outcome {
+            failed @ (Outcome::Failed(_) | Outcome::Foreign(_)) => Err(failed.into_error()),
+            outcome => Ok(outcome),
+        }
+    }
+}
+
 /// An operation that got no answer.
 #[derive(Clone, Debug)]
 pub(in crate::gate) struct Refused {
@@ -65,14 +74,14 @@ impl From<Refused> for Error {
     }
 }
 
-/// What only tells Redis about a copy or a cost. It rides along with the next call.
+/// What only tells Redis about a copy. It rides along with the next call.
 pub(super) fn is_note(op: &Op) -> bool {
-    matches!(op, Op::Confirm(_) | Op::Seen(_) | Op::Ran(_) | Op::ReleaseAgain(..) | Op::Charge(..))
+    matches!(op, Op::Confirm { .. } | Op::Seen { .. } | Op::Ran { .. })
 }
 
 /// What is sent however long an outage lasts, though its caller stops waiting at the first failure.
 pub(super) fn outlasts_outage(op: &Op) -> bool {
-    is_note(op) || op.vacates().is_some() || matches!(op, Op::Reject(..) | Op::Declare { .. })
+    is_note(op) || matches!(op, Op::Release(_) | Op::Reject { .. } | Op::Declare { .. })
 }
 
 impl Pending {
@@ -96,7 +105,7 @@ impl Pending {
         match self {
             Self::Claim(claiming) => claiming.is_called_off(),
             Self::Request(Request { op, waiter }) => {
-                matches!(op, Op::Submit(..) | Op::Permit { .. }) && waiter.as_ref().is_none_or(Waiter::is_closed)
+                matches!(op, Op::Submit { .. } | Op::Permit { .. }) && waiter.as_ref().is_none_or(Waiter::is_closed)
             }
         }
     }

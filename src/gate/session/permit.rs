@@ -2,10 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{
-        Arc, Mutex, Weak,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::{Arc, Mutex, Weak},
     time::Duration,
 };
 
@@ -15,9 +12,10 @@ use super::{Holding, Session};
 use crate::{
     Error,
     store::{
-        ids::{LaneId, Place},
-        op::{Admission, Op},
-        outcome::Permitted,
+        entry::Asks,
+        ids::{LaneId, LeaseId, RecordId},
+        op::{Admission, Ending, Op, Release},
+        outcome::Outcome,
     },
 };
 
@@ -25,16 +23,15 @@ type Line = tokio::sync::Mutex<()>;
 
 #[derive(Default)]
 pub(super) struct Permits {
-    asked: AtomicU64,
     /// The lanes for which this process has waiters.
     lines: Mutex<HashMap<LaneId, Weak<Line>>>,
 }
 
 pub(in crate::gate) struct PermitRequest {
     session: Arc<Session>,
-    lane: LaneId,
-    place: Place,
-    cost: Option<u32>,
+    /// What gives it up, whether it is waiting or granted.
+    release: Release,
+    asks: Asks,
     /// Whether Redis may have it as waiting or granted, while no `Holding` has it.
     may_be_known: bool,
     has_lined_up: bool,
@@ -43,35 +40,39 @@ pub(in crate::gate) struct PermitRequest {
 pub(in crate::gate) struct Asked {
     pub holding: Option<Holding>,
     pub retry_after: Option<Duration>,
+    /// Whether its worker is in another group now.
+    pub moved: bool,
     /// Whether one of its answers came from before a refresh.
     pub stale: bool,
 }
 
 impl PermitRequest {
-    pub fn new(session: &Arc<Session>, lane: &LaneId, cost: Option<u32>) -> Self {
-        let place = Place::of_permit(&session.caller.session, session.permits.asked.fetch_add(1, Ordering::Relaxed));
-        Self { session: session.clone(), lane: lane.clone(), place, cost, may_be_known: false, has_lined_up: false }
+    pub fn new(session: &Arc<Session>, lane: &LaneId, asks: Asks) -> Self {
+        let holder = session.new_holder();
+        let lease = LeaseId { job: RecordId::of_permit(&holder), holder };
+        let release = Release { paid: asks.cost.unwrap_or(1), ..Release::new(lease, lane.clone(), Ending::Finished) };
+        Self { session: session.clone(), release, asks, may_be_known: false, has_lined_up: false }
     }
 
     /// Asks once. With `waits`, a refusal leaves it waiting in its lane.
     pub async fn ask(&mut self, admission: Admission, waits: bool) -> Result<Asked, Error> {
-        let op = Op::Permit { admission, holder: self.place.holder.clone(), cost: self.cost, waits };
+        let LeaseId { job, holder } = self.release.lease();
+        let op = Op::Permit { admission, job, holder, asks: self.asks.clone(), waits };
         loop {
             let began = Instant::now();
             self.may_be_known = true;
             let answered = self.session.send(op.clone()).await?;
-            let (holding, retry_after) = match answered.outcome.try_into()? {
+            let mut asked = Asked { holding: None, retry_after: None, moved: false, stale: answered.stale };
+            match answered.outcome {
                 // A lease granted this long ago may have been reaped.
-                Permitted::Granted if began.elapsed() > self.session.caller.lease / 3 => continue,
-                Permitted::Undeclared => continue,
-                Permitted::Granted => {
-                    let (session, lane, place) = (self.session.clone(), self.lane.clone(), self.place.clone());
-                    (Some(Holding::of_permit(session, lane, self.cost, place, began)), None)
-                }
-                Permitted::Refused(after) => (None, (after > 0).then(|| Duration::from_millis(after))),
-            };
-            self.may_be_known = waits && holding.is_none();
-            return Ok(Asked { holding, retry_after, stale: answered.stale });
+                Outcome::Granted(_) if began.elapsed() > self.session.caller.lease / 3 => continue,
+                Outcome::Granted(_) => asked.holding = Some(Holding::of_permit(self.session.clone(), self.release.clone(), began)),
+                Outcome::NoRoom(after) => asked.retry_after = (after > 0).then(|| Duration::from_millis(after)),
+                Outcome::Moved => asked.moved = true,
+                other => return Err(other.into_error()),
+            }
+            self.may_be_known = (waits || asked.moved) && asked.holding.is_none();
+            return Ok(asked);
         }
     }
 
@@ -80,8 +81,8 @@ impl PermitRequest {
         self.has_lined_up = true;
         let line = {
             let mut lines = self.session.permits.lines.lock().expect("no panic holds this lock");
-            let line = lines.get(&self.lane).and_then(Weak::upgrade).unwrap_or_default();
-            lines.insert(self.lane.clone(), Arc::downgrade(&line));
+            let line = lines.get(&self.release.lane).and_then(Weak::upgrade).unwrap_or_default();
+            lines.insert(self.release.lane.clone(), Arc::downgrade(&line));
             line
         };
         line.lock_owned().await
@@ -91,12 +92,12 @@ impl PermitRequest {
 impl Drop for PermitRequest {
     fn drop(&mut self) {
         if self.may_be_known {
-            self.session.tell(Op::Withdraw(self.lane.clone(), self.place.holder.clone()));
+            self.session.tell(Op::Release(self.release.clone()));
         }
         if self.has_lined_up {
             let mut lines = self.session.permits.lines.lock().expect("no panic holds this lock");
-            if lines.get(&self.lane).is_some_and(|line| line.strong_count() == 0) {
-                lines.remove(&self.lane);
+            if lines.get(&self.release.lane).is_some_and(|line| line.strong_count() == 0) {
+                lines.remove(&self.release.lane);
             }
         }
     }

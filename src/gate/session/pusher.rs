@@ -105,23 +105,21 @@ pub(super) async fn run(session: Arc<Session>, outlet: Option<Outlet>, mut inbox
 
 async fn deliver(session: &Session, outlet: &Outlet, works: &[Work]) {
     let pushes = Vec::from_iter(works.iter().flat_map(|work| work.pushes.iter().map(|push| (push, work.at))));
-    let mut resumed = telemetry::Resumed::new(&session.group, session.store.clock.now());
+    let mut resumed = telemetry::Resumed::new(&session.group);
     let (mut copies, mut jobs, mut bytes) = (Vec::new(), Vec::new(), 0);
     for (position, &(push, at)) in pushes.iter().enumerate() {
         if at.elapsed() < session.caller.lease * STALE_LEASES
-            && let Some((job, parked_at)) = open(session, push).await
+            && let Some(job) = open(session, push).await
         {
-            if push.resumed {
-                resumed.add(&push.lane, &job, parked_at);
-            }
+            push.waited.inspect(|waited| resumed.add(&push.lane, &job, Duration::from_millis(*waited)));
             jobs.push(job.with_stamp(Some(push.copy.stamp())));
             copies.push(push.copy.clone());
             bytes += push.entry.bytes();
         }
-        let next_goes_along = pushes.get(position + 1).is_some_and(|(next, _)| next.at_front == push.at_front);
+        let next_goes_along = pushes.get(position + 1).is_some_and(|(next, _)| next.ahead.is_some() == push.ahead.is_some());
         if !next_goes_along || bytes >= BYTES_PER_PUSH {
             bytes = 0;
-            let at_front = push.at_front && has_other_work(outlet, &jobs, push.ready_before).await;
+            let at_front = if let Some(ahead) = push.ahead { has_other_work(outlet, &jobs, ahead).await } else { false };
             // After a failure the rest would only wait out the same time-out.
             if !send(session, outlet, std::mem::take(&mut copies), std::mem::take(&mut jobs), at_front).await {
                 break;
@@ -130,7 +128,7 @@ async fn deliver(session: &Session, outlet: &Outlet, works: &[Work]) {
     }
     for (worker, queue) in works.iter().flat_map(|work| &work.depth_wanted) {
         match outlet.depth(queue).await {
-            Ok(depth) => session.tell(Op::Depth(worker.clone(), depth.unwrap_or_default())),
+            Ok(depth) => session.tell(Op::Depth { worker: worker.clone(), depth: depth.unwrap_or_default() }),
             Err(error) => log!(warn, group = session.group, queue, %error, "cannot measure the job queue"),
         }
     }
@@ -144,12 +142,12 @@ async fn has_other_work(outlet: &Outlet, jobs: &[Job], ready_before: u64) -> boo
     outlet.depth(job.queue()).await.is_ok_and(|depth| depth.is_none_or(|depth| depth > earlier))
 }
 
-/// The job, and when it was parked. If it cannot be fetched, the resume loop sends it again.
-async fn open(session: &Session, push: &Push) -> Option<(Job, u64)> {
-    let entry = session.store.fetch(&push.entry).await.inspect_err(|failure| failed(session, 1, failure)).ok()??;
-    let opened = entry.open(push.lane.worker());
+/// The job. If it cannot be fetched, the resume loop sends it again.
+async fn open(session: &Session, push: &Push) -> Option<Job> {
+    let entry = session.store.fetch(push).await.inspect_err(|failure| failed(session, 1, failure)).ok()??;
+    let opened = entry.open(push.lane.worker()).map(|(job, _)| job);
     if opened.is_none() {
-        session.tell(Op::Reject(push.copy.clone(), "undecodable", String::new()));
+        session.tell(Op::Reject { copy: push.copy.clone(), reason: "undecodable", detail: String::new() });
     }
     opened
 }
@@ -159,13 +157,13 @@ async fn send(session: &Session, outlet: &Outlet, mut copies: Vec<CopyId>, mut j
     while !jobs.is_empty() {
         match outlet.push(&jobs, at_front).await {
             Ok(()) => {
-                copies.into_iter().for_each(|copy| session.tell(Op::Confirm(copy)));
+                copies.into_iter().for_each(|copy| session.tell(Op::Confirm { copy }));
                 session.pushes.landed.notify_waiters();
                 break;
             }
             Err(PushError::Undeliverable(index, detail)) if index < jobs.len() => {
                 jobs.remove(index);
-                session.tell(Op::Reject(copies.remove(index), "undeliverable", detail));
+                session.tell(Op::Reject { copy: copies.remove(index), reason: "undeliverable", detail });
             }
             Err(error) => {
                 failed(session, jobs.len(), &error);

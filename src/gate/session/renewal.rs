@@ -1,4 +1,4 @@
-//! The holders that this process has, and the renewal of their leases.
+//! The leases that this process has, and their renewal.
 
 use std::{
     collections::HashMap,
@@ -12,115 +12,76 @@ use tokio_util::sync::CancellationToken;
 use super::{Session, survive};
 use crate::{
     gate::telemetry,
-    store::{
-        ids::{HolderId, Place},
-        op::Op,
-        outcome::Vacated,
-    },
+    store::{ids::LeaseId, op::Release},
 };
 
 const RENEWALS_PER_CALL: usize = 256;
-
-/// A holder with no running job is renewed this many times more while its calls do not get through,
+/// A lease whose job is not running is renewed this many times more while its calls do not get through,
 /// which is two leases. Then it is left to be reaped, or its slots might never come back.
 const IDLE_RENEWALS: u32 = 6;
 
-/// One holder. Its places are kept as sets of bits.
-struct Holder {
-    lost: CancellationToken,
-    /// When the last call that extended the lease was begun.
-    renewed: Instant,
-    /// How often it has been renewed since it last had a running job.
-    idle_renewals: u32,
-    /// Granted by a slow call: the jobs start only if Redis says that the holder still stands.
-    reserved: u32,
-    running: u32,
-    /// The jobs have ended, and their releases are on their way.
-    ending: u32,
-    released: u32,
+#[derive(PartialEq)]
+enum Stage {
+    /// It was granted by a slow call, and the job starts only if Redis grants it again.
+    Reserved,
+    Running,
+    /// The job has ended, and its release is on its way.
+    Ending,
 }
 
-impl Holder {
-    fn new(renewed: Instant) -> Self {
-        let lost = CancellationToken::new();
-        Self { lost, renewed, idle_renewals: 0, reserved: 0, running: 0, ending: 0, released: 0 }
-    }
+struct Held {
+    stage: Stage,
+    lost: CancellationToken,
+    /// When the last call that extended it was begun.
+    renewed: Instant,
+    idle_renewals: u32,
+}
 
-    fn is_renewed(&self) -> bool {
-        self.running != 0 || self.idle_renewals < IDLE_RENEWALS
+impl Held {
+    fn new(stage: Stage, renewed: Instant) -> Self {
+        Self { stage, lost: CancellationToken::new(), renewed, idle_renewals: 0 }
     }
 
     fn lose(&self, group: &str) {
-        if !self.lost.is_cancelled() {
+        if self.stage != Stage::Reserved && !self.lost.is_cancelled() {
             self.lost.cancel();
-            (0..(self.running | self.ending).count_ones()).for_each(|_| telemetry::lease_lost(group));
+            telemetry::lease_lost(group);
         }
     }
 }
 
 #[derive(Default)]
-pub(super) struct Holders(Mutex<HashMap<HolderId, Holder>>);
+pub(super) struct Leases(Mutex<HashMap<LeaseId, Held>>);
 
-impl Holders {
+impl Leases {
     /// The application's logging and metrics are called under this lock, and may panic.
-    fn lock(&self) -> MutexGuard<'_, HashMap<HolderId, Holder>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<LeaseId, Held>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Keeps track of a place until its job starts, or it is released.
-    pub fn reserve(&self, place: &Place, renewed: Instant) {
-        self.lock().entry(place.holder.clone()).or_insert_with(|| Holder::new(renewed)).reserved |= 1 << place.index;
+    pub fn reserve(&self, lease: LeaseId, renewed: Instant) {
+        self.lock().insert(lease, Held::new(Stage::Reserved, renewed));
     }
 
-    /// A job may run in this place. The token is cancelled if its lease is lost.
-    pub fn occupy(&self, place: &Place, renewed: Instant) -> CancellationToken {
-        let mut holders = self.lock();
-        let holder = holders.entry(place.holder.clone()).or_insert_with(|| Holder::new(renewed));
-        holder.reserved &= !(1 << place.index);
-        // Redis has just vouched for the holder, whatever the jobs that it already has were told.
-        if holder.lost.is_cancelled() {
-            holder.lost = CancellationToken::new();
-        }
-        holder.running |= 1 << place.index;
-        (holder.renewed, holder.idle_renewals) = (holder.renewed.max(renewed), 0);
-        holder.lost.clone()
+    /// A job may run under this lease. The token is cancelled if that is lost.
+    pub fn occupy(&self, lease: LeaseId, renewed: Instant) -> CancellationToken {
+        self.lock().entry(lease).insert_entry(Held::new(Stage::Running, renewed)).get().lost.clone()
     }
 
-    /// The job in this place has ended.
-    pub fn leave(&self, place: &Place) {
-        if let Some(holder) = self.lock().get_mut(&place.holder) {
-            holder.running &= !(1 << place.index);
-            holder.ending |= 1 << place.index;
-        }
+    pub fn leave(&self, lease: &LeaseId) {
+        self.lock().get_mut(lease).into_iter().for_each(|held| held.stage = Stage::Ending);
     }
 
-    /// Redis has freed this place.
-    pub fn vacated(&self, group: &str, place: &Place, result: Vacated) {
-        let mut holders = self.lock();
-        let Some(holder) = holders.get_mut(&place.holder) else { return };
-        let bit = 1 << place.index;
-        if holder.ending & bit != 0 && result == Vacated::Lost {
-            holder.lose(group);
-        }
-        (holder.reserved, holder.ending) = (holder.reserved & !bit, holder.ending & !bit);
-        holder.released |= bit;
-        if holder.reserved | holder.running | holder.ending == 0 {
-            holders.remove(&place.holder);
-        }
+    /// Redis has answered a release.
+    pub fn released(&self, group: &str, release: &Release, was_reaped: bool) {
+        self.lock().remove(&release.lease()).filter(|_| was_reaped).inspect(|held| held.lose(group));
     }
 
-    /// After a panic, which may have lost releases: those on their way are sent again with the renewals.
-    pub fn doubt_releases(&self) {
-        for holder in self.lock().values_mut() {
-            holder.released |= std::mem::take(&mut holder.ending);
-        }
-    }
-
-    fn to_renew(&self) -> Vec<HolderId> {
-        let mut holders = self.lock();
+    fn to_renew(&self) -> Vec<LeaseId> {
+        let mut leases = self.lock();
         // The answer to a release may yet say that the lease was lost, and the job's `Lease` must hear of it.
-        holders.retain(|_, holder| holder.is_renewed() || holder.ending != 0);
-        holders.iter().filter(|(_, holder)| holder.is_renewed()).map(|(name, _)| name.clone()).collect()
+        leases.retain(|_, held| held.idle_renewals < IDLE_RENEWALS || held.stage == Stage::Ending);
+        leases.iter().filter(|(_, held)| held.idle_renewals < IDLE_RENEWALS).map(|(lease, _)| lease.clone()).collect()
     }
 }
 
@@ -135,7 +96,7 @@ async fn renew(session: &Session) {
         sleep(wait).await;
         let began = Instant::now();
         wait = lease / 3;
-        for chunk in session.holders.to_renew().chunks(RENEWALS_PER_CALL) {
+        for chunk in session.leases.to_renew().chunks(RENEWALS_PER_CALL) {
             match session.store.renew(lease, chunk).await {
                 Ok(lost) => renewed(session, chunk, &lost, began),
                 Err(_) => {
@@ -148,36 +109,30 @@ async fn renew(session: &Session) {
     }
 }
 
-fn renewed(session: &Session, names: &[HolderId], lost: &[usize], began: Instant) {
-    let mut holders = session.holders.lock();
+fn renewed(session: &Session, names: &[LeaseId], lost: &[usize], began: Instant) {
+    let mut leases = session.leases.lock();
     for (position, name) in names.iter().enumerate() {
-        let Some(holder) = holders.get_mut(name) else { continue };
-        holder.idle_renewals += u32::from(holder.running == 0);
+        let Some(held) = leases.get_mut(name) else { continue };
+        held.idle_renewals += u32::from(held.stage != Stage::Running);
         if !lost.contains(&position) {
-            holder.renewed = began;
-            // A release that a failover lost would otherwise be renewed with the jobs beside it.
-            // While calls fail, such notes would only pile up.
-            if holder.released != 0 && !session.outage.is_on() {
-                let places = (0..u32::BITS as u8).filter(|place| holder.released & 1 << place != 0);
-                session.tell(Op::ReleaseAgain(name.clone(), places.collect()));
-            }
-        } else if holder.running != 0 {
-            holder.lose(&session.group);
+            held.renewed = began;
+        } else if held.stage == Stage::Running && held.renewed < began {
+            held.lose(&session.group);
         }
     }
 }
 
-/// Tells a holder that cannot reach Redis, as it cannot know whether others can.
+/// Tells a job whose process cannot reach Redis, as it cannot know whether others can.
 async fn watch(session: &Session) {
     let lease = session.caller.lease;
     loop {
         let now = Instant::now();
         let mut next = now + lease / 2;
-        for holder in session.holders.lock().values().filter(|holder| holder.running != 0) {
-            if holder.renewed + lease <= now {
-                holder.lose(&session.group);
+        for held in session.leases.lock().values().filter(|held| held.stage == Stage::Running) {
+            if held.renewed + lease <= now {
+                held.lose(&session.group);
             } else {
-                next = next.min(holder.renewed + lease);
+                next = next.min(held.renewed + lease);
             }
         }
         sleep_until(next).await;
@@ -187,29 +142,20 @@ async fn watch(session: &Session) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::ids::Places;
+    use crate::store::{
+        ids::{HolderId, LaneId, RecordId},
+        op::Ending,
+    };
 
     #[test]
-    fn a_release_is_remembered_while_a_place_beside_it_is_reserved() {
-        let (holders, mut places) = (Holders::default(), Places::new("s", 1));
-        let (first, second) = (places.place(0, false), places.place(31, false));
-        holders.reserve(&first, Instant::now());
-        holders.reserve(&second, Instant::now());
-        holders.vacated("G", &second, Vacated::Done);
-        assert_eq!(holders.lock()[&first.holder].released, 1 << 31);
-        holders.vacated("G", &first, Vacated::Done);
-        assert!(holders.lock().is_empty());
-    }
-
-    #[test]
-    fn a_holder_that_is_no_longer_renewed_still_learns_from_its_release_that_it_was_reaped() {
-        let (holders, place) = (Holders::default(), Places::new("s", 1).place(0, true));
-        let lost = holders.occupy(&place, Instant::now());
-        holders.leave(&place);
-        holders.lock().get_mut(&place.holder).unwrap().idle_renewals = IDLE_RENEWALS;
-        assert!(holders.to_renew().is_empty());
-        holders.vacated("G", &place, Vacated::Lost);
+    fn a_lease_that_is_no_longer_renewed_still_learns_from_its_release_that_it_was_reaped() {
+        let (leases, lease) = (Leases::default(), LeaseId { job: RecordId("#1".into()), holder: HolderId::new("s", 1) });
+        let lost = leases.occupy(lease.clone(), Instant::now());
+        leases.leave(&lease);
+        leases.lock().get_mut(&lease).unwrap().idle_renewals = IDLE_RENEWALS;
+        assert!(leases.to_renew().is_empty());
+        leases.released("G", &Release::new(lease, LaneId::default(), Ending::Finished), true);
         assert!(lost.is_cancelled());
-        assert!(holders.lock().is_empty());
+        assert!(leases.lock().is_empty());
     }
 }

@@ -94,7 +94,10 @@ impl Writer {
     }
 
     /// Runs `call` on a connection that nothing else uses meanwhile.
-    pub(super) async fn alone<T, F>(&self, call: impl FnOnce(Arc<Link>) -> F) -> Result<T, Failure> where F: Future<Output = Result<T, Failure>> {
+    pub(super) async fn alone<T, F>(&self, call: impl FnOnce(Arc<Link>) -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
         let failing = self.state().failing.take();
         let link = failing.unwrap_or_else(|| {
             let mut idle = self.replication.idle();

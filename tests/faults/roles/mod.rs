@@ -46,6 +46,8 @@ pub struct Setup {
     pub folder: PathBuf,
     pub lease: Duration,
     pub timeout: Duration,
+    /// The other version in a rolling deploy needs this field. This one leaves the setting at its default.
+    replicas: u32,
     pub seed: u64,
     /// Whether the rules are those of [`asking`].
     pub asking: bool,
@@ -54,7 +56,7 @@ pub struct Setup {
 impl Setup {
     pub fn new(state: String, queue: String, folder: &Path) -> Self {
         let (lease, timeout) = (Duration::from_millis(700), Duration::from_millis(600));
-        Self { state, queue, folder: folder.into(), lease, timeout, seed: 0, asking: false }
+        Self { state, queue, folder: folder.into(), lease, timeout, replicas: 0, seed: 0, asking: false }
     }
 
     /// With no queue and no rules.
