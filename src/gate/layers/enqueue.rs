@@ -127,7 +127,7 @@ impl Gate {
                 free.push(position);
                 continue;
             };
-            let (lane, asks) = match (route.session.outage.repeated(job.id()), route.lane_and_asks(job)) {
+            let (lane, asks) = match (route.session.outage.repeated(job), route.lane_and_asks(job)) {
                 (None, Ok(lane)) => lane,
                 (known, lane) => {
                     results[position] = known.or(lane.err().map(Err));

@@ -152,8 +152,8 @@ impl Batcher {
         let mut after_push = matches!(request.op, Op::Continue);
         match (&request.op, &answered.outcome) {
             (_, Outcome::Submitted(submitted)) if given_up => {
-                for (id, result) in request.submitted_ids().zip(submitted.each()) {
-                    self.session.outage.doubt(&id, result.ok());
+                for (job, result) in request.submitted_jobs().zip(submitted.each()) {
+                    self.session.outage.doubt(&job, result.ok());
                 }
             }
             (_, Outcome::Submitted(Submitted { rest: Some(Rest::Again | Rest::Undeclared), .. })) => {

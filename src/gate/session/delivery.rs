@@ -10,6 +10,7 @@ use super::{
     pending::{Pending, Request, outlasts_outage},
 };
 use crate::{
+    Job,
     gate::telemetry,
     link::Failure,
     store::{group::Call, op::Op, reply::Reply},
@@ -115,7 +116,7 @@ impl Request {
             return true;
         }
         if in_doubt_until.is_some() {
-            self.submitted_ids().for_each(|id| session.outage.doubt(&id, None));
+            self.submitted_jobs().for_each(|job| session.outage.doubt(&job, None));
         }
         if let Some(waiter) = self.waiter.take() {
             let _ = waiter.send(Err(Refused { failure: trouble.failure.clone(), in_doubt_until }));
@@ -123,8 +124,9 @@ impl Request {
         stays
     }
 
-    pub fn submitted_ids(&self) -> impl Iterator<Item = String> + '_ {
-        let entries = if matches!(self.op, Op::Submit(..)) { self.op.entries() } else { &[] };
-        entries.iter().map(|entry| entry.open("").map(|(job, _)| job.id().to_owned()).unwrap_or_default())
+    pub fn submitted_jobs(&self) -> impl Iterator<Item = Job> + '_ {
+        let (worker, entries) =
+            if let Op::Submit(to, entries) = &self.op { (to.lane.worker(), &entries[..]) } else { ("", &[][..]) };
+        entries.iter().map_while(move |entry| Some(entry.open(worker)?.0))
     }
 }

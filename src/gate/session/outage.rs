@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    hash::{DefaultHasher, Hash, Hasher},
     sync::{
         Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering},
@@ -11,7 +12,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use crate::{Enqueued, Error, link::Failure};
+use crate::{Enqueued, Error, Job, link::Failure};
 
 /// How long after Redis is back a repeat of such an enqueue is still recognised.
 const DOUBTS_KEPT: Duration = Duration::from_secs(24 * 3600);
@@ -26,8 +27,31 @@ pub(in crate::gate) struct Outage {
 #[derive(Default)]
 struct State {
     failing: Option<(Instant, Failure)>,
-    /// By job id: what became of it, once that is known.
-    doubts: HashMap<String, Option<(Instant, Enqueued)>>,
+    doubts: HashMap<Identity, Doubt>,
+}
+
+/// What a repeat of an enqueue has in common with it: the job's id, and a hash of its worker, queue and
+/// arguments. An application may use an id again, and a job that is built again may have a new time in it.
+#[derive(PartialEq, Eq, Hash)]
+struct Identity(String, u64);
+
+impl Identity {
+    fn of(job: &Job) -> Self {
+        Self(job.id().into(), hash((job.worker(), job.queue(), job.raw_args())))
+    }
+}
+
+struct Doubt {
+    /// A hash of the job's payload.
+    payload: u64,
+    /// What became of it, once that is known.
+    outcome: Option<(Instant, Enqueued)>,
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
 }
 
 impl Outage {
@@ -48,7 +72,7 @@ impl Outage {
     pub(super) fn ended(&self) {
         if let Some(mut state) = self.state() {
             state.failing = None;
-            state.doubts.retain(|_, known| known.is_some_and(|(at, _)| at.elapsed() < DOUBTS_KEPT));
+            state.doubts.retain(|_, doubt| doubt.outcome.is_some_and(|(at, _)| at.elapsed() < DOUBTS_KEPT));
             self.troubled.store(!state.doubts.is_empty(), Ordering::Release);
         }
     }
@@ -62,18 +86,23 @@ impl Outage {
         (failure.is_lasting() || since.elapsed() >= self.patience).then_some(failure)
     }
 
-    pub(super) fn doubt(&self, job_id: &str, outcome: Option<Enqueued>) {
+    pub(super) fn doubt(&self, job: &Job, outcome: Option<Enqueued>) {
         if let Some(mut state) = self.state() {
-            state.doubts.insert(job_id.into(), outcome.map(|outcome| (Instant::now(), outcome)));
+            let outcome = outcome.map(|outcome| (Instant::now(), outcome));
+            state.doubts.insert(Identity::of(job), Doubt { payload: hash(job.payload()), outcome });
         }
     }
 
     /// If this enqueue repeats one that had its effect, or still may have: its result.
-    pub fn repeated(&self, job_id: &str) -> Option<Result<Enqueued, Error>> {
+    pub fn repeated(&self, job: &Job) -> Option<Result<Enqueued, Error>> {
         let mut state = self.state()?;
-        match *state.doubts.get(job_id)? {
+        let identity = Identity::of(job);
+        // A runner's retry has the identity of the job that failed, and is a further run.
+        let doubt =
+            state.doubts.get(&identity).filter(|doubt| !job.is_retry() || doubt.payload == hash(job.payload()))?;
+        match doubt.outcome {
             Some((_, outcome)) => {
-                state.doubts.remove(job_id);
+                state.doubts.remove(&identity);
                 Some(Ok(outcome))
             }
             None => Some(Err(Error::OutcomeUnknown(state.failing.as_ref()?.1.message.clone()))),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jobgate::{
-    Enqueued, Error, Gate, OnOutage, Performed, Rule,
+    Enqueued, Error, Gate, Job, OnOutage, Performed, Rule,
     testing::{TestRedis, eventually},
 };
 use serde_json::json;
@@ -178,4 +178,33 @@ async fn a_hung_redis_times_out() {
     thaw(bench.redis.process_id().unwrap());
     assert_eq!(enqueue_in_the_end(&gate, unsure.into_job()).await, Enqueued::Parked);
     assert_eq!(counts(&bench.gate([]).await).await, (0, 0, 1));
+}
+
+#[tokio::test]
+async fn an_enqueue_in_doubt_answers_for_its_own_repeat_and_for_no_other_job_with_its_id() {
+    let rig = Proxied::new();
+    let rules = [Rule::group("G").limit(0), Rule::worker("W").in_group("G"), Rule::worker("V").in_group("G")];
+    let gate = rig.builder().timeout(Duration::from_millis(500)).rules(rules).connect().await.unwrap();
+    let sent = |worker, queue, payload: &'static str| Job::new("7", worker, queue, payload).with_args_at(0..3);
+    gate.enqueue(keyed("which loads the script", "")).await.unwrap();
+    let first = sent("W", "default", "[1] at noon");
+    rig.proxy.set(Mode::LoseReplies);
+    let error = gate.enqueue(first.clone()).await.unwrap_err();
+    assert!(matches!(error.reason(), Error::OutcomeUnknown(_)), "{error}");
+    rig.proxy.cut(Mode::Pass);
+    enqueue_in_the_end(&gate, keyed("afterwards", "")).await;
+    assert_eq!(counts(&gate).await.2, 3);
+
+    let others = [
+        sent("W", "default", "[2] at noon"),
+        sent("V", "default", "[1] at noon"),
+        sent("W", "urgent", "[1] at noon"),
+        sent("W", "default", "[1] after a failure").with_retry(true),
+    ];
+    for (other, parked) in others.into_iter().zip(4..) {
+        enqueue_in_the_end(&gate, other).await;
+        assert_eq!(counts(&gate).await.2, parked, "a job was taken for a repeat");
+    }
+    enqueue_in_the_end(&gate, sent("W", "default", "[1] a little later")).await;
+    assert_eq!(counts(&gate).await.2, 7, "the repeat was parked too");
 }
