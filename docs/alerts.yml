@@ -35,6 +35,14 @@ groups:
           summary: Calls to the state Redis for {{ $labels.group }} keep failing.
           action: Check the state Redis, and the network between it and the fleet.
 
+      - alert: JobgateJobsUnprotected
+        expr: max(jobgate_state_replicas) == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: No replica protects jobs from the loss of the state Redis's primary.
+          action: jobgate doctor
+
       - alert: JobgateReadyJobsWait
         expr: max by (group) (jobgate_urgency_seconds) > 300
         for: 5m

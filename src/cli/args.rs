@@ -324,6 +324,16 @@ pub(super) enum Command {
         #[arg(long, short)]
         yes: bool,
     },
+    /// Move the fleet to a new, empty job queue. A process that is refused there prints this command
+    MoveQueue {
+        /// The runner, such as sidekiq
+        runner: String,
+        /// The new queue's address, as that process gives it
+        address: String,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Show the rules in force and the processes that declare them, or check a rules file
     Rules(super::rules::Options),
     /// Run a resume loop for a Sidekiq fleet, until stopped

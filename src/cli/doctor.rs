@@ -10,7 +10,12 @@ use super::{
     show::{NO_RESUME_LOOP, json},
     state_url,
 };
-use crate::{Audit, Error, Repair, link::Link, store::Store, types::name::Word};
+use crate::{
+    Audit, Error, Repair,
+    link::Link,
+    store::Store,
+    types::{name::Word, protection::Protection},
+};
 
 #[derive(Serialize)]
 struct Report {
@@ -46,6 +51,7 @@ pub(super) async fn run(global: &Global, repair: bool, yes: bool, as_json: bool)
     let (mut audit, status) = (gate.audit().await?, gate.status().await?);
     audit.warnings.extend((!status.resume_loop_is_alive()).then(|| NO_RESUME_LOOP.into()));
     audit.warnings.extend(doubt);
+    audit.warnings.extend(status.protection.and_then(Protection::warning));
     report(Report { audit, repair: repaired }, status.groups.len() + status.unreachable.len(), as_json)
 }
 

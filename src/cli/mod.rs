@@ -135,6 +135,7 @@ async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
             return resume_loop(&global, flipper, rules.as_deref()).await;
         }
         Command::Doctor { repair, yes, json } => return doctor::run(&global, *repair, *yes, *json).await,
+        Command::MoveQueue { runner, address, yes } => return queue::move_to(&global, runner, address, *yes).await,
         Command::Serve(options) => return serve::run(&global, options).await,
         _ => {}
     }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Error, FlagSource, Queue, Rule,
-    link::{DEFAULT_TIMEOUT, Link},
+    link::{DEFAULT_TIMEOUT, Link, Replicas},
     types::name::check_name,
 };
 
@@ -49,7 +49,7 @@ impl GateBuilder {
             timeout: DEFAULT_TIMEOUT,
             patience: Duration::from_secs(5),
             memo: Duration::from_secs(30),
-            replicas: 0,
+            replicas: Replicas::Connected,
         };
         Self { state, settings, rules: Vec::new(), queue: None, flag_sources: Vec::new() }
     }
@@ -115,16 +115,18 @@ impl GateBuilder {
         self
     }
 
-    /// A call counts only once this many replicas of the state Redis have it, so that a failover to
-    /// one of them loses no job. Too few replicas are then an outage, for releases and controls too,
-    /// and each group has a connection of its own. Default: 0.
+    /// A call counts only once this many replicas of the state Redis have it. Too few replicas are then
+    /// an outage, for releases and controls too. With 0 no call waits, and a failover loses the last jobs.
+    ///
+    /// By default a call waits for every replica that is connected. Calls go on without one that has been
+    /// gone or behind for three seconds, and do not wait where the server refuses `WAIT`.
     pub fn wait_for_replicas(mut self, replicas: u32) -> Self {
-        self.settings.replicas = replicas;
+        self.settings.replicas = Replicas::AtLeast(replicas);
         self
     }
 
     /// Checks the settings and rules, connects, and declares the rules. They apply to the whole fleet
-    /// unless a live process declares a newer version of them.
+    /// unless a live process declares a newer version of them. A queue that is not the fleet's is refused.
     ///
     /// If the future is dropped, some of the rules may have been written.
     pub async fn connect(self) -> Result<Gate, Error> {
@@ -144,10 +146,6 @@ impl GateBuilder {
             names.push(name);
         }
         let (core, alive) = Core::start(link, self.settings, plan, self.queue, self.flag_sources).await?;
-        // A gate without rules may be an operator's, whose queue is no evidence of the fleet's.
-        if !core.plan.load().workers.is_empty() {
-            core.mark_queue().await;
-        }
         Ok(Gate { core, _alive: Arc::new(alive), operator: None })
     }
 }

@@ -58,7 +58,11 @@ impl Core {
         let (runtime, alive, give_core) =
             thread::spawn().map_err(|error| Error::Unavailable(format!("cannot start the gate's thread: {error}")))?;
         let core = Arc::new(Self {
-            store: Store::new(link.another(Some(runtime.clone()), settings.timeout), &settings.prefix),
+            store: Store::waiting_for(
+                settings.replicas,
+                link.another(Some(runtime.clone()), settings.timeout),
+                &settings.prefix,
+            ),
             outlet: queue.map(|queue| Outlet::new(queue, runtime.clone(), settings.timeout * 3)),
             settings,
             plan: ArcSwap::default(),
@@ -76,15 +80,13 @@ impl Core {
         });
         super::telemetry::describe();
         core.store.reach().await?;
-        let mut warnings = core.store.check_server().await?;
+        let warnings = tokio::join!(core.store.check_server(), core.store.replication.look()).0?;
         core.store.check_scripts().await?;
+        core.runtime.spawn(core.store.replication.clone().watch());
+        core.check_queue_mark(!plan.workers.is_empty()).await?;
         // A start that fails from here on takes the process off the roster again.
         let _ = give_core.send(core.clone());
         core.adopt(plan).await?;
-        // One warning is that no client waits for replicas, and the declaration has just done so.
-        if core.settings.replicas > 0 && !warnings.is_empty() {
-            warnings = core.store.check_server().await.unwrap_or(warnings);
-        }
         for warning in warnings {
             log!(warn, "{warning}");
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::{
     Error,
+    link::Replicas,
     types::{name::check_name, report::Rough},
 };
 
@@ -29,7 +30,7 @@ pub(super) struct Settings {
     pub timeout: Duration,
     pub patience: Duration,
     pub memo: Duration,
-    pub replicas: u32,
+    pub replicas: Replicas,
 }
 
 impl Settings {

@@ -75,6 +75,10 @@ pub(crate) fn publish(status: &Status) {
         }
     }
     set("jobgate_unreachable_groups", "Groups whose Redis did not answer.", &[], status.unreachable.len() as f64);
+    if let Some(protection) = status.protection {
+        let help = "The replicas that keep up with the state Redis; 0 if nothing protects jobs from a failover.";
+        set("jobgate_state_replicas", help, &[], protection.replicas().into());
+    }
     let last_pass = status.since_resume_pass.and_then(|since| std::time::UNIX_EPOCH.elapsed().ok()?.checked_sub(since));
     let help = "When a resume loop last made a pass; 0 if none ever has.";
     set("jobgate_resume_loop_last_pass_timestamp_seconds", help, &[], seconds(last_pass));

@@ -11,6 +11,7 @@ mod failure;
 mod large;
 mod names;
 mod pool;
+mod replicas;
 mod sentinel;
 #[cfg(test)]
 mod tests;
@@ -29,17 +30,18 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
-use redis::{Cmd, FromRedisValue, RedisResult, Role};
+use redis::{Cmd, FromRedisValue, RedisResult};
 use tokio::runtime::Handle;
 
 use self::{
-    address::{Address, Topology},
+    address::{Address, Endpoint, Topology},
     dial::{Connection, Servers},
     large::{Spares, size_of_command},
 };
 pub(crate) use self::{
     failure::Failure,
     large::{LARGE, transfer_time},
+    replicas::{Replicas, Replication, Writer},
 };
 use crate::Error;
 
@@ -148,8 +150,15 @@ impl Link {
         matches!(self.servers.address.topology, Topology::Cluster)
     }
 
-    pub fn is_under_sentinel(&self) -> bool {
-        self.servers.sentinels.is_some()
+    /// Where it leads, without credentials: its hosts, the primary's name under Sentinel, and the database.
+    #[allow(dead_code, reason = "only adapters use it, and each is a feature")]
+    pub fn address(&self) -> String {
+        let Address { hosts, topology, nodes, .. } = &*self.servers.address;
+        let Some(database) = nodes.first().map(|node| node.redis_settings().db()) else { return "pool".into() };
+        match topology {
+            Topology::Sentinel { primary, .. } => format!("{hosts}/{primary}/{database}"),
+            Topology::Single | Topology::Cluster => format!("{hosts}/{database}"),
+        }
     }
 
     pub async fn connect(&self) -> Result<(), Failure> {
@@ -174,34 +183,10 @@ impl Link {
         self.try_call(bytes, |mut connection| async move { connection.pipeline(pipeline).await }).await
     }
 
-    /// Sends a command, and counts it as done only once this many replicas have it. `WAIT` blocks
-    /// its connection, so this is for a link that has one of its own.
-    pub async fn replicated<T: FromRedisValue>(&self, command: Cmd, replicas: u32) -> Result<T, Failure> {
-        let (bytes, sentinels, mut pipeline) = (size_of_command(&command), &self.servers.sentinels, redis::pipe());
-        let wait = self.timeout() / 4 + transfer_time(bytes);
-        pipeline.add_command(command).cmd("WAIT").arg(replicas).arg(wait.as_millis() as u64);
-        let in_doubt = |message| Err(Failure { message, code: None, in_doubt: true });
-        let (reply, reached): (T, u32) = match sentinels {
-            None => self.call(bytes, |mut connection| async move { connection.pipeline(&pipeline).await }).await?,
-            Some(sentinels) => {
-                pipeline.cmd("ROLE");
-                let send = |mut connection: Connection| async move {
-                    Ok((connection.pipeline(&pipeline).await?, connection.primary().cloned()))
-                };
-                match self.call(bytes, send).await? {
-                    ((reply, reached, Role::Primary { replicas, .. }), Some(primary))
-                        if !sentinels.may_be_replacing(&primary, replicas.len(), self.timeout() / 4).await =>
-                    {
-                        (reply, reached)
-                    }
-                    _ => return in_doubt(format!("Redis at {self:?} is failing over")),
-                }
-            }
-        };
-        if reached < replicas {
-            return in_doubt(format!("{reached} of the {replicas} replicas asked for have the call"));
-        }
-        Ok(reply)
+    /// Whether Sentinels may be replacing a primary that has just taken a write, with so many replicas.
+    async fn is_being_replaced(&self, primary: Option<&Endpoint>, replicas: u32) -> bool {
+        let Some((sentinels, primary)) = self.servers.sentinels.as_ref().zip(primary) else { return false };
+        sentinels.may_be_replacing(primary, replicas as usize, self.timeout() / 4).await
     }
 
     async fn call<T, F>(&self, bytes: usize, send: impl FnOnce(Connection) -> F) -> Result<T, Failure>

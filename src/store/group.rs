@@ -1,9 +1,6 @@
 //! One group's state: numbered calls, and renewals.
 
-use std::{
-    sync::{Arc, atomic::AtomicU64},
-    time::Duration,
-};
+use std::{sync::atomic::AtomicU64, time::Duration};
 
 use redis::{Cmd, Value};
 use serde::Serialize;
@@ -19,7 +16,7 @@ use super::{
     reply::{Delivery, Head, Reply},
     step::Step,
 };
-use crate::link::{Failure, Link};
+use crate::link::{Failure, Writer};
 
 /// How long Redis remembers a call that must not run twice: longer than any outage or freeze
 /// after which a process might still repeat it.
@@ -34,8 +31,6 @@ pub(crate) struct Caller {
     pub lease: Duration,
     /// How many jobs one call may move beyond those of its own operations.
     pub budget: u32,
-    /// How many replicas must have each call. Any call may make jobs ready, not only an admission.
-    pub replicas: u32,
 }
 
 /// One numbered call. To repeat it, give the same number and the same operations.
@@ -73,8 +68,8 @@ pub(crate) struct GroupStore {
     base: String,
     /// A Cluster's nodes each have their own.
     pub clock: Clock,
-    /// `WAIT` blocks its connection, so calls that wait for replicas have their own.
-    waiting_link: Arc<Link>,
+    /// Every call waits for the replicas, because any may make jobs ready.
+    writer: Writer,
     /// The group's count of calls, as last heard.
     pub(super) calls: AtomicU64,
     /// The same, as last read with the group's status.
@@ -84,12 +79,12 @@ pub(crate) struct GroupStore {
 
 impl GroupStore {
     pub(super) fn new(store: Store, base: String) -> Self {
-        let waiting_link = Arc::new(store.link.another(None, store.link.timeout()));
+        let writer = Writer::new(&store.replication, store.link.for_one_slot());
         Self {
             clock: Clock::at(store.clock.now()),
             store,
             base,
-            waiting_link,
+            writer,
             calls: AtomicU64::new(0),
             calls_read: AtomicU64::new(0),
             offers: Offers::default(),
@@ -136,7 +131,7 @@ impl GroupStore {
         // A call is late once only if this process's idea of Redis's clock was off.
         for _ in 0..3 {
             request.deadline = self.clock.now() + timeout.as_millis() as u64;
-            let mut parts = match self.send(&request, &batch, caller.replicas).await {
+            let mut parts = match self.send(&request, &batch).await {
                 Err(failure) if failure.is("OOM") && !request.out_of_memory => {
                     request.out_of_memory = true;
                     continue;
@@ -154,7 +149,7 @@ impl GroupStore {
         Err(Failure { message, code: None, in_doubt: true })
     }
 
-    async fn send(&self, request: &Request<'_>, batch: &Batch<'_>, replicas: u32) -> Result<Vec<Value>, Failure> {
+    async fn send(&self, request: &Request<'_>, batch: &Batch<'_>) -> Result<Vec<Value>, Failure> {
         let scripts = &self.store.scripts;
         let script = if request.out_of_memory { &scripts.call_when_full } else { &scripts.call };
         let quick = scripts.quick_call.as_ref().zip(quick::row(request, &self.base));
@@ -167,10 +162,7 @@ impl GroupStore {
             batch.add_entries(command);
             command.arg(&row);
         };
-        let parts = match replicas {
-            0 => script.run(&self.store.link, add).await?,
-            _ => script.send(add, |command| self.waiting_link.replicated(command, replicas)).await?,
-        };
+        let parts = script.send(add, |command| self.writer.write(command)).await?;
         Ok(if row.is_some() { self.offers.answered(parts) } else { parts })
     }
 

@@ -8,7 +8,7 @@ pub(crate) mod clock;
 mod continuity;
 pub(crate) mod declaration;
 pub(crate) mod entry;
-mod fleet;
+pub(crate) mod fleet;
 mod format;
 pub(crate) mod group;
 pub(crate) mod ids;
@@ -38,7 +38,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use self::{clock::Clock, continuity::Continuity, group::GroupStore, script::Scripts, shelf::Shelf};
 use crate::{
     Error,
-    link::{Failure, Link},
+    link::{Failure, Link, Replicas, Replication, Writer},
 };
 
 /// Braces in a name would change the hash tag that keeps a group in one Cluster slot.
@@ -53,12 +53,22 @@ pub(crate) struct Store {
     format: Arc<AtomicU32>,
     scripts: Arc<Scripts>,
     shelf: Arc<Shelf>,
+    pub replication: Arc<Replication>,
+    registry_writer: Arc<Writer>,
 }
 
 impl Store {
+    #[cfg(any(test, feature = "cli"))]
     pub fn new(link: Link, prefix: &str) -> Self {
+        Self::waiting_for(Replicas::Connected, link, prefix)
+    }
+
+    pub fn waiting_for(replicas: Replicas, link: Link, prefix: &str) -> Self {
+        let replication = Replication::new(&link, replicas);
         Self {
-            shelf: Arc::new(Shelf::new(&link)),
+            shelf: Arc::new(Shelf::new(&link, &replication)),
+            registry_writer: Arc::new(Writer::new(&replication, link.for_one_slot())),
+            replication,
             link: Arc::new(link),
             prefix: prefix.into(),
             clock: Arc::default(),

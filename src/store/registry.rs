@@ -73,7 +73,15 @@ impl Store {
         let add = |command: &mut Cmd| {
             command.arg((2, self.registry_key(), self.log_key())).arg(action).arg(self.format()).arg(args);
         };
-        let mut reply: Vec<String> = self.scripts.registry.run(&self.link, add).await?;
+        let send = |command: Cmd| async move {
+            match action {
+                "time" | "pass" => self.link.command(&command).await,
+                "enter" if args.is_empty() => self.link.command(&command).await,
+                "enter" => self.registry_writer.write_leniently(command).await,
+                _ => self.registry_writer.write(command).await,
+            }
+        };
+        let mut reply: Vec<String> = self.scripts.registry.send(add, send).await?;
         self.clock.saw(reply.remove(0).parse().map_err(garbled)?);
         self.saw_format(reply.remove(0).parse().map_err(garbled)?);
         Ok(reply)

@@ -109,7 +109,10 @@ impl Script {
             command
         };
         match send(command("EVALSHA", &self.sha)).await {
-            Err(failure) if failure.is("NOSCRIPT") => send(command("EVAL", &self.source)).await,
+            Err(failure) if failure.is("NOSCRIPT") => {
+                let sent = send(command("EVAL", &self.source)).await;
+                sent.map_err(|next| Failure { in_doubt: next.in_doubt || failure.in_doubt, ..next })
+            }
             result => result,
         }
     }

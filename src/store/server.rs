@@ -10,12 +10,8 @@ use crate::{Error, link::Failure};
 const FULL: &str = "the state Redis is full: it has reached maxmemory, and parks no new job until there is room. \
     Raise maxmemory, raise a limit so that a backlog drains, or purge one";
 
-const UNREPLICATED_WRITES: &str = "a failover of the state Redis would lose its last writes, and so jobs: no client \
-    has waited for its replicas since it started, and min-replicas-to-write is not set. \
-    Set wait_for_replicas on every gate, or min-replicas-to-write on the servers";
-
-/// Needs what the gate's scripts need: a `#!lua` line, and a key that the call has not declared.
-const TRIAL_SCRIPT: &str = "#!lua flags=no-writes\nredis.call('HGET', ARGV[1], 'field')";
+const TRY_SCRIPTS: &str = include_str!("../../lua/small/try_scripts.lua");
+const TRY_MEMORY: &str = include_str!("../../lua/small/try_memory.lua");
 
 impl Store {
     /// Whether a server that has one of these groups is full. One that does not answer is not.
@@ -34,7 +30,7 @@ impl Store {
     pub async fn check_scripts(&self) -> Result<(), Error> {
         let declared = self.registry_key();
         let in_its_slot = format!("{declared}:never-exists");
-        match self.link.command::<()>(redis::cmd("EVAL").arg((TRIAL_SCRIPT, 1, &declared, in_its_slot))).await {
+        match self.link.command::<()>(redis::cmd("EVAL").arg((TRY_SCRIPTS, 1, &declared, in_its_slot))).await {
             Err(failure) if failure.is_lasting() && (failure.is("ERR") || failure.is("NOPERM")) => {
                 let problem = format!(
                     "it cannot run jobgate's scripts, which need Redis 7.0 or Valkey, and a user who may run them \
@@ -66,7 +62,6 @@ impl Store {
             warnings.extend(check_info(info, self.link.is_cluster())?);
             warnings.extend(is_at_maxmemory(info).then(|| FULL.into()));
         }
-        warnings.extend(risks_last_writes(&nodes, self.link.is_under_sentinel()).then(|| UNREPLICATED_WRITES.into()));
         Ok(Vec::from_iter(warnings))
     }
 }
@@ -75,11 +70,7 @@ impl GroupStore {
     /// Whether the server that has this group is at `maxmemory`. It costs one empty script, which
     /// Redis refuses just as it would refuse a job.
     pub async fn is_full(&self) -> Result<bool, Failure> {
-        match self
-            .store
-            .link
-            .command::<()>(redis::cmd("EVAL").arg("#!lua\nreturn").arg(1).arg(self.key("semaphores")))
-            .await
+        match self.store.link.command::<()>(redis::cmd("EVAL").arg(TRY_MEMORY).arg(1).arg(self.key("semaphores"))).await
         {
             Err(failure) if failure.is("OOM") => Ok(true),
             answer => answer.map(|()| false),
@@ -92,18 +83,6 @@ fn is_at_maxmemory(info: &InfoDict) -> bool {
     let bytes = |name| info.get::<u64>(name).unwrap_or(0);
     let (used, most) = (bytes("used_memory").saturating_sub(bytes("mem_not_counted_for_evict")), bytes("maxmemory"));
     most > 0 && used >= most - most / 100
-}
-
-/// Whether there can be a failover, and nothing keeps it from losing writes. Another process's
-/// `wait_for_replicas` shows only in the count of `WAIT` commands, on the nodes that have its groups.
-fn risks_last_writes(primaries: &[InfoDict], under_sentinel: bool) -> bool {
-    let can_fail_over =
-        |info: &InfoDict| under_sentinel || info.get::<u32>("connected_slaves").is_some_and(|count| count > 0);
-    // Redis gives this count only if `min-replicas-to-write` is set.
-    let needs_replicas = |info: &InfoDict| info.contains_key(&"min_slaves_good_slaves");
-    let was_waited_on =
-        |info: &InfoDict| info.get::<String>("cmdstat_wait").is_some_and(|stats| !stats.starts_with("calls=0,"));
-    primaries.iter().any(|info| can_fail_over(info) && !needs_replicas(info)) && !primaries.iter().any(was_waited_on)
 }
 
 fn check_info(info: &InfoDict, as_cluster: bool) -> Result<Option<String>, Error> {

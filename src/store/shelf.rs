@@ -1,9 +1,9 @@
 //! Where chunks are kept: each under a key of its own, in a slot chosen at random.
 //!
-//! A move takes jobs that may have been safe on replicas for days, and leaves them on another shard. So on
-//! a Cluster each step waits for a replica of its shard, if that has one, whatever the gate's settings.
-//! Elsewhere all writes reach a replica in order, and no step needs to wait. Either way, a chunk is kept or
-//! deleted only if the group still says so, because a failover may have undone what the caller heard.
+//! A move takes jobs that may have been safe on replicas for days, and leaves them on another shard. So where
+//! there are shards, each step waits for the replicas of its own, whatever the gate's settings. Elsewhere all
+//! writes reach a replica in order, and no step needs to wait. Either way, a chunk is kept or deleted only if
+//! the group still says so, because a failover may have undone what the caller heard.
 
 use std::{
     collections::HashMap,
@@ -13,13 +13,13 @@ use std::{
 };
 
 use redis::{Cmd, FromRedisValue, Value, cluster_routing::Slot};
-use tokio::task::spawn_blocking;
+use tokio::{sync::OnceCell, task::spawn_blocking};
 
 use super::{
     chunk::{Chunk, ChunkId, ChunkRecord, Unreadable},
     group::GroupStore,
 };
-use crate::link::{Failure, Link};
+use crate::link::{Failure, Link, Replication, Writer};
 
 /// A new chunk expires by itself until its group has noted it, so a process that dies leaves no orphan.
 const UNNOTED_FOR: Duration = Duration::from_secs(120);
@@ -28,21 +28,10 @@ const UNNOTED_FOR: Duration = Duration::from_secs(120);
 const LAYOUT_LASTS: Duration = Duration::from_secs(1);
 const SHUNNED_FOR: Duration = Duration::from_secs(10);
 
-/// Stores a chunk even at `maxmemory`.
-const FORCE: &str = "#!lua flags=allow-oom\nreturn redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', ARGV[2])";
-
-/// Gives the scores in `moves` of ARGV, and makes a write for a `WAIT` to wait for.
-const RECALL: &str = "#!lua flags=allow-oom
-    redis.call('SET', KEYS[1]:sub(1, -#'moves' - 1) .. 'call:moves', '', 'PX', 1)
-    return redis.call('ZMSCORE', KEYS[1], unpack(ARGV))";
-
-/// Runs the command ARGV[2] on a chunk if `moves` has the member ARGV[1], and otherwise returns nil.
-const IF_NOTED: &str = "#!lua flags=allow-oom
-    return redis.call('ZSCORE', KEYS[1], ARGV[1]) and redis.call(ARGV[2], KEYS[2])";
-
-/// Renames a key if it exists, whatever its type.
-const RENAME: &str = "#!lua flags=allow-oom
-    if redis.call('TYPE', KEYS[1]).ok ~= 'none' then redis.call('RENAME', KEYS[1], KEYS[2]) end";
+const FORCE: &str = include_str!("../../lua/small/force_chunk.lua");
+const RECALL: &str = include_str!("../../lua/small/recall_moves.lua");
+const CHANGE: &str = include_str!("../../lua/small/change_chunk.lua");
+const RENAME: &str = include_str!("../../lua/small/rename_key.lua");
 
 /// The primary that has a slot.
 #[derive(Clone)]
@@ -51,6 +40,7 @@ struct Node {
     replicas: u32,
     reading: Arc<Link>,
     writing: Arc<Link>,
+    writer: Arc<Writer>,
 }
 
 #[derive(Default)]
@@ -64,17 +54,21 @@ struct Layout {
     failures: HashMap<String, (Instant, bool)>,
 }
 
-/// A node that is away, and a `WAIT`, each hold up a connection. So chunks have their own.
+/// A node that is away holds up a connection. So chunks have their own.
 pub(super) struct Shelf {
     reading: Link,
     writing: Link,
+    replication: Arc<Replication>,
     layout: Mutex<Layout>,
+    /// Whether a server that is no Cluster has shards all the same.
+    hides_shards: OnceCell<bool>,
 }
 
 impl Shelf {
-    pub fn new(link: &Link) -> Self {
+    pub fn new(link: &Link, replication: &Arc<Replication>) -> Self {
         let own = || link.another(None, link.timeout());
-        Self { reading: own(), writing: own(), layout: Mutex::default() }
+        let (layout, hides_shards) = Default::default();
+        Self { reading: own(), writing: own(), replication: replication.clone(), layout, hides_shards }
     }
 
     fn layout(&self) -> MutexGuard<'_, Layout> {
@@ -83,9 +77,26 @@ impl Shelf {
 
     fn new_node(&self, address: String, replicas: u32) -> Node {
         let known = self.layout().ranges.iter().map(|range| &range.1).find(|node| node.address == address).cloned();
-        let links = || (Arc::new(self.reading.for_one_slot()), Arc::new(self.writing.for_one_slot()));
-        let (reading, writing) = known.map_or_else(links, |node| (node.reading, node.writing));
-        Node { address, replicas, reading, writing }
+        known.map(|node| Node { replicas, ..node }).unwrap_or_else(|| Node {
+            address,
+            replicas,
+            reading: Arc::new(self.reading.for_one_slot()),
+            writing: Arc::new(self.writing.for_one_slot()),
+            writer: Arc::new(Writer::new(&self.replication, self.writing.for_one_slot())),
+        })
+    }
+
+    /// Whether one script cannot reach both a group and its chunks.
+    async fn has_shards(&self, prefix: &str) -> Result<bool, Failure> {
+        let try_two_slots = || async move {
+            let [one, other] = ["a", "b"].map(|tag| format!("{prefix}:never-exists:{{{tag}}}"));
+            match self.reading.command::<()>(redis::cmd("EVAL").arg((CHANGE, 2, one, other, "TYPE", ""))).await {
+                // Some services give it as the text of an `ERR`.
+                Err(failure) if failure.is("CROSSSLOT") || failure.message.contains("CROSSSLOT") => Ok(true),
+                answer => answer.map(|()| false),
+            }
+        };
+        Ok(self.reading.is_cluster() || *self.hides_shards.get_or_try_init(try_two_slots).await?)
     }
 
     async fn read_layout(&self) -> Result<(), Failure> {
@@ -94,8 +105,18 @@ impl Shelf {
             let [Value::Int(first), Value::Int(last), Value::Array(primary), replicas @ ..] = &range[..] else {
                 return None;
             };
-            let [Value::BulkString(host), Value::Int(port), ..] = &primary[..] else { return None };
-            let node = self.new_node(format!("{}:{port}", String::from_utf8_lossy(host)), replicas.len() as u32);
+            let address = match &primary[..] {
+                [Value::BulkString(host), Value::Int(port), ..] if !host.is_empty() => {
+                    format!("{}:{port}", String::from_utf8_lossy(host))
+                }
+                // A Cluster behind a load balancer does not know how its nodes are reached.
+                [_, Value::Int(port), Value::BulkString(id), ..] => {
+                    format!("port {port} of the node {}", String::from_utf8_lossy(id))
+                }
+                [_, Value::Int(port), ..] => format!("port {port}"),
+                _ => return None,
+            };
+            let node = self.new_node(address, replicas.len() as u32);
             Some((*first as u16..=*last as u16, node))
         };
         let ranges: Vec<_> = if self.reading.is_cluster() {
@@ -133,12 +154,16 @@ impl Shelf {
         self.layout().failures.get(&node.address).filter(|(at, _)| at.elapsed() < SHUNNED_FOR).map(|(_, full)| *full)
     }
 
-    /// Sends a write, which counts once `replicas` have it, and at least one if the node has any.
-    async fn write<T: FromRedisValue>(&self, node: &Node, command: &Cmd, replicas: u32) -> Result<T, Failure> {
-        let result = match replicas.max(node.replicas.min(1)) {
-            0 => node.writing.command(command).await,
-            replicas => node.writing.replicated(command.clone(), replicas).await,
-        };
+    /// Sends a write that moves jobs between shards. It needs a replica if the Cluster lists one for the node.
+    async fn write_safely<T: FromRedisValue>(&self, node: &Node, command: Cmd) -> Result<T, Failure> {
+        self.noting_failure(node, node.writer.write_to_at_least(command, node.replicas.min(1)).await)
+    }
+
+    async fn write<T: FromRedisValue>(&self, node: &Node, command: &Cmd) -> Result<T, Failure> {
+        self.noting_failure(node, node.writing.command(command).await)
+    }
+
+    fn noting_failure<T>(&self, node: &Node, result: Result<T, Failure>) -> Result<T, Failure> {
         if let Err(failure) = &result {
             self.layout().failures.insert(node.address.clone(), (Instant::now(), failure.is("OOM")));
         }
@@ -177,17 +202,16 @@ impl GroupStore {
             // With NX, a copy of this command that arrives late cannot give a kept chunk its expiry back.
             command.arg(&key).arg(bytes).arg(("NX", "PX", lasts));
         }
-        let stored: Option<String> = shelf.write(&Node { replicas: 0, ..node }, &command, 0).await?;
+        let stored: Option<String> = shelf.write(&node, &command).await?;
         stored.map(|_| id).ok_or_else(|| lost("a new chunk's key was taken"))
     }
 
     /// Takes away a chunk's expiry, once its group has noted it.
-    pub async fn keep_chunk(&self, id: &ChunkId, replicas: u32) -> Result<(), Failure> {
-        let shelf = &self.store.shelf;
+    pub async fn keep_chunk(&self, id: &ChunkId) -> Result<(), Failure> {
         let Some((_, persist)) = self.if_noted("new", vec![id.clone()], "PERSIST").await?.pop() else {
             return Err(lost("a move was overtaken"));
         };
-        match shelf.write(&shelf.node_of(&self.chunk_key(id), false).await?, &persist, replicas).await? {
+        match self.change_chunk(&self.store.shelf.node_of(&self.chunk_key(id), false).await?, persist).await? {
             Some(true) => Ok(()),
             _ => Err(lost("a new chunk was gone before it could be kept")),
         }
@@ -199,30 +223,40 @@ impl GroupStore {
         for (id, delete) in self.if_noted("spent", ids, "DEL").await? {
             let node = shelf.node_of(&self.chunk_key(&id), true).await?;
             let is_away = shelf.failure_of(&node) == Some(false);
-            if !is_away && matches!(shelf.write::<Option<u8>>(&node, &delete, 0).await, Ok(Some(_))) {
+            if !is_away && matches!(self.change_chunk(&node, delete).await, Ok(Some(false))) {
                 deleted.push(id);
             }
         }
         Ok(deleted)
     }
 
-    /// Commands that do `action` to those of the chunks that `moves` has in this state. On a Cluster, that is
-    /// checked here, so that no failover of the group's shard can undo it. Elsewhere the command checks it.
+    /// Sends a command from `if_noted`. Returns whether the chunk then exists, or `None` if it was not noted.
+    async fn change_chunk(&self, node: &Node, command: Cmd) -> Result<Option<bool>, Failure> {
+        let shelf = &self.store.shelf;
+        match shelf.has_shards(&self.store.prefix).await? {
+            true => shelf.write_safely(node, command).await,
+            false => shelf.write(node, &command).await,
+        }
+    }
+
+    /// Commands that do `action` to those of the chunks that `moves` has in this state. Where there are shards, that
+    /// is checked here, so that no failover of the group's shard can undo it. Elsewhere the command checks it.
     async fn if_noted(&self, state: &str, ids: Vec<ChunkId>, action: &str) -> Result<Vec<(ChunkId, Cmd)>, Failure> {
         let (shelf, member) = (&self.store.shelf, |id: &ChunkId| format!("{state}:{}", id.0));
-        if !shelf.writing.is_cluster() || ids.is_empty() {
-            let guarded = |id: ChunkId| {
-                let script = (IF_NOTED, 2, self.key("moves"), self.chunk_key(&id), member(&id), action);
-                (id, redis::cmd("EVAL").arg(script).clone())
-            };
-            return Ok(ids.into_iter().map(guarded).collect());
+        let command = |id: ChunkId, moves: Option<String>| {
+            let keys = Vec::from_iter([self.chunk_key(&id)].into_iter().chain(moves));
+            let command = redis::cmd("EVAL").arg((CHANGE, keys.len(), keys, action, member(&id))).clone();
+            (id, command)
+        };
+        if ids.is_empty() || !shelf.has_shards(&self.store.prefix).await? {
+            return Ok(ids.into_iter().map(|id| command(id, Some(self.key("moves")))).collect());
         }
         let mut recall = redis::cmd("EVAL");
         self.add_keys(recall.arg(RECALL), "moves");
         recall.arg(Vec::from_iter(ids.iter().map(member)));
-        let scores: Vec<Option<f64>> = shelf.write(&shelf.node_of(&self.key("moves"), true).await?, &recall, 0).await?;
-        let noted = ids.into_iter().zip(scores).filter(|(_, score)| score.is_some());
-        Ok(noted.map(|(id, _)| (id.clone(), redis::cmd(action).arg(self.chunk_key(&id)).clone())).collect())
+        let node = shelf.node_of(&self.key("moves"), true).await?;
+        let scores: Vec<Option<f64>> = shelf.write_safely(&node, recall).await?;
+        Ok(ids.into_iter().zip(scores).filter(|(_, score)| score.is_some()).map(|(id, _)| command(id, None)).collect())
     }
 
     /// A chunk, and the record that it should have. `bytes` is about how large it is.

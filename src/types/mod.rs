@@ -8,6 +8,7 @@ pub(crate) mod limit;
 pub(crate) mod name;
 pub(crate) mod outcome;
 pub(crate) mod priority;
+pub(crate) mod protection;
 pub(crate) mod queue;
 pub(crate) mod rate;
 pub(crate) mod report;

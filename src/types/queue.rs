@@ -52,11 +52,23 @@ pub trait Queue: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// Stores the name of the fleet beside its jobs, and returns whether it did. By that mark the
-    /// `jobgate` program knows that it has the right Redis. The default stores nothing.
+    /// Stores the name of the fleet beside its jobs, and returns whether it did. By that mark the gate
+    /// refuses another application's queue. The default stores nothing, and then no queue is refused.
     async fn mark(&self, fleet: &str) -> Result<bool, BoxError> {
         let _ = fleet;
         Ok(false)
+    }
+
+    /// Whether the queue has this [`mark`](Self::mark). The default cannot tell, and says that it has.
+    async fn has_mark(&self, fleet: &str) -> Result<bool, BoxError> {
+        let _ = fleet;
+        Ok(true)
+    }
+
+    /// Where the queue is, such as a host and a port, and never a password. By this the gate knows
+    /// a queue that has restarted without its mark. The default is the same for every queue.
+    fn address(&self) -> String {
+        "unknown".into()
     }
 }
 

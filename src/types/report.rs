@@ -70,6 +70,9 @@ pub struct Status {
     /// How long ago this process found that the state Redis had been wiped or rolled back, if it has.
     #[serde(serialize_with = "optional_seconds")]
     pub since_state_loss: Option<Duration>,
+    /// What protects jobs from a failover, if every primary has said.
+    #[serde(skip)]
+    pub(crate) protection: Option<super::protection::Protection>,
 }
 
 impl Status {

@@ -13,7 +13,10 @@ async fn paused() -> Fleet {
     let fleet = Fleet::new().await;
     fleet.gate.scope("Report").pause(None).await.unwrap();
     enqueue(&fleet.gate, (0..20).map(|_| job("Report", [0]))).await;
-    eventually("the queue is marked", async || redis(&fleet.state, &["HEXISTS", "jobgate:{registry}", "fleet"])).await;
+    eventually("the queue is marked", async || {
+        redis(&fleet.state, &["HEXISTS", "jobgate:{registry}", "queue:sidekiq"])
+    })
+    .await;
     fleet
 }
 
@@ -34,7 +37,7 @@ async fn unpause_with(fleet: &Fleet, other: &TestRedis) {
 
 /// The first release marks no queue.
 fn as_the_first_release(fleet: &Fleet) {
-    redis::<()>(&fleet.state, &["HDEL", "jobgate:{registry}", "fleet"]);
+    redis::<()>(&fleet.state, &["HDEL", "jobgate:{registry}", "queue:sidekiq"]);
     redis::<()>(&fleet.queue, &["FLUSHALL"]);
     redis::<()>(&fleet.queue, &["SADD", "processes", "host:1"]);
 }

@@ -9,7 +9,16 @@ tests:
       - { series: 'jobgate_resume_loop_last_pass_timestamp_seconds{instance="a"}', values: "0+60x10 600x20" }
       - { series: 'jobgate_resume_loop_last_pass_timestamp_seconds{instance="b"}', values: "0+60x20 1200x10" }
       - { series: jobgate_unreachable_groups, values: "0x20 2x10" }
+      - { series: jobgate_state_replicas, values: "1x10 0x20" }
     alert_rule_test:
+      - { eval_time: 15m, alertname: JobgateJobsUnprotected }
+      - eval_time: 25m
+        alertname: JobgateJobsUnprotected
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: No replica protects jobs from the loss of the state Redis's primary.
+              action: jobgate doctor
       - { eval_time: 20m, alertname: JobgateResumeLoopDown }
       - { eval_time: 20m, alertname: JobgateGroupsUnreachable }
       - { eval_time: 30m, alertname: JobgateMetricsMissing }

@@ -87,6 +87,10 @@ fn keys(queue: &str) -> Config {
     Config::default().queue(queue)
 }
 
+fn mark_key(fleet: &str) -> String {
+    format!("jobgate-fleet:{fleet}")
+}
+
 fn metadata_key(keys: &Config, id: &str) -> String {
     format!("{}:{id}", keys.job_meta_hash())
 }
@@ -156,6 +160,19 @@ impl Queue for Apalis {
             })
         };
         replies.chunks(3).map(presence).collect()
+    }
+
+    async fn mark(&self, fleet: &str) -> Result<bool, BoxError> {
+        self.0.command::<()>(redis::cmd("SET").arg((mark_key(fleet), "", "NX"))).await?;
+        Ok(true)
+    }
+
+    async fn has_mark(&self, fleet: &str) -> Result<bool, BoxError> {
+        Ok(self.0.command(redis::cmd("EXISTS").arg(mark_key(fleet))).await?)
+    }
+
+    fn address(&self) -> String {
+        self.0.address()
     }
 
     async fn depth(&self, queue: &str) -> Result<Option<u64>, BoxError> {

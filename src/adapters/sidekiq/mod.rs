@@ -226,6 +226,14 @@ impl Queue for Sidekiq {
         Ok(true)
     }
 
+    async fn has_mark(&self, fleet: &str) -> Result<bool, BoxError> {
+        Ok(self.link.command(redis::cmd("EXISTS").arg(self.mark_key(fleet))).await?)
+    }
+
+    fn address(&self) -> String {
+        self.link.address()
+    }
+
     async fn depth(&self, queue: &str) -> Result<Option<u64>, BoxError> {
         Ok(Some(self.link.command(redis::cmd("LLEN").arg(self.queue_key(queue))).await?))
     }

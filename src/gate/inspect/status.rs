@@ -17,7 +17,8 @@ impl Core {
         let view = self.read_view().await?;
         let groups = paced(Vec::from_iter(view.groups.iter().map(|group| self.group_status(&view, group)))).await;
         let since_resume_pass = self.store.since_last_pass().await?;
-        let mut status = Status { since_resume_pass, ..Status::default() };
+        let mut status =
+            Status { since_resume_pass, protection: self.store.replication.protection(), ..Status::default() };
         for (name, group) in view.groups.iter().zip(groups) {
             match group {
                 // The registry keeps a group whose workers have all been forgotten.

@@ -120,6 +120,7 @@ impl Fleet {
         let groups = Vec::from_iter(view.groups.iter().filter(may_have_figures));
         let statuses = self.lookout.statuses(core, &view, &groups, RECENT).await;
         let mut status = Status { since_resume_pass: core.store.since_last_pass().await?, ..Status::default() };
+        status.protection = core.store.replication.protection();
         for (name, group) in groups.into_iter().zip(statuses) {
             match group {
                 Ok(group) if group.workers.is_empty() && group.set_aside == 0 => {}

@@ -9,7 +9,7 @@ pub(super) mod mover;
 mod signals;
 mod tend;
 
-use std::{panic::AssertUnwindSafe, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::join_all};
 use tokio::time::sleep;
@@ -62,8 +62,8 @@ where
     }
 }
 
-async fn note_pass(core: &Core) -> Result<(), Error> {
-    core.mark_queue().await;
+async fn note_pass(core: &Arc<Core>) -> Result<(), Error> {
+    core.mark_queue().await?;
     // A loop without a queue resumes nothing, and must not hide that none does.
     if core.outlet.is_some() { Ok(core.store.note_pass().await?) } else { Ok(()) }
 }

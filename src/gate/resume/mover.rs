@@ -111,7 +111,7 @@ async fn replace(session: &Session, chunk: Chunk, tail: Tail, force: bool) -> Re
     let store = async || {
         let id = session.store.store_chunk(tail.edition, &bytes, force).await?;
         session.run(Op::PackNote(id.clone())).await?;
-        session.store.keep_chunk(&id, session.replicas()).await?;
+        session.store.keep_chunk(&id).await?;
         Ok::<_, Error>(id)
     };
     let mut stored = store().await;

@@ -128,7 +128,6 @@ impl Session {
                 runner: gate.outlet.map(Outlet::runner),
                 lease: gate.settings.lease,
                 budget: BUDGET,
-                replicas: gate.settings.replicas,
             },
             outlet: gate.outlet.cloned(),
             runtime: gate.runtime.clone(),
@@ -154,11 +153,6 @@ impl Session {
     /// The group's generation, as last heard.
     pub fn generation(&self) -> u64 {
         self.generation.load(Ordering::Relaxed)
-    }
-
-    /// How many replicas must have each call.
-    pub fn replicas(&self) -> u32 {
-        self.caller.replicas
     }
 
     pub fn keep_declaration(&self, rules: &Arc<Declaration>, by: &Arc<Declarer>) {

@@ -98,6 +98,14 @@ impl Outlet {
         self.call(self.timeout, async { self.queue.locate(copies).await }).await
     }
 
+    pub fn address(&self) -> String {
+        self.queue.address()
+    }
+
+    pub async fn has_mark(&self, fleet: &str) -> Result<bool, BoxError> {
+        self.call(self.timeout, async { self.queue.has_mark(fleet).await }).await
+    }
+
     pub async fn mark(&self, fleet: &str) -> Result<bool, BoxError> {
         self.call(self.timeout, async { self.queue.mark(fleet).await }).await
     }

@@ -38,7 +38,7 @@ impl World {
         let bytes = chunk.compress();
         let id = told(self.store.store_chunk(tail.edition, &bytes, false).await)?;
         self.call(vec![Op::PackNote(id.clone())]).await?;
-        told(self.store.keep_chunk(&id, 0).await)?;
+        told(self.store.keep_chunk(&id).await)?;
         match self.random.u8(..8) {
             0 => return Ok(()),
             1 => self.purge().await?,
@@ -68,7 +68,7 @@ async fn a_chunk_is_kept_or_deleted_only_while_its_group_says_so() {
     let redis = crate::testing::TestRedis::start();
     let store = super::rig::empty_group(&redis, super::UNEDITED).await.unwrap();
     let id = store.store_chunk(1, b"jobs", false).await.unwrap();
-    assert!(store.keep_chunk(&id, 0).await.is_err());
+    assert!(store.keep_chunk(&id).await.is_err());
     assert_eq!(store.delete_chunks(vec![id.clone()]).await.unwrap(), []);
 
     let mut spend = redis::cmd("ZADD");

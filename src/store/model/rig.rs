@@ -40,7 +40,7 @@ pub async fn edited_group(redis: &TestRedis, edit: impl Fn(String) -> String) ->
 }
 
 pub fn caller(session: &str, lease: Duration, budget: u32) -> Caller {
-    Caller { session: session.into(), runner: Some("model".into()), lease, budget, replicas: 0 }
+    Caller { session: session.into(), runner: Some("model".into()), lease, budget }
 }
 
 pub async fn command<T: redis::FromRedisValue>(store: &GroupStore, command: &redis::Cmd) -> Check<T> {

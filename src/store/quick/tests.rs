@@ -211,7 +211,6 @@ impl Pair {
             runner: (!self.one_in(80)).then(|| "runner".into()),
             lease: Duration::from_millis(if self.one_in(80) { LEASE + 1 } else { LEASE }),
             budget: if self.one_in(10) { 2 } else { 64 },
-            replicas: 0,
         };
         let (congested, fail_at) = (self.one_in(60), if self.one_in(10) { self.random.i32(0..12) } else { -1 });
         let (refs, given_up, number) = (Vec::from_iter(&ops), vec![false; ops.len()], self.calls);

@@ -6,7 +6,9 @@ mod hand_over;
 mod holders;
 mod outage;
 mod production;
+mod queue_mark;
 mod recovery;
+mod replicas;
 mod shards;
 mod shutdown;
 mod slow_grant;
@@ -44,6 +46,20 @@ impl Proxied {
     async fn gate(&self, rule: Rule) -> Gate {
         self.builder().rule(rule).connect().await.unwrap()
     }
+}
+
+/// Sets `wait_for_replicas`, or leaves it at its default.
+fn waiting_for(replicas: Option<u32>, builder: GateBuilder) -> GateBuilder {
+    replicas.into_iter().fold(builder, GateBuilder::wait_for_replicas)
+}
+
+/// What the `jobgate` program prints for a command that must succeed.
+#[cfg(feature = "cli")]
+fn jobgate(state: &jobgate::testing::TestRedis, words: &[&str]) -> String {
+    let mut program = std::process::Command::new(env!("CARGO_BIN_EXE_jobgate"));
+    let output = program.env("JOBGATE_URL", state.url()).env("REDIS_URL", "").args(words).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
 }
 
 /// Repeats an enqueue until Redis is back.

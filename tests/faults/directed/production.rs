@@ -24,10 +24,10 @@ mod acl;
 const MANUAL: &str = include_str!("../../../docs/redis.md");
 
 /// Parks, resumes, renews, sets controls, inspects and purges.
-async fn exercise(url: &str, prefix: &str, replicas: u32) {
+async fn exercise(url: &str, prefix: &str) {
     let queue = MemoryQueue::default();
     let builder = Gate::builder(url).prefix(prefix).queue(queue.clone()).timeout(Duration::from_secs(10)).lease(LEASE);
-    let gate = builder.wait_for_replicas(replicas).rule(by_key().key_limit(1)).connect().await.unwrap();
+    let gate = builder.rule(by_key().key_limit(1)).connect().await.unwrap();
     let (_resume, scope) = (resume_loop(&gate), gate.scope("W"));
     gate.defer("W", Defer::FULLY).await.unwrap();
     for (id, key) in [(1, "a"), (2, "a"), (3, "a"), (4, "b")] {
@@ -60,10 +60,10 @@ async fn exercise(url: &str, prefix: &str, replicas: u32) {
 }
 
 /// Gives the servers the manual's user, with `more`, and returns its URL if it is denied nothing.
-async fn exercise_as_a_user(servers: &[TestRedis], url: String, more: &str, replicas: u32) -> String {
+async fn exercise_as_a_user(servers: &[TestRedis], url: String, more: &str) -> String {
     servers.iter().for_each(|server| acl::add_user(server, MANUAL, more));
     let url = acl::as_user(&url);
-    exercise(&url, "jobgate", replicas).await;
+    exercise(&url, "jobgate").await;
     servers.iter().for_each(acl::assert_nothing_denied);
     url
 }
@@ -71,13 +71,13 @@ async fn exercise_as_a_user(servers: &[TestRedis], url: String, more: &str, repl
 #[tokio::test]
 async fn an_acl_user_limited_to_the_prefix_is_denied_nothing() {
     let redis = [TestRedis::start()];
-    let url = exercise_as_a_user(&redis, format!("{}/3", redis[0].url()), "", 0).await;
+    let url = exercise_as_a_user(&redis, format!("{}/3", redis[0].url()), "").await;
     // A queue that can be marked has the fleet named.
     let queue = Sidekiq::new(&redis[0].url()).unwrap();
     let gate = Gate::builder(&url).queue(queue).rule(by_key().key_limit(1)).connect().await.unwrap();
     let _resume = resume_loop(&gate);
-    let named = async || ask::<String>(&redis[0], &["INFO", "commandstats"]).unwrap().contains("cmdstat_hsetnx");
-    eventually("the fleet is named", named).await;
+    let marked = async || !ask::<Vec<String>>(&redis[0], &["KEYS", "jobgate-fleet:*"]).unwrap().is_empty();
+    eventually("the queue is marked", marked).await;
     acl::assert_nothing_denied(&redis[0]);
     let error = Gate::builder(url).prefix("other").connect().await.unwrap_err().to_string();
     assert!(error.contains("permissions"), "{error}");
@@ -121,13 +121,13 @@ fn the_manuals_acl_has_every_command_that_the_lua_names() {
 #[tokio::test]
 async fn an_acl_user_works_on_a_cluster() {
     let cluster = Cluster::durable();
-    exercise_as_a_user(&cluster.nodes, cluster.url(), "+cluster|slots +ping +asking", 0).await;
+    exercise_as_a_user(&cluster.nodes, cluster.url(), "+cluster|slots +ping +asking").await;
 }
 
 #[tokio::test]
-async fn an_acl_user_works_under_sentinel_and_may_wait_for_replicas() {
+async fn an_acl_user_works_under_sentinel() {
     let sentinel = Sentinel::start();
-    exercise_as_a_user(&sentinel.nodes, sentinel.url(), "+role +wait", 1).await;
+    exercise_as_a_user(&sentinel.nodes, sentinel.url(), "+role").await;
 }
 
 #[tokio::test]
@@ -215,11 +215,11 @@ async fn tls_works_with_the_right_certificates_only() {
     let Secured { redis, port, ca, other_ca, cert, key, _folder } = Secured::start("127.0.0.1", &[]);
     let url = |options: String| format!("rediss://127.0.0.1:{port}?{options}");
 
-    exercise(&url(format!("ca_file={ca}&cert_file={cert}&key_file={key}")), "mutual", 0).await;
+    exercise(&url(format!("ca_file={ca}&cert_file={cert}&key_file={key}")), "mutual").await;
     push_to(&url(format!("ca_file={ca}&cert_file={cert}&key_file={key}"))).await;
     refusal(url(format!("ca_file={ca}"))).await;
     order(&redis, &["CONFIG", "SET", "tls-auth-clients", "no"]);
-    exercise(&url(format!("ca_file={ca}")), "one-way", 0).await;
+    exercise(&url(format!("ca_file={ca}")), "one-way").await;
     let error = refusal(url(format!("ca_file={other_ca}"))).await;
     assert!(error.contains("certificate"), "{error}");
 }
@@ -229,7 +229,7 @@ async fn a_certificate_that_cannot_be_checked_is_accepted_only_if_the_url_says_i
     let server = Secured::start("elsewhere.invalid", &["--tls-auth-clients", "no"]);
     let url = format!("rediss://127.0.0.1:{}", server.port);
     assert!(refusal(url.clone()).await.contains("certificate"));
-    exercise(&format!("{url}#insecure"), "jobgate", 0).await;
+    exercise(&format!("{url}#insecure"), "jobgate").await;
     push_to(&format!("{url}/2#insecure")).await;
     assert!(refusal(format!("{url}?ca_file={}#insecure", server.ca)).await.contains("ca_file or #insecure"));
 }
@@ -238,12 +238,12 @@ async fn a_certificate_that_cannot_be_checked_is_accepted_only_if_the_url_says_i
 async fn a_tls_cluster_that_announces_ip_addresses_is_checked_against_the_name_in_the_url() {
     let (named, misnamed) = tokio::join!(Secured::cluster("localhost"), Secured::cluster("elsewhere.invalid"));
     let url = |node: &Secured| format!("rediss+cluster://localhost:{}", node.port);
-    exercise(&format!("{}?ca_file={}", url(&named), named.ca), "anonymous", 0).await;
+    exercise(&format!("{}?ca_file={}", url(&named), named.ca), "anonymous").await;
     acl::add_user(&named.redis, MANUAL, "+cluster|slots +ping");
-    exercise(&format!("{}?ca_file={}", acl::as_user(&url(&named)), named.ca), "jobgate", 0).await;
+    exercise(&format!("{}?ca_file={}", acl::as_user(&url(&named)), named.ca), "jobgate").await;
 
     assert!(refusal(format!("{}?ca_file={}", url(&misnamed), misnamed.ca)).await.contains("certificate"));
-    exercise(&format!("{}#insecure", url(&misnamed)), "jobgate", 0).await;
+    exercise(&format!("{}#insecure", url(&misnamed)), "jobgate").await;
 }
 
 #[tokio::test]
@@ -252,7 +252,7 @@ async fn a_unix_socket_serves_the_state_and_the_queue() {
     let socket = folder.path().join("socket").to_str().unwrap().to_owned();
     let redis = TestRedis::start_with(&["--unixsocket", &socket]);
     for scheme in ["redis+unix", "unix"] {
-        exercise(&format!("{scheme}://{socket}"), scheme, 0).await;
+        exercise(&format!("{scheme}://{socket}"), scheme).await;
         push_to(&format!("{scheme}://{socket}")).await;
     }
     assert_eq!(ask(&redis, &["LLEN", "queue:default"]), Ok(2));
@@ -301,15 +301,9 @@ async fn start_up_log(builder: jobgate::GateBuilder) -> (String, bool) {
 
 #[tokio::test]
 async fn warnings_are_logged_once_the_rules_are_declared() {
-    let primary = TestRedis::start_with(&["--repl-diskless-sync-delay", "0"]);
-    let _replica = TestRedis::start_with(&["--replicaof", "127.0.0.1", &primary.port().to_string()]);
-    let has_replica = async || ask::<String>(&primary, &["INFO", "replication"]).unwrap().contains("state=online");
-    eventually("the replica is online", has_replica).await;
-    for (replicas, warns) in [(0, true), (1, false)] {
-        let (log, started) = start_up_log(Gate::builder(primary.url()).wait_for_replicas(replicas)).await;
-        assert_eq!((started, log.contains("wait_for_replicas")), (true, warns), "{log}");
-    }
-    order(&primary, &["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
+    let primary = TestRedis::start_with(&["--maxmemory-policy", "allkeys-lru"]);
+    let (log, started) = start_up_log(Gate::builder(primary.url())).await;
+    assert_eq!((started, log.contains("maxmemory-policy")), (true, true), "{log}");
     order(&primary, &["ACL", "SETUSER", "default", "-hset"]);
     let (log, started) = start_up_log(Gate::builder(primary.url())).await;
     assert_eq!((started, log.contains("maxmemory-policy")), (false, false), "{log}");

@@ -191,7 +191,16 @@ async fn the_other_nodes_take_the_backlog_of_one_that_is_full() {
     leaves_nothing(&gate, &cluster.nodes).await;
 }
 
-/// The gate does not wait for replicas, and a move must all the same put no job at risk.
+/// A new Cluster names a replica only once gossip has told of its first write.
+async fn until_replicas_are_named(cluster: &Cluster) {
+    let names_it = |node| {
+        let ranges = ask::<Vec<Vec<redis::Value>>>(node, &["CLUSTER", "SLOTS"]).unwrap();
+        ranges.iter().all(|range| range.len() == 4)
+    };
+    eventually("every node names the replicas", async || cluster.nodes.iter().all(names_it)).await;
+}
+
+/// New jobs flow without a replica that is cut off, but a move must put no older job at risk.
 #[tokio::test]
 async fn a_failover_loses_no_chunk_even_if_the_replica_was_behind() {
     const JOBS: u32 = 320;
@@ -200,12 +209,7 @@ async fn a_failover_loses_no_chunk_even_if_the_replica_was_behind() {
     park(&gate, JOBS / 2).await;
     until_packed(&gate, &cluster.nodes).await;
 
-    // A new Cluster names a replica only once gossip has told of its first write.
-    let names_it = |node| {
-        let ranges = ask::<Vec<Vec<redis::Value>>>(node, &["CLUSTER", "SLOTS"]).unwrap();
-        ranges.iter().all(|range| range.len() == 4)
-    };
-    eventually("every node names the replicas", async || cluster.nodes.iter().all(names_it)).await;
+    until_replicas_are_named(&cluster).await;
     let gate = on(&cluster, &queue).await;
     cut_replication(&cluster.nodes[shard + SHARDS]);
     enqueue(&gate, (JOBS / 2..JOBS).map(large)).await;
@@ -220,4 +224,46 @@ async fn a_failover_loses_no_chunk_even_if_the_replica_was_behind() {
     run_in_order(&gate, &queue, 0..JOBS).await;
     cluster.wait_until_whole();
     leaves_nothing(&gate, &cluster.nodes).await;
+}
+
+/// Parks a long backlog, sees it packed, and runs it.
+async fn is_packed_and_drains(url: String, servers: &[TestRedis]) {
+    const JOBS: u32 = 104;
+    let queue = MemoryQueue::default();
+    let builder = Gate::builder(url).timeout(Duration::from_secs(10)).queue(queue.clone());
+    let gate = builder.rule(rule()).connect().await.unwrap();
+    park(&gate, JOBS).await;
+    gate.resume_loop().pass().await.unwrap();
+    assert_ne!(servers.iter().map(chunks).sum::<usize>(), 0);
+    let _tending = resume_loop(&gate);
+    gate.scope("W").key("a").unpause().await.unwrap();
+    run_in_order(&gate, &queue, 0..JOBS).await;
+    leaves_nothing(&gate, servers).await;
+}
+
+#[tokio::test]
+async fn a_backlog_is_packed_on_a_cluster_that_refuses_wait() {
+    let cluster = Cluster::replicated();
+    cluster.nodes[..SHARDS].iter().for_each(|node| order(node, &["FLUSHALL"]));
+    until_replicas_are_named(&cluster).await;
+    cluster.nodes.iter().for_each(|node| order(node, &["ACL", "SETUSER", "default", "-wait"]));
+    is_packed_and_drains(cluster.url(), &cluster.nodes[..SHARDS]).await;
+}
+
+/// A Cluster of one node that hides `INFO` looks like one server, and answers CROSSSLOT.
+#[tokio::test]
+async fn a_backlog_is_packed_on_a_sharded_service_behind_one_address() {
+    let options = ["--cluster-enabled", "yes", "--cluster-port", "FREE_PORT", "--rename-command", "INFO", ""];
+    let service = [TestRedis::start_with(&options)];
+    order(&service[0], &["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]);
+    eventually("it is up", async || ask::<()>(&service[0], &["GET", "key"]).is_ok()).await;
+    is_packed_and_drains(service[0].url(), &service).await;
+}
+
+#[tokio::test]
+async fn a_backlog_is_packed_on_a_cluster_that_announces_an_unknown_endpoint() {
+    let cluster = Cluster::durable();
+    let unknown = ["CONFIG", "SET", "cluster-preferred-endpoint-type", "unknown-endpoint"];
+    cluster.nodes.iter().for_each(|node| order(node, &unknown));
+    is_packed_and_drains(cluster.url(), &cluster.nodes).await;
 }

@@ -7,7 +7,7 @@ use jobgate::testing::TestRedis;
 use super::{
     freeze,
     proxy::Proxy,
-    server::{DURABLE, REPLICATING, ask, cut_replication, is_primary, mend_replication, order, replicates},
+    server::{DURABLE, REPLICATING, ask, is_primary, kill_ahead_of, order, replicates},
     thaw, wait_for, wait_until,
 };
 
@@ -167,13 +167,11 @@ impl Cluster {
         wait_until("the old primary is a replica", || replicates(&self.nodes[old], &self.nodes[new]));
     }
 
-    /// Cuts a shard's replication for `lag`, kills its primary, and brings that back as a replica.
+    /// Kills a shard's primary while its replica is `lag` behind, and brings that back as a replica.
     pub fn fail_over(&mut self, shard: usize, lag: Duration) {
         let (old, new) = self.pair(shard);
-        cut_replication(&self.nodes[new]);
-        std::thread::sleep(lag);
-        self.nodes[old].kill();
-        mend_replication(&self.nodes[new]);
+        let [primary, replica] = self.nodes.get_disjoint_mut([old, new]).unwrap();
+        kill_ahead_of(replica, lag, primary);
         wait_until("the replica is promoted", || is_primary(&self.nodes[new]));
         self.nodes[old].restart();
         wait_until("the old primary is a replica", || replicates(&self.nodes[old], &self.nodes[new]));

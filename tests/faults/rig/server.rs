@@ -62,6 +62,15 @@ pub fn mend_replication(replica: &TestRedis) {
     order(replica, &["CONFIG", "SET", "masterauth", ""]);
 }
 
+/// Keeps a replica connected but behind for `lag`, and then kills its primary. What it had not applied is lost.
+pub fn kill_ahead_of(replica: &TestRedis, lag: Duration, primary: &mut TestRedis) {
+    order(replica, &["CLIENT", "PAUSE", "60000", "WRITE"]);
+    std::thread::sleep(lag);
+    primary.kill();
+    order(replica, &["CLIENT", "KILL", "TYPE", "master"]);
+    order(replica, &["CLIENT", "UNPAUSE"]);
+}
+
 /// Has the server read its data back slowly, answering LOADING meanwhile.
 pub fn reload(server: &TestRedis, lasting: Duration) {
     let keys: u128 = ask(server, &["DBSIZE"]).unwrap();

@@ -46,7 +46,8 @@ pub struct Setup {
     pub folder: PathBuf,
     pub lease: Duration,
     pub timeout: Duration,
-    pub replicas: u32,
+    /// The other version in a rolling deploy needs this field. This one leaves the setting at its default.
+    replicas: u32,
     pub seed: u64,
     /// Whether the rules are those of [`asking`].
     pub asking: bool,
@@ -65,7 +66,6 @@ impl Setup {
             .timeout(self.timeout)
             .patience(self.timeout / 3)
             .memo(Duration::from_secs(2))
-            .wait_for_replicas(self.replicas)
     }
 
     pub fn builder(&self) -> GateBuilder {

@@ -226,7 +226,6 @@ impl Storm {
         let mut servers = Servers::start(self.topology);
         let mut fleet = Fleet::new(servers.state_url(), servers.queue_proxy.url());
         (fleet.setup.seed, fleet.setup.asking) = (self.seed, !self.deploy.has_first_release());
-        fleet.setup.replicas = matches!(self.topology, Topology::ClusterWithReplicas | Topology::Sentinel).into();
         fleet.folder.disable_cleanup(true);
         println!("{self:?} writes to {}", fleet.folder.path().display());
 

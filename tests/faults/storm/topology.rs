@@ -12,7 +12,7 @@ use crate::{
         freeze,
         proxy::{Mode, Proxy},
         sentinel::Sentinel,
-        server::{DURABLE, ask, cut_replication, is_primary, order, reload},
+        server::{DURABLE, ask, is_primary, kill_ahead_of, order, reload},
         thaw, wait_until,
     },
     workload::Worker,
@@ -194,8 +194,8 @@ impl Servers {
             (Fault::Failover, State::Cluster(cluster)) => cluster.fail_over(cluster.shard_of(&group), lasting / 4),
             (Fault::Failover, State::Sentinel(sentinel)) => {
                 let primary = sentinel.primary();
-                cut_replication(&sentinel.nodes[1 - primary]);
-                sleep(lasting / 4);
+                let [old, replica] = sentinel.nodes.get_disjoint_mut([primary, 1 - primary]).unwrap();
+                kill_ahead_of(replica, lasting / 4, old);
                 sentinel.fail_over(primary);
             }
             (Fault::PlannedFailover, State::Sentinel(sentinel)) => {

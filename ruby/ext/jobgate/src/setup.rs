@@ -59,7 +59,10 @@ impl Setup {
         if let Some(url) = self.flipper_url {
             builder = builder.flag_source(Flipper::new(&url)?.key_prefix(self.flipper_key_prefix.unwrap_or_default()));
         }
-        Ok(builder.wait_for_replicas(self.wait_for_replicas.unwrap_or(0)))
+        if let Some(replicas) = self.wait_for_replicas {
+            builder = builder.wait_for_replicas(replicas);
+        }
+        Ok(builder)
     }
 
     fn all_rules(&self, host: &Arc<Shared>) -> Result<Vec<Rule>, Error> {

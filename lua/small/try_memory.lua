@@ -1,0 +1,2 @@
+#!lua
+-- Does nothing. Redis refuses it at `maxmemory`, as it does any script that may write.
