@@ -9,6 +9,7 @@ mod production;
 mod queue_mark;
 mod recovery;
 mod replicas;
+mod restart;
 mod shards;
 mod shutdown;
 mod slow_grant;
