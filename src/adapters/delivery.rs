@@ -1,13 +1,9 @@
 //! What the Redis-backed queues have in common: a push's outcome, and the record of a put-back.
 
-use std::sync::Arc;
-
 use redis::Pipeline;
 
-use crate::{
-    PushError,
-    link::{Link, with_timeout},
-};
+use super::connection::Connection;
+use crate::{PushError, link::with_timeout};
 
 /// The most jobs that wait at the front of one queue. A Sidekiq queue's `locate`, in every release,
 /// needs most of the 256 entries at the fetch end to be the queue's oldest.
@@ -25,7 +21,7 @@ pub(super) const UNHEARD_REMEMBERED: u64 = 7 * 24 * 3600;
 const HEARD_REMEMBERED: u64 = 20 * 60;
 
 /// Sends a pipeline whose first `pushes` commands queue jobs. Each must fail whole or with `ERR`.
-pub(super) async fn send(link: &Link, pipeline: &Pipeline, pushes: usize) -> Result<(), PushError> {
+pub(super) async fn send(link: &Connection, pipeline: &Pipeline, pushes: usize) -> Result<(), PushError> {
     let sent = link.try_pipeline(pipeline).await.map_err(|failure| PushError::NotPushed(failure.into()))?;
     // Redis goes on with a pipeline after it has refused one command.
     sent.map_err(|failure| match failure.in_doubt || pushes > 1 {
@@ -35,7 +31,7 @@ pub(super) async fn send(link: &Link, pipeline: &Pipeline, pushes: usize) -> Res
 }
 
 /// Sends a script that queues a job unless the key `record` says that it has done so.
-pub(super) async fn send_once(link: &Arc<Link>, script: &Pipeline, record: String) -> Result<(), PushError> {
+pub(super) async fn send_once(link: &Connection, script: &Pipeline, record: String) -> Result<(), PushError> {
     send(link, script, 1).await?;
     // Not awaited: a time-out here would put in doubt a put-back whose record is about to expire.
     let (timeout, link) = (link.timeout(), link.clone());

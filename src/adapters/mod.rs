@@ -3,6 +3,8 @@
 #[cfg(feature = "apalis")]
 pub(crate) mod apalis;
 #[cfg(any(feature = "sidekiq", feature = "apalis"))]
+mod connection;
+#[cfg(any(feature = "sidekiq", feature = "apalis"))]
 mod delivery;
 pub(crate) mod flipper;
 #[cfg(feature = "sidekiq")]

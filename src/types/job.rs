@@ -28,6 +28,7 @@ struct Fields {
     stamp: Option<u64>,
     scheduled: bool,
     retry: bool,
+    parent: Option<String>,
 }
 
 impl Job {
@@ -43,7 +44,8 @@ impl Job {
 
     pub(crate) fn sharing(id: String, worker: String, queue: String, payload: Bytes) -> Self {
         let args = 0..payload.len();
-        Self(Arc::new(Fields { id, worker, queue, payload, args, stamp: None, scheduled: false, retry: false }))
+        let (stamp, parent) = (None, None);
+        Self(Arc::new(Fields { id, worker, queue, payload, args, stamp, scheduled: false, retry: false, parent }))
     }
 
     /// Says which bytes of the payload are the job's arguments, as JSON.
@@ -112,6 +114,16 @@ impl Job {
 
     pub(crate) fn is_retry(&self) -> bool {
         self.0.retry
+    }
+
+    pub(crate) fn with_parent(mut self, parent: Option<String>) -> Self {
+        Arc::make_mut(&mut self.0).parent = parent;
+        self
+    }
+
+    /// The id of the running job of the same worker that enqueued this one.
+    pub(crate) fn parent(&self) -> Option<&str> {
+        self.0.parent.as_deref()
     }
 
     pub(crate) fn args_range(&self) -> Range<usize> {

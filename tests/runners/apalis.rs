@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::support::{counts_become, redis, script_calls};
 
 /// Wakes a worker to fetch. `poll_with_interval` can miss a wake-up, and then sleeps until the next heartbeat.
-fn ticks() -> impl Stream<Item = ()> + Unpin {
+pub fn ticks() -> impl Stream<Item = ()> + Unpin {
     let mut interval = tokio::time::interval(Duration::from_millis(10));
     stream::poll_fn(move |context| {
         while interval.poll_tick(context).is_ready() {}
@@ -81,13 +81,13 @@ async fn conforms() {
     check_conformance::<ApalisRedis>().await;
 }
 
-async fn gate(state: &TestRedis, queue: &TestRedis, rules: impl IntoIterator<Item = Rule>) -> Gate {
+pub async fn gate(state: &TestRedis, queue: &TestRedis, rules: impl IntoIterator<Item = Rule>) -> Gate {
     let builder = Gate::builder(state.url()).queue(Apalis::new(&queue.url()).unwrap());
     builder.rules(rules).timeout(Duration::from_secs(10)).connect().await.unwrap()
 }
 
 /// Runs a worker, and reports each task that reaches its handler.
-fn work<Args>(gate: &Gate, worker: &str, storage: &RedisStorage<Args>) -> Seen<Args>
+pub fn work<Args>(gate: &Gate, worker: &str, storage: &RedisStorage<Args>) -> Seen<Args>
 where
     Args: Serialize + DeserializeOwned + Send + Sync + Unpin + 'static,
 {
@@ -102,13 +102,13 @@ where
     Seen { tasks, _worker: AbortOnDropHandle::new(tokio::spawn(async { worker.run().await.unwrap() })) }
 }
 
-struct Seen<Args> {
+pub struct Seen<Args> {
     tasks: UnboundedReceiver<Task<Args>>,
     _worker: AbortOnDropHandle<()>,
 }
 
 impl<Args> Seen<Args> {
-    async fn next(&mut self) -> Task<Args> {
+    pub async fn next(&mut self) -> Task<Args> {
         tokio::time::timeout(Duration::from_secs(60), self.tasks.recv()).await.expect("a task starts").unwrap()
     }
 }

@@ -9,6 +9,7 @@ mod locate;
 mod pools;
 mod queues;
 mod ruby;
+mod second_runs;
 mod sidekiq;
 mod sidekiq_jobs;
 mod sidekiq_types;

@@ -4,7 +4,7 @@ use std::{convert::Infallible, fmt, ops::Deref};
 
 use apalis::prelude::{FromRequest, MissingDataError, Task, TaskId};
 
-use super::wire;
+use super::{layer::EndAttempts, wire};
 use crate::Lease;
 
 /// For an apalis handler: the id under which its task was first pushed or enqueued, which is the
@@ -42,6 +42,12 @@ impl<Args: Sync> FromRequest<Task<Args>> for Lease {
     type Error = Infallible;
 
     async fn from_request(task: &Task<Args>) -> Result<Self, Infallible> {
-        Ok(task.data().get().cloned().unwrap_or_else(Self::current))
+        let lease = task.data().get().cloned().unwrap_or_else(Self::current);
+        // A retry layer inside the gate's is trying again a task that the gate will run again too.
+        if let Some(EndAttempts(end)) = task.data().get().filter(|_| lease.is_backing_off()) {
+            end.cancel();
+            std::future::pending::<()>().await;
+        }
+        Ok(lease)
     }
 }

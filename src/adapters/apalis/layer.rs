@@ -10,6 +10,7 @@ use apalis::prelude::{Status, Task, WorkerContext};
 use apalis_redis::{ConnectionLike, RedisStorage};
 use futures_util::{FutureExt, future::BoxFuture};
 use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 use tower::{Layer, Service};
 
 use super::wire;
@@ -17,6 +18,10 @@ use crate::{BoxError, Gate, Performed, adapters::tower::take_ready};
 
 /// How often a task that is in the gate looks whether its worker is stopping. apalis has no signal for it.
 const LOOK_FOR_STOP: Duration = Duration::from_millis(500);
+
+/// In a running task's data. Once it is cancelled, the layer drops the inner service's future.
+#[derive(Clone)]
+pub(super) struct EndAttempts(pub CancellationToken);
 
 impl Gate {
     /// The server layer for an apalis worker on `storage`, whose tasks are the jobs of `worker`.
@@ -82,8 +87,10 @@ where
         Box::pin(async move {
             let job = job.inspect_err(|_| status.store(Status::Killed))?;
             let work = move |lease| {
+                let end = CancellationToken::new();
                 task.inject_data(lease);
-                inner.call(task).map(respond)
+                task.inject_data(EndAttempts(end.clone()));
+                end.run_until_cancelled_owned(inner.call(task)).map(move |result| result.map_or(Ok(None), respond))
             };
             let performed = tokio::select! {
                 biased;

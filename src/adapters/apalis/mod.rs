@@ -4,14 +4,17 @@ pub(crate) mod extract;
 pub(crate) mod layer;
 mod wire;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use apalis::prelude::Task;
 use apalis_redis::{Config, ConnectionLike, RedisStorage};
 use async_trait::async_trait;
 use serde::Serialize;
 
-use super::delivery::{self, FRONT_REMEMBERED, MOST_AT_FRONT, UNHEARD_REMEMBERED};
+use super::{
+    connection::Connection,
+    delivery::{self, FRONT_REMEMBERED, MOST_AT_FRONT, UNHEARD_REMEMBERED},
+};
 use crate::{BoxError, Error, Job, Presence, PushError, PushedCopy, Queue, link::Link};
 
 const PUSH: &str = include_str!("push.lua");
@@ -34,7 +37,7 @@ static PUSH_HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(PUSH).g
 /// # Ok(()) }
 /// ```
 #[derive(Debug)]
-pub struct Apalis(Arc<Link>);
+pub struct Apalis(Connection);
 
 impl Apalis {
     /// apalis's Redis, by a URL as for [`Gate::builder`](crate::Gate::builder). It connects on first use.
@@ -43,12 +46,12 @@ impl Apalis {
         if link.is_cluster() {
             return Err(Error::setting("queue URL", "apalis's Redis cannot be a Cluster; only the state Redis can"));
         }
-        Ok(Self(link.borrowing().into()))
+        Ok(Self(Connection::own(link)))
     }
 
     /// apalis's Redis, by the application's own pool, from which each call borrows a connection.
     pub fn from_pool(pool: deadpool_redis::Pool) -> Self {
-        Self(Link::from_pool(pool).borrowing().into())
+        Self(Connection::own(Link::from_pool(pool)))
     }
 
     /// A new job of `worker`, for `storage`'s queue.

@@ -14,6 +14,9 @@ use crate::{Error, Job};
 
 const FIELD: &str = "jobgate";
 
+/// The field with the id of the running job that scheduled this one.
+const PARENT: &str = "jobgate_parent";
+
 /// What an earlier attempt leaves in the metadata that apalis delivers.
 const LEFT_BY_ACK: [&str; 2] = ["result", "done_at"];
 
@@ -73,6 +76,7 @@ pub(super) fn job<Args: Serialize>(worker: &str, queue: &str, task: &Task<Args>)
     Ok(Job::new(id, worker, queue, json)
         .with_args_at(end - args.get().len()..end)
         .with_stamp(stamp)
+        .with_parent(task.metadata().get(PARENT).map(Into::into))
         .with_retry(task.attempt() > 0)
         .with_scheduled(task.run_at().is_some_and(|at| at > now())))
 }
@@ -97,6 +101,7 @@ pub(super) fn for_push(job: &Job) -> Result<Stored<'_>, String> {
     ];
     metadata.extend(own.map(|(name, value)| (name.into(), value)));
     metadata.extend(job.stamp().map(|stamp| (FIELD.into(), format!("1:{stamp}:{}", job.id()))));
+    metadata.extend(job.parent().map(|parent| (PARENT.into(), parent.into())));
     Ok(Stored {
         id: job.stamp().map_or_else(|| job.id().into(), |stamp| copy_id(job.id(), stamp)),
         args: args.get(),

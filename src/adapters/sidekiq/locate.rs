@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::wire;
-use crate::{BoxError, PushedCopy, link::Link};
+use crate::{BoxError, PushedCopy, adapters::connection::Connection};
 
 /// How many entries a sweep reads. For a queue no longer, it is exact.
 const SWEPT: u64 = 256;
@@ -87,7 +87,7 @@ impl Watch {
     /// Sweeps as far as the pace allows, and says what is known of each copy. `keys` are those of `locate.lua`.
     pub async fn look(
         &mut self,
-        link: &Link,
+        link: &Connection,
         keys: &[String; 2],
         copies: &[&PushedCopy],
     ) -> Result<Vec<Finding>, BoxError> {
@@ -119,7 +119,7 @@ impl Watch {
     }
 
     /// Returns whether this one step read the whole queue.
-    async fn step(&mut self, link: &Link, keys: &[String; 2]) -> Result<bool, BoxError> {
+    async fn step(&mut self, link: &Connection, keys: &[String; 2]) -> Result<bool, BoxError> {
         let (sweep, mut script) = (&mut self.under_way, redis::cmd("EVAL"));
         let begins = sweep.unread == 0;
         script.arg(include_str!("locate.lua")).arg(keys.len()).arg(keys).arg((SWEPT, STEP_BYTES));

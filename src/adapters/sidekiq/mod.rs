@@ -18,7 +18,10 @@ use serde::Serialize;
 use tokio::sync::Mutex;
 
 use self::locate::{Finding, Watch};
-use super::delivery::{self, FRONT_REMEMBERED, MOST_AT_FRONT, UNHEARD_REMEMBERED};
+use super::{
+    connection::Connection,
+    delivery::{self, FRONT_REMEMBERED, MOST_AT_FRONT, UNHEARD_REMEMBERED},
+};
 use crate::{BoxError, Error, Job, Presence, PushError, PushedCopy, Queue, link::Link};
 
 /// A larger job goes to the back, because each push to the front copies the jobs that wait there.
@@ -46,7 +49,7 @@ const WATCH_IDLE: Duration = Duration::from_secs(600);
 /// ```
 #[derive(Debug)]
 pub struct Sidekiq {
-    link: Arc<Link>,
+    link: Connection,
     /// Empty, or the namespace and a colon.
     prefix: String,
     /// By the queue's key.
@@ -63,17 +66,27 @@ impl Sidekiq {
                 "Sidekiq does not run on a Cluster; only the state Redis can be one",
             ));
         }
-        Ok(Self::on(link))
+        Ok(Self::on(Connection::own(link)))
     }
 
     /// Sidekiq's Redis, by the application's own pool, from which each call borrows a connection.
     pub fn from_pool(pool: deadpool_redis::Pool) -> Self {
-        Self::on(Link::from_pool(pool))
+        Self::on(Connection::own(Link::from_pool(pool)))
     }
 
-    fn on(link: Link) -> Self {
+    /// Sidekiq's Redis, by a client in another language. `relay` sends commands, each a list of words, at most
+    /// once. It gives the list of their replies, or `NotPushed` if none of them can have had any effect.
+    #[doc(hidden)] // It is for the Ruby gem.
+    pub fn relayed<F>(relay: impl Fn(Vec<Vec<Vec<u8>>>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<serde_json::Value, PushError>> + Send + 'static,
+    {
+        Self::on(Connection::Relayed(Arc::new(move |commands| Box::pin(relay(commands)))))
+    }
+
+    fn on(link: Connection) -> Self {
         let watches = Cache::builder().time_to_idle(WATCH_IDLE).build();
-        Self { link: link.borrowing().into(), prefix: String::new(), watches }
+        Self { link, prefix: String::new(), watches }
     }
 
     /// The namespace that Sidekiq's keys are under, without its colon.

@@ -80,6 +80,9 @@ struct ActiveJob<'a> {
     job_class: Option<String>,
     #[serde(borrow)]
     arguments: Option<&'a RawValue>,
+    /// How often it has run. To Sidekiq, its retry is a new job.
+    #[serde(borrow)]
+    executions: Option<&'a RawValue>,
 }
 
 /// Writes the fields, with those in `mends` replaced or added, and without those in `without`.
@@ -125,12 +128,18 @@ pub(super) fn parse_unchecked(payload: Bytes) -> Result<Job, String> {
     let start = args.as_ptr().addr() - payload.as_ptr().addr();
     let own = read::<&str>(&fields, "jobgate", "").ok().flatten().and_then(|own| own.strip_prefix("1:")?.parse().ok());
     let stamp = own.or(read(&fields, "enqueued_at", "a number")?.and_then(stamp_in));
-    let id = read(&fields, "jid", "a string")?.unwrap_or_default();
+    let id: String = read(&fields, "jid", "a string")?.unwrap_or_default();
+    // The gem writes it. A job that is pushed again after an interruption is its own parent.
+    let parent: Option<String> = read(&fields, "jobgate_parent", "").ok().flatten();
+    let has_run = raw(&fields, "retry_count").is_some()
+        || active.executions.is_some_and(|runs| runs.get().parse::<f64>().is_ok_and(|runs| runs > 0.0))
+        || parent.as_ref() == Some(&id);
     let queue = read(&fields, "queue", "a string")?.unwrap_or_default();
     Ok(Job::sharing(id, active.job_class.unwrap_or(class), queue, payload.clone())
         .with_args_at(start..start + args.len())
         .with_stamp(stamp)
-        .with_retry(raw(&fields, "retry_count").is_some())
+        .with_parent(parent)
+        .with_retry(has_run)
         .with_scheduled(read::<f64>(&fields, "at", "a number")?.is_some_and(|at| millis(at) > now())))
 }
 

@@ -52,6 +52,16 @@ impl Gate {
         }
     }
 
+    /// As [`claim`](Self::claim), but it calls none of the rule's functions. A ready job keeps the key of its
+    /// ticket, and any other has no key. Dropping the future is as for `claim`.
+    #[doc(hidden)] // It is for the Ruby gem, which then fails the job with the exception of a function.
+    pub async fn claim_without_functions(&self, job: Job) -> Claimed {
+        match self.route_to_claim(&job).await {
+            Some((route, on_outage)) => self.claim_on(&Route { rule: None, ..route }, job, on_outage).await,
+            None => Claimed::Granted(Permit(Slots::None(self.clone(), job))),
+        }
+    }
+
     /// The job's group, and what becomes of it in an outage.
     async fn route_to_claim(&self, job: &Job) -> Option<(Route, OnOutage)> {
         if let Some(route) = self.core.route(job.worker()) {
@@ -97,6 +107,10 @@ impl Gate {
             let is_back = match session.claim(claim, on_outage).await {
                 Ok(verdict) => {
                     route.answered(&lane, &job, answers, verdict.stale, false).await;
+                    if matches!(verdict.fate, Fate::Duplicate(of) if job.parent() == Some(of.id())) {
+                        job = job.with_parent(None).with_retry(true);
+                        continue;
+                    }
                     if let Some(claimed) = conclude(session, verdict.fate, &lane, &copy) {
                         return claimed;
                     }

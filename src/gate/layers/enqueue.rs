@@ -3,7 +3,10 @@
 use futures_util::future::BoxFuture;
 use tracing::Instrument;
 
-use super::route::{Answers, Route};
+use super::{
+    parent::with_parent,
+    route::{Answers, Route},
+};
 use crate::{
     EnqueueError, Enqueued, Error, Gate, Job, MAX_PAYLOAD_BYTES, PushError,
     gate::session::{Answered, BATCH, Refused},
@@ -91,7 +94,7 @@ impl Gate {
     /// If the future is dropped, any number of the first jobs may have been enqueued.
     #[must_use = "each job has its own result, and may have been handed back"]
     pub async fn enqueue_all(&self, jobs: impl IntoIterator<Item = Job>) -> Vec<Result<Enqueued, EnqueueError>> {
-        let jobs = Vec::from_iter(jobs);
+        let jobs = Vec::from_iter(jobs.into_iter().map(with_parent));
         let mut results = Vec::with_capacity(jobs.len());
         // Once a limit function has been late, the other jobs do not wait for theirs.
         let mut wait = true;
@@ -104,6 +107,11 @@ impl Gate {
             let chunk = &rest[..rest.iter().take(JOBS_IN_FLIGHT).take_while(fits).count()];
             let span = tracing::debug_span!("enqueue", jobs = chunk.len());
             results.extend(self.enqueue_chunk(chunk, &mut wait).instrument(span).await);
+        }
+        for (job, result) in jobs.iter().zip(&mut results) {
+            if matches!(result, Some(Ok(Enqueued::Duplicate(of))) if job.parent() == Some(of.id())) {
+                *result = self.enqueue_chunk(&[job.clone().with_retry(true)], &mut wait).await.remove(0);
+            }
         }
         let hand_back = |(job, result): (Job, Option<Result<_, _>>)| {
             result.expect("every job is sent one way or another").map_err(|reason| EnqueueError::new(job, reason))
@@ -134,6 +142,8 @@ impl Gate {
                     continue;
                 }
             };
+            // Without its name, a retry is nobody's duplicate and displaces nobody.
+            let asks = if job.is_retry() { Asks { name: None, ..asks } } else { asks };
             let answers = route.ask(&lane, job, *wait).await;
             *wait &= !answers.are_late();
             sent.extend(run.take_if(|run| !run.takes(&lane, &answers, &asks)).map(Run::send));

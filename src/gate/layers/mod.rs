@@ -2,6 +2,7 @@
 
 mod claim;
 mod enqueue;
+mod parent;
 mod perform;
 pub(crate) mod permit;
 pub(super) mod route;

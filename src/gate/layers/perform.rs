@@ -2,7 +2,7 @@
 
 use tracing::Instrument;
 
-use super::permit::Slots;
+use super::{parent::RUNNING, permit::Slots};
 use crate::{
     Claimed, Gate, Job, Performed,
     gate::session::{
@@ -49,7 +49,7 @@ impl Gate {
         }
         let span = tracing::debug_span!("perform", worker = job.worker(), job = job.id());
         let gated = async move {
-            let permit = match self.claim(job).await {
+            let permit = match self.claim(job.clone()).await {
                 Claimed::Granted(permit) => permit,
                 Claimed::Parked => return Performed::Parked,
                 Claimed::Dropped => return Performed::Dropped,
@@ -59,7 +59,7 @@ impl Gate {
                 Claimed::Duplicate(survivor) => return Performed::Duplicate(survivor),
             };
             let lease = permit.lease();
-            let result = CURRENT.scope(lease.clone(), async { work(lease.clone()).await }).await;
+            let result = CURRENT.scope(lease.clone(), RUNNING.scope(job, async { work(lease.clone()).await })).await;
             if let Slots::Held(holding) = permit.0
                 && finish(holding).await == Ended::Requeued
             {
