@@ -6,6 +6,9 @@ require 'sidekiq'
 require_relative 'jobgate/errors'
 require 'jobgate/native'
 
+require_relative 'jobgate/active_job_gate'
+require_relative 'jobgate/arrival'
+require_relative 'jobgate/background'
 require_relative 'jobgate/client'
 require_relative 'jobgate/config'
 require_relative 'jobgate/gate'
@@ -14,18 +17,21 @@ require_relative 'jobgate/job'
 require_relative 'jobgate/lease'
 require_relative 'jobgate/listener'
 require_relative 'jobgate/payload'
-require_relative 'jobgate/redis_url'
+require_relative 'jobgate/refusals'
+require_relative 'jobgate/relay'
 require_relative 'jobgate/rule'
 require_relative 'jobgate/rules'
+require_relative 'jobgate/run'
 require_relative 'jobgate/scope'
 require_relative 'jobgate/server'
 require_relative 'jobgate/setup'
+require_relative 'jobgate/sidekiq_redis'
 require_relative 'jobgate/time_span'
 
 # Fleet-wide limits, rates, pauses and defer flags for Sidekiq's jobs. docs/ruby.md is the manual.
 module Jobgate
-  private_constant :Client, :Gate, :Host, :Listener, :Native, :Payload, :RedisUrl, :Rule, :Rules, :Server,
-                   :Setup, :TimeSpan
+  private_constant :ActiveJobGate, :Arrival, :Background, :Client, :Gate, :Host, :Listener, :Native, :Payload,
+                   :Refusals, :Relay, :Rule, :Rules, :Run, :Server, :Setup, :SidekiqRedis, :TimeSpan
 
   class << self
     # Yields the Config, and installs both layers and the resume loop. It connects on first use.

@@ -1,10 +1,6 @@
 # frozen_string_literal: true
 
-require_relative 'support'
-require 'active_job'
-
-ActiveJob::Base.queue_adapter = :sidekiq
-ActiveJob::Base.logger = nil
+require_relative 'active_job_support'
 
 class Invoice < ActiveJob::Base
   include Jobgate::Job

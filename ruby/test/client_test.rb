@@ -81,19 +81,4 @@ class ClientTest < FleetTest
     assert_equal(2, pool.with { |redis| redis.call('LLEN', 'queue:default') })
     assert_equal [0, 0, 0], counts(Single)
   end
-
-  def test_the_queue_is_found_through_sidekiqs_own_settings
-    redis = TestRedis.new('--requirepass', 'p@ss w/rd', '--unixsocket', "#{@folder}/redis.sock")
-    [{ url: "#{redis.url}/2" }, { path: "#{@folder}/redis.sock", db: 4 }].each do |place|
-      pid = start(*ruby(<<~RUBY, JSON.generate(place), SecureRandom.hex(4)), 'REDIS_URL' => nil)
-        require "#{__dir__}/jobs"
-        Sidekiq.configure_client { _1.redis = { password: 'p@ss w/rd', **JSON.parse(ARGV[0], symbolize_names: true) } }
-        Jobgate.configure { |gate| gate.url, gate.prefix = ENV['JOBGATE_URL'], ARGV[1] }
-        2.times { Single.perform_async }
-        Jobgate.shutdown
-        exit Board.call('LLEN', 'queue:default') == 1
-      RUBY
-      assert_predicate stop(pid, 0), :success?, place
-    end
-  end
 end

@@ -30,12 +30,6 @@ class RulesTest < FleetTest
     assert_equal 1, Jobgate.scope(Keyed).key(7).status['ready']
   end
 
-  def test_a_consumer_sets_aside_a_job_whose_key_fails
-    push_raw('Tenant', nil, {})
-    work { flunk 'it ran without a key' }
-    assert_equal 1, Jobgate.status['set_aside']
-  end
-
   def test_a_failed_limit_function_parks_the_job_until_the_resume_loop_has_an_answer
     id = Tenant.perform_async(nil, { 'id' => 'late' })
     wait_until('a warning') { LOG.string.match?(/function failed.*TypeError at .*jobs.rb/) }

@@ -129,6 +129,24 @@ class FleetTest < Minitest::Test
     end
   end
 
+  # Works until the class has no job left, in the gate, on the queue or in the schedule.
+  def drain(name)
+    wait_until("#{name} has no job left") do
+      make_due('schedule') if Board.call('ZCARD', 'schedule').positive?
+      next counts(name).sum.zero? if queued.empty?
+
+      work
+      false
+    end
+  end
+
+  def with_middleware(middleware)
+    SIDEKIQ.server_middleware.add(middleware)
+    yield
+  ensure
+    SIDEKIQ.server_middleware.remove(middleware)
+  end
+
   # Does what Sidekiq's poller does once everything in the set is due.
   def make_due(set)
     Board.call('ZADD', set, 0, wait_until("#{set} has a job") { Board.call('ZRANGE', set, 0, -1).first })

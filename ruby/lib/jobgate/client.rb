@@ -7,36 +7,41 @@ module Jobgate
     # Sidekiq removes a retry or a scheduled job from its set and then pushes it, so an exception from the
     # gate would lose it. Such a job goes straight to its queue, and a consumer limits it.
     def push(item)
-      returning = item.is_a?(Hash) && item.key?('created_at') && !Setup.testing?
-      super(returning ? item.merge(Payload::STAMP => true) : item)
+      item = returning(item) if item.is_a?(Hash) && item.key?('created_at') && !Setup.testing?
+      Refusals.alone { super(item) }
     end
 
+    def push_bulk(...) = Refusals.together { super }
+
     private
+
+    # A job that has been on its queue before, as an interrupted IterableJob has, follows its own earlier run.
+    def returning(job)
+      job.merge(Payload::STAMP => true).tap { |copy| copy[Payload::PARENT] = job['jid'] if job.key?('enqueued_at') }
+    end
 
     def raw_push(payloads)
       return super if Setup.testing?
 
-      plain, fresh = payloads.partition { |job| job.delete(Payload::STAMP) || job.key?('at') }
-      Enqueuing.new(redis_pool, plain).run(fresh) { super(plain) }
+      Run.pushing(payloads) do |jobs|
+        plain, fresh = jobs.partition { |job| job.delete(Payload::STAMP) || job.key?('at') || Payload.retried?(job) }
+        Refusals.together { |refusals| Enqueuing.new(redis_pool, plain, refusals).run(fresh) { super(plain) } }
+      end
       true
     end
 
     # One push of Sidekiq's. It sorts out which jobs the gate takes.
     class Enqueuing
-      def initialize(pool, plain)
+      def initialize(pool, plain, refusals)
         @pool = pool
         @plain = plain
-        @failed = []
+        @refusals = refusals
       end
 
-      # Yields if any jobs are left for Sidekiq to push, and then raises if the gate refused any.
+      # Yields if any jobs are left for Sidekiq to push.
       def run(jobs)
         jobs.group_by { |job| Payload.worker(job) }.each { |worker, of_worker| offer(worker, of_worker) }
         yield unless @plain.empty?
-        return if @failed.empty?
-
-        _, error, message, cause = @failed.first
-        raise Jobgate.const_get(error).new(message, jobs: @failed.map(&:first)), cause:
       end
 
       private
@@ -65,7 +70,7 @@ module Jobgate
         when 'dropped' then job['jid'] = nil
         when 'duplicate' then job['jid'] = detail
         when 'Unavailable' then @plain << job
-        else @failed << [job, outcome, detail, cause]
+        else @refusals.add(job, outcome, detail, cause)
         end
       end
     end

@@ -9,7 +9,7 @@ module Jobgate
 
     # The state Redis. It must be set.
     attr_accessor :url
-    # Sidekiq's Redis. Default: the one that Sidekiq is configured with.
+    # Sidekiq's Redis, for connections of the gate's own. Default: the gate uses Sidekiq's connections.
     attr_accessor :queue_url
     # A TOML file of rules, which apply beside those of classes.
     attr_accessor :rules_file

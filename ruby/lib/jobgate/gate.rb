@@ -21,10 +21,11 @@ module Jobgate
       @host = host
       @config = Setup.config
       @rules = Rules.all
-      @queue = RedisUrl.of(Setup.redis_pool)
+      @queue = SidekiqRedis.place(Setup.redis_pool)
       groups = @rules.values.map(&:group)
       rules = @rules.map { |name, rule| rule.to_native(name, groups) }
-      @native = host.await(native_host.connect(JSON.generate({ **@queue, **@config.send(:to_native), rules: })))
+      setup = JSON.generate({ **@config.send(:to_native), namespace: @queue.namespace, rules: })
+      @native = host.await(native_host.connect(setup))
     end
 
     def fits?(worker)
@@ -38,7 +39,7 @@ module Jobgate
     def gated?(worker) = @native.gated?(worker)
 
     # Whether a pool of Sidekiq's connects to this gate's queue.
-    def queue?(pool) = RedisUrl.of(pool) == @queue
+    def queue?(pool) = SidekiqRedis.place(pool) == @queue
 
     # For each job, gives what became of it, a detail, and the exception of a function that failed.
     def enqueue(worker, jobs)
@@ -50,12 +51,8 @@ module Jobgate
       results.zip(answers).map { |result, of_job| [*result, of_job.filter_map(&:error).first] }
     end
 
-    # Yields if the job may start now. Otherwise the gate has dealt with it.
-    def perform(worker, job, &)
-      json = text_of(job)
-      facts = answers_for(worker) { job }.map(&:to_native)
-      holding(@native.claim(json, facts, [job['jid'].to_s, worker, job['queue'].to_s]), &)
-    end
+    # Yields if the job may start now. With nil for `facts`, no function is needed, and a ready job keeps its key.
+    def claim(json, facts, names, &) = holding(@native.claim(json, facts, names), &)
 
     def permit(worker, args, wait, &)
       json = Sidekiq.dump_json(args)
@@ -67,16 +64,13 @@ module Jobgate
 
     def shutdown = @host.await(@native.shutdown)
 
-    private
-
-    def answers_for(worker) = Rules.all[worker]&.answers { Payload.arguments(yield) } || []
-
-    # Ruby reads some JSON that it will not write. Such a job can still run, or be set aside.
-    def text_of(job)
-      Sidekiq.dump_json(job)
-    rescue JSON::JSONError
-      job.inspect
+    # What the worker's functions say of the job that the block gives. Its records are loaded once for them all.
+    def answers_for(worker)
+      arguments = nil
+      Rules.all[worker]&.answers { arguments ||= Payload.arguments(yield) } || []
     end
+
+    private
 
     # A job that Sidekiq::Shutdown ends is finished too, because Sidekiq has already queued it again.
     def holding(call, around = nil, &job)

@@ -31,7 +31,7 @@ module Jobgate
       @bells = []
       @connecting = Mutex.new
       @gates = ObjectSpace::WeakMap.new
-      Listener.new(self, @native).start
+      [Listener, Relay].each { |helper| helper.new(self, @native).start }
       at_exit { shutdown_at_exit if @pid == Process.pid }
     end
 

@@ -47,6 +47,11 @@ module Jobgate
       nil
     end
 
+    def backing_off? = @back_offs_asked.any?
+
+    # The job has already been queued again, so a back-off would run it twice.
+    def forgo_back_offs = @queued_again = true
+
     # Runs the job as the holder of this lease. The gate calls it.
     def during(&)
       outer = Thread.current[:jobgate_lease]
@@ -69,7 +74,9 @@ module Jobgate
       result
     end
 
-    def pass_on_back_offs = @back_offs_asked.each { |asked| @permit.back_off(*asked) }
+    def pass_on_back_offs
+      @back_offs_asked.each { |asked| @permit.back_off(*asked) } unless @queued_again
+    end
 
     def shutdown?(error) = error.is_a?(Sidekiq::Shutdown) || (error && shutdown?(error.cause))
   end

@@ -17,24 +17,13 @@ module Jobgate
       @running = SizedQueue.new(THREADS)
     end
 
-    def start
-      Thread.new do
-        Thread.current.name = 'jobgate'
-        # Puma warns of any thread without this mark that exists when it forks.
-        Thread.current.thread_variable_set(:fork_safe, true)
-        # A thread inherits the interrupts that its parent has put off.
-        Thread.handle_interrupt(Object => :immediate) { loop { listen } }
-      end
-    end
+    def start = Background.repeat { listen }
 
     private
 
     def listen
       event = @host.await(@native.next_event)
       event.is_a?(String) ? Sidekiq.logger.warn("jobgate: #{event}") : answer_in_thread(event)
-    rescue StandardError => e
-      warn("jobgate: #{e.class}: #{e.message}")
-      sleep(1)
     end
 
     def answer_in_thread(question)

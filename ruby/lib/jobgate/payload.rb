@@ -6,10 +6,21 @@ module Jobgate
     # The field in which the gate stamps the copies that it pushes.
     STAMP = 'jobgate'
 
+    # The field with the id of the run that pushed a job of its own class. The job is no duplicate of that run.
+    PARENT = 'jobgate_parent'
+
     WRAPPERS = %w[ActiveJob::QueueAdapters::SidekiqAdapter::JobWrapper Sidekiq::ActiveJob::Wrapper].freeze
 
     class << self
       def worker(job) = active_job(job)&.fetch('job_class') || job['class']
+
+      # What stays the same when a job is tried again.
+      def identity(job) = active_job(job)&.[]('job_id') || job['jid']
+
+      def active_job?(job) = !active_job(job).nil?
+
+      # Whether it is ActiveJob's retry, which is a new job to Sidekiq.
+      def retried?(job) = active_job(job)&.[]('executions').then { |runs| runs.is_a?(Numeric) && runs.positive? }
 
       # As `perform` gets them. A permit has nothing but its arguments.
       def arguments(job)

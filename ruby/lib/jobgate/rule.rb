@@ -22,6 +22,13 @@ module Jobgate
         "#{error.class} at #{error.backtrace&.grep_v(/\A<internal:/)&.first}" if error
       end
 
+      # What a consumer raises.
+      def exception
+        return error unless error.instance_of?(Error)
+
+        (function == :key ? KeyFailed : InvalidJob).new("the #{function} function failed: #{error.message}")
+      end
+
       def to_native = [function.name, text, failure]
     end
 
@@ -44,6 +51,8 @@ module Jobgate
       { name:, document: document(name), functions: @fields[:functions], only_functions: @fields.size == 1,
         unused: @section == :groups && !groups_in_use.include?(name) }
     end
+
+    def per_job? = @per_job.any?
 
     # The block gives the job's arguments.
     def answers(&) = @per_job.map { |function| answer(function, &) }

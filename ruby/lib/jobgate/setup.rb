@@ -12,7 +12,8 @@ module Jobgate
         @config = config
         return if Sidekiq::Client <= Client
 
-        Sidekiq::Client.prepend(Client)
+        hook_into_pushes
+        Sidekiq::Middleware::Chain.prepend(Server::Chain)
         sidekiq.server_middleware { |chain| chain.prepend(Server) }
         sidekiq.on(:startup) { start }
         sidekiq.on(:quiet) { Host.current.quiet }
@@ -28,6 +29,16 @@ module Jobgate
 
       # Sidekiq 6 is configured through the module itself.
       def sidekiq = Sidekiq.respond_to?(:default_configuration) ? Sidekiq.default_configuration : Sidekiq
+
+      def hook_into_pushes
+        Sidekiq::Client.prepend(Client)
+        [Sidekiq::Job::Setter, Sidekiq::Job::ClassMethods].each { |owner| owner.prepend(Refusals::OfPerformBulk) }
+        return unless defined?(::ActiveSupport.on_load)
+
+        ::ActiveSupport.on_load(:active_job) do
+          ::ActiveJob.singleton_class.prepend(Refusals::OfPerformAllLater) if defined?(::ActiveJob.perform_all_later)
+        end
+      end
 
       def start
         # A capsule copies the chain when it is first asked for it, which may have been before `install`.

@@ -60,16 +60,26 @@ impl Gate {
     }
 
     /// Gives a permit, or nothing if the job is not to run now. A job that the adapter cannot read is
-    /// still limited, by its id, worker and queue in `names`.
-    pub fn claim(ruby: &Ruby, this: &Self, json: String, facts: Facts, names: [String; 3]) -> Result<Call, Error> {
+    /// still limited, by its id, worker and queue in `names`. With no `facts`, no function is called.
+    pub fn claim(
+        ruby: &Ruby,
+        this: &Self,
+        json: String,
+        facts: Option<Facts>,
+        names: [String; 3],
+    ) -> Result<Call, Error> {
         let ((gate, host), [id, worker, queue]) = (this.parts(ruby)?, names);
         let job = Sidekiq::parse(&*json).unwrap_or_else(|_| Job::new(id, worker, queue, json).with_args_at(0..0));
         let runtime = host.runtime.clone();
         let claim = async move {
-            let Claimed::Granted(permit) = gate.claim(job).await else { return Ok(None) };
+            let claimed = match facts {
+                Some(facts) => Known::OfOne(facts).during(gate.claim(job)).await,
+                None => gate.claim_without_functions(job).await,
+            };
+            let Claimed::Granted(permit) = claimed else { return Ok(None) };
             Ok(Some(Permit::new(permit, gate, runtime)))
         };
-        Ok(Call::new(&host.runtime, Known::OfOne(facts).during(claim)))
+        Ok(Call::new(&host.runtime, claim))
     }
 
     /// `args` is JSON, and `wait` is in milliseconds.

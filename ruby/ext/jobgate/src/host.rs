@@ -1,4 +1,4 @@
-//! What the gates of one process share: a runtime, and the way to Ruby's functions.
+//! What the gates of one process share: a runtime, and the ways to Ruby's functions and to Sidekiq's Redis.
 
 use std::{cell::RefCell, future::pending, io, sync::Arc, thread};
 
@@ -9,7 +9,7 @@ use tokio::{
     sync::{Mutex, mpsc, oneshot},
 };
 
-use crate::{call::Call, error, gate::Gate, local::Local, log, setup::Setup};
+use crate::{call::Call, errand::Errand, error, gate::Gate, local::Local, log, setup::Setup};
 
 #[magnus::wrap(class = "Jobgate::Native::Host", free_immediately)]
 pub struct Host(Local<Arc<Shared>>);
@@ -18,6 +18,8 @@ pub struct Shared {
     pub runtime: Handle,
     events: mpsc::UnboundedSender<Event>,
     unread: Mutex<mpsc::UnboundedReceiver<Event>>,
+    pub errands: mpsc::UnboundedSender<Errand>,
+    to_run: Mutex<mpsc::UnboundedReceiver<Errand>>,
 }
 
 pub enum Event {
@@ -86,7 +88,14 @@ impl Host {
         let runtime = start_runtime().map_err(|cause| error::of_system(ruby, &cause))?;
         let (events, unread) = mpsc::unbounded_channel();
         log::send_to(events.clone());
-        Ok(Self(Local::new(Arc::new(Shared { runtime, events, unread: unread.into() }))))
+        let (errands, to_run) = mpsc::unbounded_channel();
+        Ok(Self(Local::new(Arc::new(Shared {
+            runtime,
+            events,
+            unread: unread.into(),
+            errands,
+            to_run: to_run.into(),
+        }))))
     }
 
     fn shared(&self, ruby: &Ruby) -> Result<Arc<Shared>, Error> {
@@ -100,6 +109,11 @@ impl Host {
         // On the runtime, whose tasks drive any connection that is opened on the way.
         let connecting = runtime.spawn(async move { Ok(Gate::new(setup.builder(&host)?.connect().await?, host)) });
         Ok(Call::new(&runtime, async { connecting.await.expect("connecting does not panic") }))
+    }
+
+    pub fn next_errand(ruby: &Ruby, this: &Self) -> Result<Call, Error> {
+        let host = this.shared(ruby)?;
+        Ok(Call::new(&host.runtime.clone(), async move { Ok(host.to_run.lock().await.recv().await) }))
     }
 
     pub fn next_event(ruby: &Ruby, this: &Self) -> Result<Call, Error> {

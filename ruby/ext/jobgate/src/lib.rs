@@ -1,10 +1,12 @@
 //! The native part of the Ruby gem: jobgate's gate, as the private module `Jobgate::Native`.
 //!
 //! No method here blocks, and no thread of ours calls Ruby. Whatever has to wait is a [`Call`], which a
-//! Ruby thread polls, and whatever needs Ruby's code is an event that a Ruby thread asks the [`Host`] for.
+//! Ruby thread polls, and whatever needs Ruby's code is an event or an errand, which a Ruby thread asks the
+//! [`Host`] for.
 
 mod call;
 mod control;
+mod errand;
 mod error;
 mod facts;
 mod function;
@@ -19,6 +21,7 @@ use magnus::{Error, Module, Object, Ruby, function, method};
 
 use crate::{
     call::{Bell, Call},
+    errand::Errand,
     gate::Gate,
     host::{Host, Question},
     permit::Permit,
@@ -44,6 +47,13 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     host.define_singleton_method("start", function!(Host::start, 0))?;
     host.define_method("connect", method!(Host::connect, 1))?;
     host.define_method("next_event", method!(Host::next_event, 0))?;
+    host.define_method("next_errand", method!(Host::next_errand, 0))?;
+
+    let errand = class("Errand")?;
+    errand.define_method("awaited?", method!(Errand::is_awaited, 0))?;
+    errand.define_method("commands", method!(Errand::commands, 0))?;
+    errand.define_method("answer", method!(Errand::answer, 1))?;
+    errand.define_method("failed", method!(Errand::failed, 2))?;
 
     let question = class("Question")?;
     question.define_method("subject", method!(Question::subject, 0))?;

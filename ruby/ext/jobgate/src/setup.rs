@@ -6,13 +6,13 @@ use jobgate::{Error, Flipper, GateBuilder, Rule, Rules, Sidekiq};
 use magnus::Ruby;
 use serde::Deserialize;
 
-use crate::{error, function::Function, host::Shared};
+use crate::{errand::Errand, error, function::Function, host::Shared};
 
 /// Times are in milliseconds.
 #[derive(Deserialize)]
 pub struct Setup {
     url: String,
-    queue_url: String,
+    queue_url: Option<String>,
     namespace: Option<String>,
     flipper_url: Option<String>,
     flipper_key_prefix: Option<String>,
@@ -45,7 +45,12 @@ pub fn check_rules(ruby: &Ruby, document: String) -> Result<(), magnus::Error> {
 
 impl Setup {
     pub fn builder(self, host: &Arc<Shared>) -> Result<GateBuilder, Error> {
-        let queue = Sidekiq::new(&self.queue_url)?.namespace(self.namespace.as_deref().unwrap_or_default());
+        let errands = host.errands.clone();
+        let queue = match &self.queue_url {
+            Some(url) => Sidekiq::new(url)?,
+            None => Sidekiq::relayed(move |commands| Errand::run(errands.clone(), commands)),
+        };
+        let queue = queue.namespace(self.namespace.as_deref().unwrap_or_default());
         let mut builder = jobgate::Gate::builder(&self.url).queue(queue).rules(self.all_rules(host)?);
         let times = [GateBuilder::lease, GateBuilder::timeout, GateBuilder::patience, GateBuilder::memo];
         for (set, millis) in times.into_iter().zip([self.lease, self.timeout, self.patience, self.memo]) {

@@ -1,0 +1,39 @@
+# frozen_string_literal: true
+
+module Jobgate
+  # The job that this fiber is running under the gate, as it bears on what the fiber pushes.
+  class Run
+    def self.current = Thread.current[:jobgate_run]
+
+    def self.pushing(jobs, &) = current ? current.pushing(jobs, &) : yield(jobs)
+
+    def initialize(job, lease)
+      @jid = job['jid']
+      @worker = Payload.worker(job)
+      @identity = Payload.identity(job)
+      @lease = lease
+    end
+
+    def during
+      outer = Run.current
+      Thread.current[:jobgate_run] = self
+      yield
+    ensure
+      Thread.current[:jobgate_run] = outer
+    end
+
+    # Yields the jobs that are to be pushed. `retry_job` and an interrupted IterableJob push the running job
+    # itself, and a back-off brings it back too. Of those two ways, only the one that was taken first counts.
+    def pushing(jobs)
+      jobs.each { |job| job[Payload::PARENT] ||= @jid if Payload.worker(job) == @worker }
+      itself, others = jobs.partition { |job| Payload.identity(job) == @identity }
+      return yield(jobs) if itself.empty?
+      return yield(others) if backing_off?
+
+      yield(jobs)
+      @lease.send(:forgo_back_offs)
+    end
+
+    def backing_off? = @lease.send(:backing_off?)
+  end
+end

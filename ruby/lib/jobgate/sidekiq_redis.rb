@@ -1,0 +1,57 @@
+# frozen_string_literal: true
+
+module Jobgate
+  # Evens out the connections of Sidekiq's pools: redis-rb, with or without a namespace, and redis-client.
+  module SidekiqRedis
+    # Pools with equal places have the same queues.
+    Place = Struct.new(:namespace, :address)
+
+    @places = {}.compare_by_identity
+
+    class << self
+      # It makes no connection.
+      def place(pool)
+        @places[pool] ||= pool.with do |redis|
+          Place.new((redis.namespace&.to_s if namespaced?(redis)), address(client(bare(redis))))
+        end
+      end
+
+      # Sends the commands as they are, and gives their replies. By default both clients would send them
+      # again after a broken connection, and so could queue a job twice.
+      def send_once(redis, commands)
+        redis = bare(redis)
+        return redis.pipelined { |all| commands.each { all.call_once_v(_1) } } if redis_client?(redis)
+
+        # A pipeline of redis-rb 4 is sent again even inside this block.
+        redis.without_reconnect { commands.map { redis.call(*_1) } }
+      end
+
+      # Whether the error is an answer of Redis's own.
+      def refusal?(error)
+        (defined?(::Redis::CommandError) && error.is_a?(::Redis::CommandError)) ||
+          (defined?(::RedisClient::CommandError) && error.is_a?(::RedisClient::CommandError))
+      end
+
+      private
+
+      # Each of these takes an unknown method for a command, so only its class can say what it has.
+      def namespaced?(redis) = redis.class.method_defined?(:namespace)
+      def redis_client?(redis) = redis.class.method_defined?(:call_once_v)
+      def client(redis) = redis.class.method_defined?(:_client) ? redis._client : redis
+      def bare(redis) = namespaced?(redis) ? redis.redis : redis
+
+      def address(client)
+        return address_in(client.config) if client.class.method_defined?(:config)
+
+        # Under Sentinel, redis-rb overwrites the host and the port as it connects.
+        client.options.values_at(*(client.options[:sentinels] ? %i[sentinels url db] : %i[host port path db]))
+      end
+
+      def address_in(config)
+        return [config.host, config.port, config.path, config.db] unless config.sentinel?
+
+        [config.sentinels.map { |sentinel| address_in(sentinel) }.sort_by(&:to_s), config.name, config.db]
+      end
+    end
+  end
+end
