@@ -26,10 +26,10 @@ class BulkTest < FleetTest
   end
 
   def test_a_single_push_within_a_bulk_raises_at_once
-    args = Enumerator.new do |slices|
+    key = lambda do |name|
       assert_raises(Jobgate::KeyFailed) { Polite.perform_async(nil) }
-      slices << ['a']
+      name
     end
-    assert_equal 1, Polite.perform_bulk(args).size
+    assert_equal 1, job_class(:Nesting, key:).perform_bulk([['a']]).size
   end
 end

@@ -69,6 +69,16 @@ class FunctionsTest < FleetTest
     assert_equal 0, Jobgate.status['set_aside']
   end
 
+  def test_a_job_whose_key_fails_uses_no_retry_while_its_class_is_paused
+    Jobgate.scope(Tenant).pause
+    push_raw('Tenant', nil, {})
+    work { flunk 'it ran while paused' }
+    assert_equal [1, 0, 0], counts(Tenant)
+    Jobgate.scope(Tenant).unpause
+    assert_raises(KeyError) { work }
+    wait_for_counts Tenant, 0, 0, 0
+  end
+
   def test_retry_on_gets_a_key_functions_error_and_the_ready_job_frees_its_slot
     LooksUp.perform_later
     Board.note(:errors, 'Flaky')

@@ -87,6 +87,7 @@ class SecondRunTest < FleetTest
 
   def test_an_iterable_job_that_backs_off_goes_on_once_from_its_cursor
     skip 'IterableJob came with Sidekiq 7.3' unless defined?(Sidekiq::IterableJob)
+    require 'sidekiq/job/interrupt_handler'
     Object.const_set(:Iterating, Class.new do
       include Sidekiq::IterableJob
       include Jobgate::Job

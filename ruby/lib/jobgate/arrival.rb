@@ -48,7 +48,7 @@ module Jobgate
 
     def claim(facts, &job)
       @claimed = true
-      @gate.claim(@json, facts, @names) { Run.new(@job, Jobgate.lease).during(&job) }
+      @gate.claim(@json, facts, @names) { Run.new(@job, Jobgate.lease).during { job.call } }
     end
 
     # Ruby reads some JSON that it will not write. Such a job can still run, or be set aside.

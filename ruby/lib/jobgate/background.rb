@@ -10,14 +10,14 @@ module Jobgate
           # Puma warns of any thread without this mark that exists when it forks.
           Thread.current.thread_variable_set(:fork_safe, true)
           # A thread inherits the interrupts that its parent has put off.
-          Thread.handle_interrupt(Object => :immediate) { loop { survive(&step) } }
+          Thread.handle_interrupt(Object => :immediate) { loop { survive(step) } }
         end
       end
 
       private
 
-      def survive
-        yield
+      def survive(step)
+        step.call
       rescue StandardError => e
         warn("jobgate: #{e.class}: #{e.message}")
         sleep(1)
