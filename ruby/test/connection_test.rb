@@ -40,6 +40,19 @@ class ConnectionTest < FleetTest
     RUBY
   end
 
+  def test_a_sentinel
+    assert_pushes_under_sentinel { |port| [['--port', port], ''] }
+  end
+
+  def test_a_sentinel_with_tls_before_a_primary_without
+    skip 'redis-rb 4 cannot do that' if Sidekiq::VERSION < '7'
+    certificate, key = write_certificate
+    tls = ['--tls-cert-file', certificate, '--tls-key-file', key, '--tls-auth-clients', 'no']
+    assert_pushes_under_sentinel do |port|
+      [['--port', '0', '--tls-port', port, *tls], "ssl: true, ssl_params: { ca_file: '#{certificate}' }"]
+    end
+  end
+
   def test_the_redis_client_adapter_of_sidekiq_six
     skip 'only Sidekiq 6.5 has that choice' unless Sidekiq::VERSION.start_with?('6.5')
     assert_pushes "(Sidekiq::RedisConnection.adapter = :redis_client; { url: '#{QUEUE.url}' })"
@@ -95,6 +108,17 @@ class ConnectionTest < FleetTest
       exit Sidekiq.redis { _1.llen('queue:default') } == 1
     RUBY
     assert_predicate stop(pid, 0), :success?, options
+  end
+
+  # The block gives the Sentinel's options for a port, and what Sidekiq must know besides its address.
+  def assert_pushes_under_sentinel
+    port = TCPServer.open('127.0.0.1', 0) { |probe| probe.addr[1] }
+    options, extras = yield port.to_s
+    File.write("#{@folder}/sentinel.conf", "sentinel monitor shop 127.0.0.1 #{QUEUE.port} 1\n")
+    start('redis-server', "#{@folder}/sentinel.conf", '--sentinel', '--bind', '127.0.0.1', *options)
+    wait_until('the Sentinel listens') { TestRedis.listening?(port) }
+    sentinel = "{ host: '127.0.0.1', port: #{port}, #{extras} }"
+    assert_pushes "{ url: 'redis://shop/0', name: 'shop', sentinels: [#{sentinel}] }"
   end
 
   # Passes a client's commands on to Sidekiq's Redis, and hangs up on it when a push has been answered.

@@ -23,7 +23,7 @@ class TestRedis
 
   def start
     @pid = spawn('redis-server', '--bind', '127.0.0.1', '--port', port.to_s, '--save', '', *@options, out: File::NULL)
-    Timeout.timeout(20) { sleep(0.01) until listening? }
+    Timeout.timeout(20) { sleep(0.01) until TestRedis.listening?(port) }
   end
 
   def stop
@@ -41,9 +41,7 @@ class TestRedis
     Process.kill(:CONT, @pid)
   end
 
-  private
-
-  def listening?
+  def self.listening?(port)
     TCPSocket.open('127.0.0.1', port) { true }
   rescue Errno::ECONNREFUSED
     false

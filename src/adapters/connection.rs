@@ -19,7 +19,10 @@ pub(super) enum Connection {
     Own(Arc<Link>),
     /// It has no time-out but the one that the gate puts around each call of a queue.
     #[cfg_attr(not(feature = "sidekiq"), expect(dead_code, reason = "only Sidekiq has a client in another language"))]
-    Relayed(Arc<Relay>),
+    Relayed {
+        address: Arc<str>,
+        relay: Arc<Relay>,
+    },
 }
 
 impl Connection {
@@ -30,14 +33,14 @@ impl Connection {
     pub fn timeout(&self) -> Duration {
         match self {
             Self::Own(link) => link.timeout(),
-            Self::Relayed(_) => DEFAULT_TIMEOUT,
+            Self::Relayed { .. } => DEFAULT_TIMEOUT,
         }
     }
 
     pub async fn command<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
         match self {
             Self::Own(link) => link.command(command).await,
-            Self::Relayed(relay) => relayed(&**relay, vec![words(command)]).await.map(|(reply,)| reply),
+            Self::Relayed { relay, .. } => relayed(&**relay, vec![words(command)]).await.map(|(reply,)| reply),
         }
     }
 
@@ -50,7 +53,7 @@ impl Connection {
     pub async fn try_pipeline<T: FromRedisValue>(&self, pipeline: &Pipeline) -> Result<Result<T, Failure>, Failure> {
         match self {
             Self::Own(link) => link.try_pipeline(pipeline).await,
-            Self::Relayed(relay) => match relayed(&**relay, pipeline.cmd_iter().map(words).collect()).await {
+            Self::Relayed { relay, .. } => match relayed(&**relay, pipeline.cmd_iter().map(words).collect()).await {
                 Err(failure) if !failure.in_doubt => Err(failure),
                 sent => Ok(sent),
             },
@@ -85,7 +88,7 @@ impl fmt::Debug for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Own(link) => link.fmt(f),
-            Self::Relayed(_) => f.write_str("relayed"),
+            Self::Relayed { address, .. } => f.write_str(address),
         }
     }
 }

@@ -24,7 +24,7 @@ module Jobgate
       @queue = SidekiqRedis.place(Setup.redis_pool)
       groups = @rules.values.map(&:group)
       rules = @rules.map { |name, rule| rule.to_native(name, groups) }
-      setup = JSON.generate({ **@config.send(:to_native), namespace: @queue.namespace, rules: })
+      setup = JSON.generate({ **@config.send(:to_native), **@queue.to_h, rules: })
       @native = host.await(native_host.connect(setup))
     end
 

@@ -1,9 +1,11 @@
 # frozen_string_literal: true
 
+require 'uri'
+
 module Jobgate
   # Evens out the connections of Sidekiq's pools: redis-rb, with or without a namespace, and redis-client.
   module SidekiqRedis
-    # Pools with equal places have the same queues.
+    # Pools with equal places have the same queues. An address is the hosts, any primary's name, and the database.
     Place = Struct.new(:namespace, :address)
 
     @places = {}.compare_by_identity
@@ -41,16 +43,26 @@ module Jobgate
       def bare(redis) = namespaced?(redis) ? redis.redis : redis
 
       def address(client)
-        return address_in(client.config) if client.class.method_defined?(:config)
-
-        # Under Sentinel, redis-rb overwrites the host and the port as it connects.
-        client.options.values_at(*(client.options[:sentinels] ? %i[sentinels url db] : %i[host port path db]))
+        client.class.method_defined?(:config) ? in_config(client.config) : in_options(client.options)
       end
 
-      def address_in(config)
-        return [config.host, config.port, config.path, config.db] unless config.sentinel?
+      def in_config(config)
+        return "#{config.path || "#{config.host}:#{config.port}"}/#{config.db}" unless config.sentinel?
 
-        [config.sentinels.map { |sentinel| address_in(sentinel) }.sort_by(&:to_s), config.name, config.db]
+        under_sentinel(config.sentinels.map { |sentinel| [sentinel.host, sentinel.port] }, config.name, config.db)
+      end
+
+      def in_options(options)
+        url, host, port, path, db, sentinels = options.values_at(:url, :host, :port, :path, :db, :sentinels)
+        return "#{path || "#{host}:#{port}"}/#{db}" unless sentinels
+
+        # redis-rb overwrites the host, which is the primary's name, as it connects.
+        name = url ? URI(url).host : host
+        under_sentinel(sentinels.map { |sentinel| sentinel.transform_keys(&:to_sym).values_at(:host, :port) }, name, db)
+      end
+
+      def under_sentinel(sentinels, name, database)
+        "#{sentinels.map { |host, port| "#{host}:#{port || 26_379}" }.sort.join(',')}/#{name}/#{database}"
       end
     end
   end

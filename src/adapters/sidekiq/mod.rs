@@ -76,12 +76,16 @@ impl Sidekiq {
 
     /// Sidekiq's Redis, by a client in another language. `relay` sends commands, each a list of words, at most
     /// once. It gives the list of their replies, or `NotPushed` if none of them can have had any effect.
+    /// `address` says where that client connects, and has no password.
     #[doc(hidden)] // It is for the Ruby gem.
-    pub fn relayed<F>(relay: impl Fn(Vec<Vec<Vec<u8>>>) -> F + Send + Sync + 'static) -> Self
+    pub fn relayed<F>(address: &str, relay: impl Fn(Vec<Vec<Vec<u8>>>) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<serde_json::Value, PushError>> + Send + 'static,
     {
-        Self::on(Connection::Relayed(Arc::new(move |commands| Box::pin(relay(commands)))))
+        Self::on(Connection::Relayed {
+            address: address.into(),
+            relay: Arc::new(move |commands| Box::pin(relay(commands))),
+        })
     }
 
     fn on(link: Connection) -> Self {

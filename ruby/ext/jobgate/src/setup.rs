@@ -13,6 +13,8 @@ use crate::{errand::Errand, error, function::Function, host::Shared};
 pub struct Setup {
     url: String,
     queue_url: Option<String>,
+    /// Where Sidekiq's own connections lead.
+    address: String,
     namespace: Option<String>,
     flipper_url: Option<String>,
     flipper_key_prefix: Option<String>,
@@ -48,7 +50,7 @@ impl Setup {
         let errands = host.errands.clone();
         let queue = match &self.queue_url {
             Some(url) => Sidekiq::new(url)?,
-            None => Sidekiq::relayed(move |commands| Errand::run(errands.clone(), commands)),
+            None => Sidekiq::relayed(&self.address, move |commands| Errand::run(errands.clone(), commands)),
         };
         let queue = queue.namespace(self.namespace.as_deref().unwrap_or_default());
         let mut builder = jobgate::Gate::builder(&self.url).queue(queue).rules(self.all_rules(host)?);
