@@ -8,6 +8,7 @@
 --   asks       what the job asks for, as in an entry
 --   failure    why its key, or something that it asks for, could not be computed
 --   retry      it has run before, and so is nobody's duplicate
+--   parent     the id of the running job that enqueued it
 --   accepted   the gate has accepted it before, so nothing turns it away
 -- Returns {granted = {job, lane, waited, back_offs, moved}}, with `lane` if that is not the one asked for;
 -- {duplicate = id}; "parked", "dropped", "void", "set_aside" or "out_of_memory"; or "needs_entry", "undeclared"
@@ -95,7 +96,7 @@ local function claim_newcomer(op, lane, earlier)
   if lane.worker.extra.drop and not op.accepted then return overflow.drop(lane, 1) end
   local is_request = job.unique and not (op.stamped or op.retry or op.accepted)
   local is_later = is_request and unique.put_off(lane, job)
-  local duplicate = is_request and unique.merge(lane, job, entry)
+  local duplicate = is_request and unique.merge(op, lane, job, entry)
   if duplicate then return duplicate.duplicate == job.id and taken(op, lane, job, duplicate) or duplicate end
   return admit_job(op, lane, job, entry, is_later)
 end

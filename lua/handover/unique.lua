@@ -63,12 +63,14 @@ local function merge_into_ready(owner, lane, job, entry)
 end
 
 -- If a newcomer is a duplicate, merges it, and returns {duplicate = the id of the job that will run}.
-local function merge(lane, job, entry, is_scheduled)
+local function merge(op, lane, job, entry)
   local owner, rule = names.owner(lane, job), lane.worker.rule.unique or {}
   if not owner or owner.id == job.id then return nil end
   local has_started = owner.state ~= "parked" and owner.state ~= "ready"
-  -- A run that has begun cannot stand for one that is asked for later.
-  if has_started and is_scheduled then return store.put("names", names.field_of(lane, job), false) end
+  -- A run that has begun cannot stand for one that is scheduled for later, or that it asks for itself.
+  if has_started and (op.at or op.parent == owner.id) then
+    return store.put("names", names.field_of(lane, job), false)
+  end
   if not (has_started or owner.settled) then
     local newer = (rule.keep_newest or rule.debounce) and entry
     if newer and request.out_of_memory then return "out_of_memory" end

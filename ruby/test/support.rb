@@ -23,7 +23,7 @@ class TestRedis
 
   def start
     @pid = spawn('redis-server', '--bind', '127.0.0.1', '--port', port.to_s, '--save', '', *@options, out: File::NULL)
-    Timeout.timeout(20) { sleep(0.01) until listening? }
+    Timeout.timeout(20) { sleep(0.01) until TestRedis.listening?(port) }
   end
 
   def stop
@@ -41,9 +41,7 @@ class TestRedis
     Process.kill(:CONT, @pid)
   end
 
-  private
-
-  def listening?
+  def self.listening?(port)
     TCPSocket.open('127.0.0.1', port) { true }
   rescue Errno::ECONNREFUSED
     false
@@ -127,6 +125,24 @@ class FleetTest < Minitest::Test
     SIDEKIQ.server_middleware.invoke(instance, job, 'default') do
       block_given? ? yield(job) : instance.perform(*job['args'])
     end
+  end
+
+  # Works until the class has no job left, in the gate, on the queue or in the schedule.
+  def drain(name)
+    wait_until("#{name} has no job left") do
+      make_due('schedule') if Board.call('ZCARD', 'schedule').positive?
+      next counts(name).sum.zero? if queued.empty?
+
+      work
+      false
+    end
+  end
+
+  def with_middleware(middleware)
+    SIDEKIQ.server_middleware.add(middleware)
+    yield
+  ensure
+    SIDEKIQ.server_middleware.remove(middleware)
   end
 
   # Does what Sidekiq's poller does once everything in the set is due.

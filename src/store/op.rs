@@ -86,6 +86,8 @@ pub(crate) struct Claim {
     pub failure: Option<String>,
     #[serde(skip_serializing_if = "is_false")]
     retry: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent: Option<String>,
     #[serde(skip_serializing_if = "is_false")]
     pub accepted: bool,
 }
@@ -97,6 +99,7 @@ impl Claim {
             identity: identity(&job),
             stamped: job.stamp().is_some(),
             retry: asks.name.is_some() && job.is_retry(),
+            parent: asks.name.as_ref().and(job.parent()).map(String::from),
             arrived: now,
             failure: None,
             accepted: false,
@@ -185,6 +188,8 @@ pub(crate) enum Op {
         entries: Vec<Entry>,
         #[serde(skip_serializing_if = "Option::is_none")]
         at: Option<u64>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        parent: Option<String>,
     },
     #[serde(rename = "handover.claim.claim")]
     Claim {

@@ -56,6 +56,16 @@ impl Gate {
         }
     }
 
+    /// As [`claim`](Self::claim), but it calls none of the rule's functions. A ready job keeps the key of its
+    /// ticket, and any other has no key. Dropping the future is as for `claim`.
+    #[doc(hidden)] // It is for the Ruby gem, which then fails the job with the exception of a function.
+    pub async fn claim_without_functions(&self, job: Job) -> Claimed {
+        match self.route_to_claim(&job).await {
+            Some((route, on_outage)) => self.claim_on(Route { rule: None, ..route }, job, on_outage).await,
+            None => Claimed::Granted(Permit(Slots::None(self.clone(), job))),
+        }
+    }
+
     /// The job's group, and what becomes of it in an outage.
     async fn route_to_claim(&self, job: &Job) -> Option<(Route, OnOutage)> {
         if let Some(route) = self.core.route(job.worker()) {

@@ -3,7 +3,10 @@
 use futures_util::future::BoxFuture;
 use tracing::Instrument;
 
-use super::route::{Answers, Route};
+use super::{
+    parent::with_parent,
+    route::{Answers, Route},
+};
 use crate::{
     EnqueueError, Enqueued, Error, Gate, Job, MAX_PAYLOAD_BYTES, PushError,
     gate::{core::Core, session::{Answered, BATCH, Refused}},
@@ -32,7 +35,7 @@ struct Run {
     positions: Vec<usize>,
     entries: Vec<Entry>,
     /// A job with a name goes alone, for its own answer.
-    is_named: bool,
+    named: Option<Job>,
     bytes: usize,
 }
 
@@ -41,7 +44,8 @@ type Results = Vec<Option<Result<Enqueued, Error>>>;
 impl Run {
     fn takes(&self, lane: &LaneId, answers: &Answers, asks: &Asks) -> bool {
         self.lane == *lane
-            && !(self.is_named || asks.name.is_some())
+            && self.named.is_none()
+            && asks.name.is_none()
             && self.answers.are_those_of(answers)
             && self.positions.len() < BATCH
             && self.bytes < RUN_BYTES
@@ -50,7 +54,8 @@ impl Run {
     fn send(mut self) -> (Self, BoxFuture<'static, Result<Answered, Refused>>) {
         let entries = std::mem::take(&mut self.entries);
         let admission = self.route.admission(self.lane.clone(), &self.answers);
-        let sent = self.route.session.send(Op::Submit { admission, entries, at: None });
+        let parent = self.named.as_ref().and_then(Job::parent).map(String::from);
+        let sent = self.route.session.send(Op::Submit { admission, entries, at: None, parent });
         (self, Box::pin(sent))
     }
 
@@ -101,7 +106,7 @@ impl Gate {
     /// If the future is dropped, any number of the first jobs may have been enqueued.
     #[must_use = "each job has its own result, and may have been handed back"]
     pub async fn enqueue_all(&self, jobs: impl IntoIterator<Item = Job>) -> Vec<Result<Enqueued, EnqueueError>> {
-        let jobs = Vec::from_iter(jobs);
+        let jobs = Vec::from_iter(jobs.into_iter().map(with_parent));
         let mut results = Vec::with_capacity(jobs.len());
         // Once a limit function has been late, the other jobs do not wait for theirs.
         let mut wait = true;
@@ -151,12 +156,14 @@ impl Gate {
                     continue;
                 }
             };
+            // Without its name, a retry is nobody's duplicate and displaces nobody.
+            let asks = if job.is_retry() { Asks { name: None, ..asks } } else { asks };
             let answers = route.ask(&lane, job, *wait).await;
             *wait &= !answers.are_late();
             sent.extend(run.take_if(|run| !run.takes(&lane, &answers, &asks)).map(Run::send));
             let entry = Entry::new(job, route.session.store.clock.now(), &asks);
-            let (positions, entries, is_named) = (Vec::new(), Vec::new(), asks.name.is_some());
-            let run = run.get_or_insert_with(|| Run { route, lane, answers, positions, entries, is_named, bytes: 0 });
+            let (positions, entries, named) = (Vec::new(), Vec::new(), asks.name.as_ref().map(|_| job.clone()));
+            let run = run.get_or_insert_with(|| Run { route, lane, answers, positions, entries, named, bytes: 0 });
             run.entries.push(entry);
             run.positions.push(position);
             run.bytes += job.payload().len();
