@@ -24,7 +24,9 @@ impl Core {
     pub async fn move_workers(&self, rules: &Plan, may: impl Fn(&str) -> bool) -> Result<(), Error> {
         let view = self.view.load_full();
         for (worker, plan) in &rules.workers {
-            let Some(from) = view.workers.get(worker).filter(|from| **from != plan.group && may(worker)) else { continue };
+            let Some(from) = view.workers.get(worker).filter(|from| **from != plan.group && may(worker)) else {
+                continue;
+            };
             // The new group has the controls and the rule before any job is sent there.
             let controls = self.session(from).store.belongings(worker, is_alone(&view, worker, from)).await?;
             self.arrive(worker, &plan.group, controls).await?;

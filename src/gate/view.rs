@@ -16,16 +16,24 @@ impl Core {
         let workers: Vec<_> = rules.workers.iter().map(|(worker, plan)| (&**worker, &*plan.group)).collect();
         let view = self.view.load_full();
         let clash = |stale: &str, problem: String| {
-            let how = format!("{problem}. Choose another name, or let its jobs drain and run `jobgate forget {}`", Word(stale));
+            let how = format!(
+                "{problem}. Choose another name, or let its jobs drain and run `jobgate forget {}`",
+                Word(stale)
+            );
             Err(Error::setting(format!("rule for {stale:?}"), how))
         };
         for &(worker, group) in &workers {
             if worker != group && view.workers.contains_key(group) {
                 return clash(group, format!("Redis knows {group:?} as a worker, and this process as a group"));
             }
-            let stays = |member: &&str| view.workers.get(*member).is_some_and(|home| home == worker) && !rules.workers.contains_key(*member);
+            let stays = |member: &&str| {
+                view.workers.get(*member).is_some_and(|home| home == worker) && !rules.workers.contains_key(*member)
+            };
             if let Some(member) = view.workers_of(worker).find(stays) {
-                return clash(member, format!("Redis has it in the group {worker:?}, which is a worker in this process"));
+                return clash(
+                    member,
+                    format!("Redis has it in the group {worker:?}, which is a worker in this process"),
+                );
             }
         }
         Ok(self.store.enter(&workers).await?)

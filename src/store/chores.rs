@@ -30,7 +30,8 @@ where
     [i64; N]: DeserializeOwned,
 {
     const ARRAY_OF_NONE: u8 = 0x90;
-    stored.map_or(Ok([0; N]), |row| rmp_serde::from_slice(&[&[ARRAY_OF_NONE + N as u8], &*row].concat()).map_err(garbled))
+    stored
+        .map_or(Ok([0; N]), |row| rmp_serde::from_slice(&[&[ARRAY_OF_NONE + N as u8], &*row].concat()).map_err(garbled))
 }
 
 impl Store {
@@ -78,7 +79,8 @@ impl GroupStore {
         type Field = Option<Vec<u8>>;
         let mut command = redis::cmd("HMGET");
         command.arg((self.key("semaphores"), "due", "group", "g", "unfinished"));
-        let (due, group, limit, unfinished): (Option<u64>, Field, Field, Field) = self.store.link.command(&command).await?;
+        let (due, group, limit, unfinished): (Option<u64>, Field, Field, Field) =
+            self.store.link.command(&command).await?;
         let ([_, calls], [_, parked, ready, running]) = (first_values(group)?, first_values(limit)?);
         Ok(Glance {
             due_in: due.map(|due| Duration::from_millis(due.saturating_sub(self.clock.now()))),

@@ -130,7 +130,8 @@ fn leave_out_unused(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(leave_out_unused),
         Value::Object(fields) => fields.retain(|name, value| {
             leave_out_unused(value);
-            let is_empty = value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(|map| map.is_empty());
+            let is_empty =
+                value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(|map| map.is_empty());
             !(value.is_null() || *value == false || is_empty && name != "unique")
         }),
         _ => {}

@@ -31,7 +31,8 @@ pub(crate) struct GroupStore {
 
 impl GroupStore {
     pub(super) fn new(store: Store, base: String) -> Self {
-        let (clock, writer) = (Clock::at(store.clock.now()), Writer::new(&store.replication, store.link.for_one_slot()));
+        let (clock, writer) =
+            (Clock::at(store.clock.now()), Writer::new(&store.replication, store.link.for_one_slot()));
         Self { clock, store, base, writer, calls: AtomicU64::new(0), calls_read: AtomicU64::new(0) }
     }
 

@@ -82,7 +82,8 @@ impl GroupStore {
         let stored: Vec<Vec<u8>> =
             self.store.link.command(redis::cmd("LRANGE").arg(self.key("changes")).arg(0).arg(last)).await?;
         let change = |bytes: &Vec<u8>| {
-            let StoredChange { at, semaphore: limit, what, who, why } = rmp_serde::from_slice(bytes).map_err(garbled)?;
+            let StoredChange { at, semaphore: limit, what, who, why } =
+                rmp_serde::from_slice(bytes).map_err(garbled)?;
             let name = if limit.level() == Level::Worker { limit.name().into() } else { name.into() };
             let (key, per) = ((limit.level() == Level::Key).then(|| limit.name().into()), limit.per().map(Into::into));
             Ok(Change { age: between(at, self.clock.now()), at, name, key, per, what, who, why })

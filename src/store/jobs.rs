@@ -66,7 +66,12 @@ pub(crate) enum Page {
     Records(Vec<Record>),
     Entries(Vec<Entry>),
     /// They come after `skip` of the `jobs` in the chunks of a tier. `Parked::page` gives their entries instead.
-    Packed { kind: String, skip: u64, jobs: u64, first: Option<ChunkRecord> },
+    Packed {
+        kind: String,
+        skip: u64,
+        jobs: u64,
+        first: Option<ChunkRecord>,
+    },
 }
 
 /// The failure of something that needs a lane's jobs, which cannot be had for this reason.
@@ -87,8 +92,14 @@ impl Parked<'_> {
     pub async fn page(&mut self, from: u64) -> Result<Page, Failure> {
         let (store, lane, mut failed) = (self.store, Some(self.lane), None);
         loop {
-            let question =
-                Question { question: "reports.jobs.page", lane, from, count: 4 * PAGE, with_entries: true, ..Question::default() };
+            let question = Question {
+                question: "reports.jobs.page",
+                lane,
+                from,
+                count: 4 * PAGE,
+                with_entries: true,
+                ..Question::default()
+            };
             let (kind, mut skip, jobs, first) = match store.ask(question).await? {
                 Page::Packed { kind, skip, jobs, first } => (kind, skip, jobs, first),
                 page => return Ok(page),
@@ -97,9 +108,12 @@ impl Parked<'_> {
             if failed.is_some() || indexed != jobs || self.chunks.first() != first.as_ref() {
                 self.chunks = store.chunks_of(self.lane, &kind).await?;
             }
-            let record = self.chunks.iter().find(|record| skip.checked_sub(record.jobs()).map(|rest| skip = rest).is_none());
+            let record =
+                self.chunks.iter().find(|record| skip.checked_sub(record.jobs()).map(|rest| skip = rest).is_none());
             let found = match record {
-                Some(record) => store.chunk(record).await.map_err(|why| format!("a chunk of {} jobs {why}", record.jobs())),
+                Some(record) => {
+                    store.chunk(record).await.map_err(|why| format!("a chunk of {} jobs {why}", record.jobs()))
+                }
                 None => Err("the index of its chunks is damaged, which `jobgate doctor --repair` mends".into()),
             };
             // A chunk may have been loaded and deleted since the lane named it.
@@ -169,7 +183,8 @@ impl GroupStore {
         // A scan may give one twice.
         let (mut cursor, mut all) = (START.to_owned(), BTreeMap::new());
         loop {
-            let question = Question { question: "reports.jobs.running", cursor: &cursor, count: PAGE, ..Question::default() };
+            let question =
+                Question { question: "reports.jobs.running", cursor: &cursor, count: PAGE, ..Question::default() };
             let (next, page): (String, Vec<Record>) = self.ask(question).await?;
             all.extend(page.into_iter().map(|job| ((job.at, job.name.clone()), job)));
             if next == START {
@@ -189,7 +204,13 @@ impl GroupStore {
         self.read_records(index, from, None, true).await
     }
 
-    async fn read_records(&self, index: Index<'_>, from: u64, to: Option<u64>, with_entries: bool) -> Result<Vec<Record>, Failure> {
+    async fn read_records(
+        &self,
+        index: Index<'_>,
+        from: u64,
+        to: Option<u64>,
+        with_entries: bool,
+    ) -> Result<Vec<Record>, Failure> {
         let index = &match index {
             Index::Ready => "ready".into(),
             Index::Aside => "aside".into(),

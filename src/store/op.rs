@@ -128,7 +128,10 @@ pub(crate) enum Ending {
     Cancelled,
     Panicked,
     /// It is to run again once `limit` has been held for so many milliseconds.
-    BackOff { limit: LimitId, hold: u64 },
+    BackOff {
+        limit: LimitId,
+        hold: u64,
+    },
 }
 
 impl Ending {
@@ -162,7 +165,11 @@ impl Release {
 
     pub fn of(claim: &Claim, job: RecordId, how: Ending) -> Self {
         let (lease, lane) = (LeaseId { job, holder: claim.holder.clone() }, claim.admission.lane.clone());
-        Self { identity: Some(claim.identity.clone()), paid: claim.asks.cost.unwrap_or(1), ..Self::new(lease, lane, how) }
+        Self {
+            identity: Some(claim.identity.clone()),
+            paid: claim.asks.cost.unwrap_or(1),
+            ..Self::new(lease, lane, how)
+        }
     }
 
     pub fn lease(&self) -> LeaseId {

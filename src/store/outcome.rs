@@ -49,12 +49,18 @@ pub(crate) enum Outcome {
     Cleared(u64),
     /// A worker's jobs, with the void copies that may still be in the queue.
     Remaining(u64),
-    Left { controls: Belongings, remaining: u64 },
+    Left {
+        controls: Belongings,
+        remaining: u64,
+    },
     Chores(Chores),
     /// For each function to ask, a lane and the entry of one of its jobs.
     Questions(Vec<(LaneId, Entry)>),
     /// The tier whose tail is to be packed, and the edition of that tail's front.
-    Tail { kind: String, edition: u64 },
+    Tail {
+        kind: String,
+        edition: u64,
+    },
     /// The lane has changed since the move began.
     Refused,
     /// A chunk could not be read, for a new reason or for the same as before.

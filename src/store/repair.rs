@@ -193,7 +193,9 @@ impl<'a> Mending<'a> {
         // A step may read the largest entry.
         let reply: Vec<u8> = scripts.repair.run(&link.expecting(MAX_PAYLOAD_BYTES), add).await?;
         let mut reply: Reply = rmp_serde::from_slice(&reply).map_err(garbled)?;
-        for (sums, found) in [(&mut self.damage.faults, &mut reply.faults), (&mut self.damage.losses, &mut reply.losses)] {
+        for (sums, found) in
+            [(&mut self.damage.faults, &mut reply.faults), (&mut self.damage.losses, &mut reply.losses)]
+        {
             for (text, count) in found.drain(..) {
                 *sums.entry(text).or_default() += count;
             }

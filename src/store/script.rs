@@ -58,7 +58,6 @@ impl Scripts {
             Script { sha: redis::Script::new(&source).get_hash().into(), source }
         };
         Self {
-            
             call: script("", &all, lua!("call")),
             call_when_full: script(" flags=allow-oom", &all, lua!("call")),
             read: script(" flags=no-writes", &all, lua!("read")),
@@ -111,7 +110,8 @@ mod tests {
     #[test]
     fn modules_name_what_they_need_at_their_top_and_in_no_circle() {
         let mut left = Vec::from_iter(MODULES.iter().map(|(name, text)| (*name, needs(text))));
-        let folder = |name: &str| MODULES.iter().position(|(other, _)| other.split('.').next() == name.split('.').next());
+        let folder =
+            |name: &str| MODULES.iter().position(|(other, _)| other.split('.').next() == name.split('.').next());
         for (name, (needed, at_top)) in &left {
             assert!(at_top, "{name} requires a module in the middle of its code");
             for needed in needed {
@@ -119,7 +119,9 @@ mod tests {
                 assert!(folder(needed) <= folder(name), "{name} needs {needed}, whose folder comes after its own");
             }
         }
-        while let Some(leaf) = left.iter().position(|(_, (needed, _))| left.iter().all(|(name, _)| !needed.contains(name))) {
+        while let Some(leaf) =
+            left.iter().position(|(_, (needed, _))| left.iter().all(|(name, _)| !needed.contains(name)))
+        {
             left.remove(leaf);
         }
         assert_eq!(Vec::from_iter(left.iter().map(|(name, _)| *name)), [""; 0], "these are in a circle, or need one");

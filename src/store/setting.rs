@@ -81,14 +81,17 @@ impl StoredControl {
 
     /// What each source says of a worker. `controls` has those that lie on top first.
     pub(super) fn flags(controls: &[Self], now: u64) -> Vec<FlagStatus> {
-        let sources = std::collections::BTreeSet::from_iter(controls.iter().filter_map(|control| control.source.as_ref()));
+        let sources =
+            std::collections::BTreeSet::from_iter(controls.iter().filter_map(|control| control.source.as_ref()));
         let flag = |source: &String| {
             let of_source = || controls.iter().filter(move |control| control.source.as_ref() == Some(source));
             let top = of_source().find(|control| control.allow.is_some());
             FlagStatus {
                 source: source.clone(),
                 defer: top.and_then(|top| Defer::allow_percent(top.allow?).ok()).unwrap_or_default(),
-                ramp_ends_in: top.filter(|top| top.kind == ControlKind::Ramp).and_then(|top| Some(between(now, top.ends?))),
+                ramp_ends_in: top
+                    .filter(|top| top.kind == ControlKind::Ramp)
+                    .and_then(|top| Some(between(now, top.ends?))),
                 drop: of_source().any(|control| control.kind == ControlKind::Drop),
             }
         };

@@ -118,8 +118,12 @@ pub(crate) struct FoundLimit {
 
 impl DescribedLane {
     fn report(self, now: u64) -> LaneStatus {
-        let blocker = |DescribedBlocker { id, cause, limit, source }| {
-            Blocker { level: id.level(), per: id.per().map(Into::into), cause, limit, source }
+        let blocker = |DescribedBlocker { id, cause, limit, source }| Blocker {
+            level: id.level(),
+            per: id.per().map(Into::into),
+            cause,
+            limit,
+            source,
         };
         let further = |limit: LimitId| (limit.per().unwrap_or_default().into(), limit.name().into());
         LaneStatus {
@@ -212,13 +216,17 @@ impl GroupStore {
     pub async fn status(&self, name: &str, workers: &[&str]) -> Result<GroupStatus, Failure> {
         let limits = &Vec::from_iter(workers.iter().map(|worker| LimitId::worker(worker)));
         let (saw_calls, question) = (self.follow_read(), "reports.status.summary");
-        let (now, summary): (_, Summary) = self.ask_with_time(Question { question, limits, ..Question::default() }).await?;
+        let (now, summary): (_, Summary) =
+            self.ask_with_time(Question { question, limits, ..Question::default() }).await?;
         saw_calls(summary.calls);
         let workers: Vec<_> = summary.limits.into_iter().map(|worker| worker.report(now)).collect();
         let whole = summary.group.report(now);
-        let (width, set_aside) = (whole.width.min(workers.iter().map(|worker| worker.width).sum()), whole.inner.set_aside);
+        let (width, set_aside) =
+            (whole.width.min(workers.iter().map(|worker| worker.width).sum()), whole.inner.set_aside);
         let base = match workers.iter().find(|worker| worker.name == name) {
-            Some(worker) => ScopeStatus { controls: [&worker.controls[..], &whole.controls].concat(), ..worker.clone() },
+            Some(worker) => {
+                ScopeStatus { controls: [&worker.controls[..], &whole.controls].concat(), ..worker.clone() }
+            }
             None => whole,
         };
         let total = ScopeStatus {
@@ -263,7 +271,8 @@ impl GroupStore {
         let (end, mut ids) = (skip.saturating_add(count), Vec::new());
         for from in (skip..end.min(listed)).step_by(10 * PAGE) {
             let mut range = redis::cmd("ZRANGE");
-            let page: Vec<String> = link.command(range.arg((&index, from, end.min(from + 10 * PAGE) - 1, "REV"))).await?;
+            let page: Vec<String> =
+                link.command(range.arg((&index, from, end.min(from + 10 * PAGE) - 1, "REV"))).await?;
             ids.extend(page.into_iter().map(LimitId));
         }
         // The index leaves out the keys that have no backlog and no control, which costs their jobs nothing.

@@ -153,7 +153,13 @@ impl Scope {
 
     /// The registry and the group are in different slots. The workers are flagged before, so that
     /// no control is ever unheard, and after, in case a resume loop unflagged them in between.
-    async fn apply(&self, target: &Target, order: Order<'_>, control: Result<NewControl, Vec<String>>, lasts: Option<u64>) -> Result<Set, Error> {
+    async fn apply(
+        &self,
+        target: &Target,
+        order: Order<'_>,
+        control: Result<NewControl, Vec<String>>,
+        lasts: Option<u64>,
+    ) -> Result<Set, Error> {
         let core = &self.gate.core;
         let flagged = order.restricts() && target.key.is_none();
         if flagged {

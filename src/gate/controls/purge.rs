@@ -77,7 +77,8 @@ impl Jobs {
     async fn clear(&self, what: &str, replay: bool) -> Result<u64, Error> {
         let (targets, done) = (self.scope.targets().await?, AtomicU64::new(0));
         let (home, cutoff) = (&targets[0], self.cutoff(&targets[0]).await?);
-        let record = |what| home.session.call_and_settle(Op::Record { limit: home.limit(), note: self.scope.gate.note(what) });
+        let record =
+            |what| home.session.call_and_settle(Op::Record { limit: home.limit(), note: self.scope.gate.note(what) });
         // It is on the record even if this process dies halfway.
         record(format!("{what}{}: begun", if self.is_filtered() { ", by a filter" } else { "" })).await?;
         for target in &targets {
@@ -109,7 +110,8 @@ impl Clearing<'_> {
     fn takes_record(&self, record: &Record) -> bool {
         let Some(lane) = record.lane.as_ref().filter(|lane| self.target.covers(lane)) else { return false };
         let job = record.entry.as_ref().and_then(|entry| entry.open(lane.worker())).map(|(job, _)| job);
-        record.since(self.jobs.state).min(record.at / 1000) <= self.cutoff && self.jobs.matches(&record.id, job.as_ref())
+        record.since(self.jobs.state).min(record.at / 1000) <= self.cutoff
+            && self.jobs.matches(&record.id, job.as_ref())
     }
 
     fn takes_entry(&self, lane: &LaneId, entry: &Entry) -> bool {
@@ -129,7 +131,9 @@ impl Clearing<'_> {
             };
             let Some(last) = page.last() else { break };
             from = last.score;
-            jobs.extend(page.into_iter().filter(|record| self.takes_record(record)).map(|record| (record.name, record.id)));
+            jobs.extend(
+                page.into_iter().filter(|record| self.takes_record(record)).map(|record| (record.name, record.id)),
+            );
         }
         for jobs in jobs.chunks(STEP_RECORDS) {
             self.step(Op::EndRecords { jobs: jobs.into(), state, replay: self.replay }).await?;
@@ -171,7 +175,8 @@ impl Clearing<'_> {
         while to > 0 {
             let from = to.saturating_sub(count);
             let entries = self.target.session.store.listed(lane, stretch, from, to).await?;
-            let doomed = Vec::from_iter(entries.iter().filter(|entry| self.takes_entry(lane, entry)).map(Entry::digest));
+            let doomed =
+                Vec::from_iter(entries.iter().filter(|entry| self.takes_entry(lane, entry)).map(Entry::digest));
             let (kind, part) = (stretch.kind.clone(), stretch.part);
             if doomed.is_empty() || self.step(Op::Discard { lane: lane.clone(), kind, part, from, to, doomed }).await? {
                 to = from;
@@ -205,7 +210,9 @@ impl Clearing<'_> {
                 Ok(chunk) => chunk.entries,
                 // It may have been loaded and deleted since the index named it.
                 Err(_) if !session.store.chunks_of(lane, kind).await?.contains(&record) => return Ok(None),
-                Err(why) => return Err(out_of_reach(lane, format_args!("a chunk of {} jobs {why}", record.jobs())).into()),
+                Err(why) => {
+                    return Err(out_of_reach(lane, format_args!("a chunk of {} jobs {why}", record.jobs())).into());
+                }
             };
             entries.retain(|entry| !self.takes_entry(lane, entry));
             if entries.len() as u64 == record.jobs() {

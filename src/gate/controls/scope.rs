@@ -111,7 +111,12 @@ impl Scope {
     pub(in crate::gate) async fn targets(&self) -> Result<Vec<Target>, Error> {
         let (home, core) = (self.target().await?, &self.gate.core);
         let (view, worker, key) = (core.view.load(), home.worker.clone(), home.key.clone());
-        let former = |group| Target { session: core.session(group), members: vec![self.name.clone()], worker: worker.clone(), key: key.clone() };
+        let former = |group| Target {
+            session: core.session(group),
+            members: vec![self.name.clone()],
+            worker: worker.clone(),
+            key: key.clone(),
+        };
         Ok([home].into_iter().chain(view.former_groups(&self.name).map(former)).collect())
     }
 

@@ -94,7 +94,9 @@ impl Gate {
         // What this fails to delete is counted below.
         let _ = crate::gate::resume::chores::round(&target.session).await;
         target.session.tell(Op::Record { limit: target.limit(), note: self.note("forget".into()) });
-        if let Outcome::Remaining(jobs @ 1..) = target.session.call_and_settle(Op::Forget { worker: worker.into() }).await? {
+        if let Outcome::Remaining(jobs @ 1..) =
+            target.session.call_and_settle(Op::Forget { worker: worker.into() }).await?
+        {
             return Ok(jobs);
         }
         self.core.store.forget(worker).await?;

@@ -85,8 +85,13 @@ fn of_record(target: &Target, record: Record, state: JobState) -> Option<Found> 
     let (since, lane) = (record.since(state), record.lane.filter(|lane| target.covers(lane))?);
     let Record { priority, cost, slots, unique: name, back_offs, .. } = record;
     let job = record.entry.and_then(|entry| entry.open(lane.worker())).map(|(job, _)| job);
-    let (host, process) = record.holder.filter(|_| state == JobState::Running).map(|holder| holder.host_and_process()).unwrap_or_default();
-    let detail = record.detail.filter(|detail| !detail.is_empty()).map(|detail| format!(": {detail}")).unwrap_or_default();
+    let (host, process) = record
+        .holder
+        .filter(|_| state == JobState::Running)
+        .map(|holder| holder.host_and_process())
+        .unwrap_or_default();
+    let detail =
+        record.detail.filter(|detail| !detail.is_empty()).map(|detail| format!(": {detail}")).unwrap_or_default();
     let is_permit = record.name.is_permit();
     let listed = JobStatus {
         id: if is_permit { "permit".into() } else { record.id },
@@ -95,7 +100,13 @@ fn of_record(target: &Target, record: Record, state: JobState) -> Option<Found> 
         host,
         process,
         is_permit,
-        ..status(&lane, job, Asks { priority, name, cost, slots, back_offs: Some(back_offs) }, since, target.session.store.clock.now())
+        ..status(
+            &lane,
+            job,
+            Asks { priority, name, cost, slots, back_offs: Some(back_offs) },
+            since,
+            target.session.store.clock.now(),
+        )
     };
     Some((listed, since.min(record.at / 1000)))
 }
@@ -212,7 +223,8 @@ impl Jobs {
             return Err(Error::setting("filter", "running jobs are listed without their arguments"));
         }
         // Without a filter, whole stretches of a lane are skipped unread.
-        let mut unread = if !self.is_filtered() && self.state == JobState::Parked { std::mem::take(&mut skip) } else { 0 };
+        let mut unread =
+            if !self.is_filtered() && self.state == JobState::Parked { std::mem::take(&mut skip) } else { 0 };
         let mut offer = |(job, since): Found| {
             if cutoff.is_some_and(|cutoff| since > cutoff) || !self.matches(&job.id, job.job.as_ref()) {
                 return false;
@@ -258,8 +270,12 @@ async fn each_parked(target: &Target, skip: &mut u64, mut offer: impl FnMut(Foun
             *skip -= from;
             while from < parked {
                 let found = match reader.page(from).await? {
-                    Page::Records(records) => records.into_iter().map(|record| of_record(target, record, JobState::Parked)).collect(),
-                    Page::Entries(entries) => entries.iter().map(|entry| Some(of_entry(&lane, entry, store.clock.now()))).collect(),
+                    Page::Records(records) => {
+                        records.into_iter().map(|record| of_record(target, record, JobState::Parked)).collect()
+                    }
+                    Page::Entries(entries) => {
+                        entries.iter().map(|entry| Some(of_entry(&lane, entry, store.clock.now()))).collect()
+                    }
                     Page::Packed { .. } => Vec::new(),
                 };
                 from = if found.is_empty() { parked } else { from + found.len() as u64 };

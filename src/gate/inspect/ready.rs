@@ -84,7 +84,8 @@ impl Waiting {
                 self.place()
             );
         }
-        let cause = if any_run { "no consumer reads it, or all that do are busy" } else { "no consumer seems to read it" };
+        let cause =
+            if any_run { "no consumer reads it, or all that do are busy" } else { "no consumer seems to read it" };
         format!("ready jobs have waited {} in {}: {cause}, so start one for it", Rough(self.age), self.place())
     }
 }

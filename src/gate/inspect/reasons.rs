@@ -162,7 +162,8 @@ impl Semaphore<'_> {
         let needed = tightest.spent + tightest.reserved + u64::from(if rate.counts_jobs() { 1 } else { next });
         let faster = Rate::new(needed.max(2 * u64::from(rate.count())).try_into().ok()?, rate.period()).ok()?;
         let faster = if rate.counts_jobs() { faster.of_jobs() } else { faster };
-        let spacing = rate.period().mul_f64(needed.saturating_sub(faster.burst().into()) as f64 / f64::from(faster.count()));
+        let spacing =
+            rate.period().mul_f64(needed.saturating_sub(faster.burst().into()) as f64 / f64::from(faster.count()));
         let burst = if spacing <= NOTICEABLE { String::new() } else { format!(" --burst {needed}") };
         let to = Word(&faster.to_string()).to_string();
         Some(self.command("rate", &format!("--to {to}{burst}{}", self.lasting(ControlKind::Rate))))

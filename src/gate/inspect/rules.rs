@@ -4,11 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::{
-    Error, Gate, Level,
-    gate::pace::paced,
-    store::roster::StoredVersion,
-};
+use crate::{Error, Gate, Level, gate::pace::paced, store::roster::StoredVersion};
 
 /// The rule of one group or worker. From [`Gate::rules`].
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -64,7 +64,9 @@ impl Core {
     ) -> Result<KeySearch, Error> {
         let (session, wanted) = (self.session(group), Wanted::new(text));
         let (mut search, mut cursor) = (KeySearch::default(), START.to_owned());
-        let found = |key: &str, parked| Some(FoundKey { group: group.into(), key: key.into(), likeness: wanted.likeness(key)?, parked });
+        let found = |key: &str, parked| {
+            Some(FoundKey { group: group.into(), key: key.into(), likeness: wanted.likeness(key)?, parked })
+        };
         let exact = session.store.limit(LimitId::key(text)).await?;
         search.found.extend(exact.inner.known.then(|| found(text, exact.parked)).flatten());
         loop {

@@ -3,10 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::gate::{Gate, controls::scope::Scope, core::Core, pace::paced};
-use crate::{
-    Change, Error, GroupStatus, ScopeStatus, Status,
-    store::registry::Registry,
-};
+use crate::{Change, Error, GroupStatus, ScopeStatus, Status, store::registry::Registry};
 
 impl Core {
     pub async fn group_status(&self, view: &Registry, group: &str) -> Result<GroupStatus, Error> {

@@ -9,7 +9,10 @@ use super::{
 };
 use crate::{
     EnqueueError, Enqueued, Error, Gate, Job, MAX_PAYLOAD_BYTES, PushError,
-    gate::{core::Core, session::{Answered, BATCH, Refused}},
+    gate::{
+        core::Core,
+        session::{Answered, BATCH, Refused},
+    },
     store::{
         entry::{Asks, Entry},
         ids::LaneId,
@@ -62,7 +65,9 @@ impl Run {
     /// Leaves the jobs without a result if their worker has moved, and they have to be sent again.
     async fn finish(self, core: &Core, sent: Result<Answered, Refused>, jobs: &[Job], results: &mut Results) {
         let submitted = match sent.map_err(Error::from) {
-            Ok(Answered { outcome: Outcome::Submitted(submitted), .. }) if submitted.rest.as_deref() == Some(&Outcome::Moved) => {
+            Ok(Answered { outcome: Outcome::Submitted(submitted), .. })
+                if submitted.rest.as_deref() == Some(&Outcome::Moved) =>
+            {
                 core.follow_move(self.lane.worker(), &self.route.session.group).await.map(|()| None)
             }
             Ok(Answered { outcome: Outcome::Submitted(submitted), stale, .. }) => Ok(Some((submitted, stale))),

@@ -54,7 +54,12 @@ pub(in crate::gate) async fn pack(session: &Session, lane: &LaneId, force: bool)
 }
 
 /// Stores a chunk, and has its group answer for it. Returns its record.
-pub(in crate::gate) async fn store(session: &Session, chunk: Chunk, edition: u64, force: bool) -> Result<ChunkRecord, Error> {
+pub(in crate::gate) async fn store(
+    session: &Session,
+    chunk: Chunk,
+    edition: u64,
+    force: bool,
+) -> Result<ChunkRecord, Error> {
     let compressing = spawn_blocking(move || (chunk.compress(), chunk));
     let (bytes, chunk) = compressing.await.map_err(|error| Error::Unavailable(error.to_string()))?;
     let mut tries = 0;

@@ -63,7 +63,10 @@ pub(super) async fn ask_again(core: &Core, group: &str) -> Result<(), Error> {
     let session = &core.session(group);
     let began = session.store.clock.now();
     while session.store.has_questions(began).await? {
-        let Outcome::Questions(questions) = session.call(Op::Questions { by: began, count: ASKS_AT_ONCE }).await? else { break };
+        let Outcome::Questions(questions) = session.call(Op::Questions { by: began, count: ASKS_AT_ONCE }).await?
+        else {
+            break;
+        };
         let ask = async |(lane, entry): (LaneId, Entry)| {
             if let (Some(route), Some((job, _))) = (core.route(lane.worker()), entry.open(lane.worker())) {
                 route.ask_again(&lane, &job, u64::MAX, true).await;

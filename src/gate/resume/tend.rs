@@ -33,7 +33,6 @@ const LEAST_PAUSE: Duration = Duration::from_millis(20);
 /// How many tickets are put to the queue at once. An adapter may read the queue for each batch.
 const TICKETS_PER_LOOK: usize = 1000;
 
-
 pub(super) async fn for_ever(fleet: Arc<Fleet>, group: String, delay: Duration) {
     sleep(delay).await;
     let (core, session) = (fleet.core.clone(), fleet.core.session(&group));
@@ -121,7 +120,8 @@ async fn settle(session: &Session, outlet: &Outlet, mut records: Vec<Record>, le
     }
     let now = session.store.clock.now();
     let pushed = |record: &Record| {
-        let (copy, queue) = (record.landed.as_ref().unwrap_or(&record.copies[0]), record.queue.clone().unwrap_or_default());
+        let (copy, queue) =
+            (record.landed.as_ref().unwrap_or(&record.copies[0]), record.queue.clone().unwrap_or_default());
         PushedCopy { id: copy.job_id().into(), queue, stamp: copy.stamp(), pushed_by: record.confirmed.unwrap_or(now) }
     };
     let presences = outlet.locate(&Vec::from_iter(records.iter().map(pushed))).await?;
@@ -130,7 +130,8 @@ async fn settle(session: &Session, outlet: &Outlet, mut records: Vec<Record>, le
         Presence::Gone => true,
         Presence::Unknown => record.confirmed.is_none() || now >= record.sent + (lease << (record.copies.len() - 1)),
     });
-    let located = |(record, presence): (Record, _)| Op::Located { job: record.name, presence, confirmed: record.confirmed };
+    let located =
+        |(record, presence): (Record, _)| Op::Located { job: record.name, presence, confirmed: record.confirmed };
     let mut left = Vec::from_iter(news.map(located));
     while !left.is_empty() {
         let answers = try_join_all(left.iter().map(|op| session.call(op.clone()))).await?;

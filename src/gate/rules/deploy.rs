@@ -9,8 +9,8 @@ use crate::{
     Error, Gate, Rule,
     gate::{core::Core, pace::paced},
     store::{
-        op::Op,
         declaration::Declaration,
+        op::Op,
         roster::{Attendance, Live, Roll, process_of},
     },
 };
@@ -172,7 +172,8 @@ impl Core {
         // A worker goes back to this process's group once the processes that moved it are gone.
         let view = self.view.load_full();
         let is_unclaimed = |worker: &str| view.movers.get(worker).is_none_or(|set| !live.sets.contains_key(set));
-        self.while_attending(&rules, self.move_workers(&rules, |worker| acts_for_its_set && is_unclaimed(worker))).await?;
+        self.while_attending(&rules, self.move_workers(&rules, |worker| acts_for_its_set && is_unclaimed(worker)))
+            .await?;
         if joined || acts_for_its_set && live.upsets != settled {
             *standing = Some(live.upsets);
             self.while_attending(&rules, self.declare(&rules, Arc::new(live))).await?;

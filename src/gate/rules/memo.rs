@@ -24,7 +24,10 @@ use super::rule::Asking;
 use crate::{
     Job,
     gate::guard::guarded,
-    store::{ids::{LaneId, LimitId}, op::{Answer, Says}},
+    store::{
+        ids::{LaneId, LimitId},
+        op::{Answer, Says},
+    },
 };
 
 pub(in crate::gate) const FUNCTION_TIMEOUT: Duration = Duration::from_secs(10);

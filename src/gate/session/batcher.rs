@@ -40,7 +40,6 @@ const NOTE_DELAY: Duration = Duration::from_millis(100);
 /// A timer further off than this is left to the resume loop, which looks once a second.
 const NEAR_TIMER: Duration = Duration::from_millis(1500);
 
-
 pub(super) struct Batcher {
     session: Arc<Session>,
     inbox: Inbox,
@@ -145,7 +144,9 @@ impl Batcher {
                     self.session.outage.doubt(&job, result.ok());
                 }
             }
-            (_, outcome) if !given_up && (*outcome == Outcome::Skipped || is_undeclared(outcome)) => return Some(request),
+            (_, outcome) if !given_up && (*outcome == Outcome::Skipped || is_undeclared(outcome)) => {
+                return Some(request);
+            }
             (Op::Submit { admission, .. }, Outcome::Submitted(Submitted { ready, parked, .. })) => {
                 self.inbox.parking = (*ready == 0 && *parked > 0).then(|| admission.lane.clone());
                 after_push = *ready > 0;

@@ -133,7 +133,11 @@ impl Claiming {
             }
         };
         if let Some(grant) = &self.granted {
-            session.leases.released(&session.group, &Release::of(&self.claim, grant.job.clone(), Ending::Unstarted), false);
+            session.leases.released(
+                &session.group,
+                &Release::of(&self.claim, grant.job.clone(), Ending::Unstarted),
+                false,
+            );
         }
         let _ = self.waiter?.send(Ok(Verdict { fate, stale: call.stale }));
         None

@@ -126,8 +126,11 @@ impl Request {
     }
 
     pub fn submitted_jobs(&self) -> impl Iterator<Item = Job> + '_ {
-        let (worker, entries) =
-            if let Op::Submit { admission: to, entries, .. } = &self.op { (to.lane.worker(), &entries[..]) } else { ("", &[][..]) };
+        let (worker, entries) = if let Op::Submit { admission: to, entries, .. } = &self.op {
+            (to.lane.worker(), &entries[..])
+        } else {
+            ("", &[][..])
+        };
         entries.iter().map_while(move |entry| Some(entry.open(worker)?.0))
     }
 }

@@ -141,7 +141,8 @@ impl Holding {
 /// dropped, and a shutdown waits for it.
 async fn return_job(session: Arc<Session>, claim: Arc<Claim>, release: Release) -> Ended {
     let finished = Op::Release(Release { how: Ending::Finished, ..release.clone() });
-    let (runtime, returns, answered) = (session.runtime.clone(), session.returns.clone(), session.send(Op::Release(release)));
+    let (runtime, returns, answered) =
+        (session.runtime.clone(), session.returns.clone(), session.send(Op::Release(release)));
     let returning = runtime.spawn(returns.track_future(async move {
         let Err(refused) = answered.await else { return Ended::InTheGate };
         refused.settled().await;

@@ -100,7 +100,9 @@ impl Inbox {
                 Op::Discard { .. } | Op::EndRecords { .. } => BATCH / 4,
                 Op::Permit { .. } => 4,
                 // Jobs that join a backlog are one command, however many they are.
-                Op::Submit { admission: to, entries, .. } if self.parking.as_ref() == Some(&to.lane) => 2 + entries.len() / 8,
+                Op::Submit { admission: to, entries, .. } if self.parking.as_ref() == Some(&to.lane) => {
+                    2 + entries.len() / 8
+                }
                 Op::Submit { entries, .. } => 2 + entries.len(),
                 _ => 1,
             },

@@ -129,7 +129,8 @@ impl Lease {
         let mut told = self.told().filter(|told| told.may_back_off).ok_or_else(refused)?;
         let earlier = told.back_off.take().unwrap_or_default();
         let hold = asked.hold.max(earlier.hold).min(LONGEST_HOLD);
-        told.back_off = Some(BackOff { hold, whole_worker: asked.whole_worker || earlier.whole_worker, per: asked.per });
+        told.back_off =
+            Some(BackOff { hold, whole_worker: asked.whole_worker || earlier.whole_worker, per: asked.per });
         Ok(())
     }
 
@@ -138,7 +139,8 @@ impl Lease {
     }
 
     pub(super) fn new(lost: CancellationToken, grant: &Grant, may_back_off: bool) -> Self {
-        let (waited, told) = (Duration::from_millis(grant.waited), Mutex::new(Told { may_back_off, ..Told::default() }));
+        let (waited, told) =
+            (Duration::from_millis(grant.waited), Mutex::new(Told { may_back_off, ..Told::default() }));
         Self(Some(Arc::new(Held { lost, waited, back_offs: grant.back_offs, told })))
     }
 

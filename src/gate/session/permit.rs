@@ -66,7 +66,9 @@ impl PermitRequest {
             match answered.outcome {
                 // A lease granted this long ago may have been reaped.
                 Outcome::Granted(_) if began.elapsed() > self.session.caller.lease / 3 => continue,
-                Outcome::Granted(_) => asked.holding = Some(Holding::of_permit(self.session.clone(), self.release.clone(), began)),
+                Outcome::Granted(_) => {
+                    asked.holding = Some(Holding::of_permit(self.session.clone(), self.release.clone(), began))
+                }
                 Outcome::NoRoom(after) => asked.retry_after = (after > 0).then(|| Duration::from_millis(after)),
                 Outcome::Moved => asked.moved = true,
                 other => return Err(other.into_error()),

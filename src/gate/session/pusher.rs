@@ -116,10 +116,12 @@ async fn deliver(session: &Session, outlet: &Outlet, works: &[Work]) {
             copies.push(push.copy.clone());
             bytes += push.entry.bytes();
         }
-        let next_goes_along = pushes.get(position + 1).is_some_and(|(next, _)| next.ahead.is_some() == push.ahead.is_some());
+        let next_goes_along =
+            pushes.get(position + 1).is_some_and(|(next, _)| next.ahead.is_some() == push.ahead.is_some());
         if !next_goes_along || bytes >= BYTES_PER_PUSH {
             bytes = 0;
-            let at_front = if let Some(ahead) = push.ahead { has_other_work(outlet, &jobs, ahead).await } else { false };
+            let at_front =
+                if let Some(ahead) = push.ahead { has_other_work(outlet, &jobs, ahead).await } else { false };
             // After a failure the rest would only wait out the same time-out.
             if !send(session, outlet, std::mem::take(&mut copies), std::mem::take(&mut jobs), at_front).await {
                 break;

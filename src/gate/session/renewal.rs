@@ -149,7 +149,8 @@ mod tests {
 
     #[test]
     fn a_lease_that_is_no_longer_renewed_still_learns_from_its_release_that_it_was_reaped() {
-        let (leases, lease) = (Leases::default(), LeaseId { job: RecordId("#1".into()), holder: HolderId::new("s", 1) });
+        let (leases, lease) =
+            (Leases::default(), LeaseId { job: RecordId("#1".into()), holder: HolderId::new("s", 1) });
         let lost = leases.occupy(lease.clone(), Instant::now());
         leases.leave(&lease);
         leases.lock().get_mut(&lease).unwrap().idle_renewals = IDLE_RENEWALS;
