@@ -39,13 +39,20 @@
 mod log;
 
 mod adapters;
+mod admin;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "dashboard")]
 mod dashboard;
 mod gate;
-mod link;
-mod store;
+mod guard;
+mod protocol;
+mod redis;
+mod resume;
+mod rules;
+mod runtime;
+mod settings;
+mod telemetry;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 mod types;
@@ -72,21 +79,25 @@ pub use crate::adapters::tower::{ClientLayer, ClientService, ServerLayer, Server
 pub use crate::dashboard::Dashboard;
 pub use crate::{
     adapters::flipper::Flipper,
-    gate::repair::Repair,
+    admin::{
+        controls::scope::Scope,
+        inspect::{
+            jobs::Jobs,
+            rules::{RuleStatus, RuleVersion},
+        },
+        repair::Repair,
+    },
     gate::{
         Gate,
         builder::GateBuilder,
-        controls::scope::Scope,
-        inspect::jobs::Jobs,
-        inspect::rules::{RuleStatus, RuleVersion},
-        layers::permit::{Claimed, Permit},
-        resume::ResumeLoop,
-        rules::{
-            data::Rules,
-            rule::{OnOutage, Overflow, Rule},
-        },
-        session::lease::Lease,
+        permit::{Claimed, Permit},
     },
+    resume::ResumeLoop,
+    rules::{
+        data::Rules,
+        rule::{OnOutage, Overflow, Rule},
+    },
+    runtime::session::lease::Lease,
     types::{
         control::{Control, ControlKind},
         defer::Defer,

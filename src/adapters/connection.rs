@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use crate::{
     PushError,
-    link::{DEFAULT_TIMEOUT, Failure, Link},
+    redis::{DEFAULT_TIMEOUT, Failure, Link},
 };
 
 /// Sends commands, each a list of words, at most once, and gives the list of their replies.

@@ -3,7 +3,7 @@
 use redis::Pipeline;
 
 use super::connection::Connection;
-use crate::{PushError, link::with_timeout};
+use crate::{PushError, redis::with_timeout};
 
 /// The most jobs that wait at the front of one queue. A Sidekiq queue's `locate`, in every release,
 /// needs most of the 256 entries at the fetch end to be the queue's oldest.

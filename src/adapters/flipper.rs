@@ -11,7 +11,7 @@ use std::{
 
 use async_trait::async_trait;
 
-use crate::{BoxError, Defer, Error, FlagSource, Flags, link::Link};
+use crate::{BoxError, Defer, Error, FlagSource, Flags, redis::Link};
 
 const RUN: &str = "run_sidekiq_jobs_";
 const DROP: &str = "drop_sidekiq_jobs_";

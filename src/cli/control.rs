@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     ControlKind, Defer, Error, Gate, GroupStatus, Limit, ScopeStatus,
-    gate::controls::order::{Effect, OPERATOR, Order},
+    admin::controls::order::{Effect, OPERATOR, Order},
     types::name::{Word, check_name, command_line},
 };
 

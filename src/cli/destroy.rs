@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Gate, JobState, Jobs, Scope,
-    gate::controls::order::{OPERATOR, Order},
+    admin::controls::order::{OPERATOR, Order},
     types::name::{Word, command_line},
 };
 

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     Audit, Error, Repair,
-    link::Link,
-    store::Store,
+    protocol::Store,
+    redis::Link,
     types::{name::Word, protection::Protection},
 };
 

@@ -9,7 +9,7 @@ use super::{
     show::{json, plain, table, time},
 };
 use crate::{
-    Gate, JobState, JobStatus, Jobs, Scope, gate::inspect::why::how_to_deal_with_set_aside, types::name::Word,
+    Gate, JobState, JobStatus, Jobs, Scope, admin::inspect::why::how_to_deal_with_set_aside, types::name::Word,
 };
 
 impl Filter {

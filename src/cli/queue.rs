@@ -3,8 +3,8 @@
 use super::{Stop, args::Global, builder, destroy::confirm, say, state_url};
 use crate::{
     Error, Gate, Queue, Sidekiq,
-    link::Link,
-    store::{Store, fleet::QueueRecord},
+    protocol::{Store, fleet::queue::QueueRecord},
+    redis::Link,
     types::name::Word,
 };
 

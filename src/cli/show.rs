@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{Stop, args::Page, say};
 use crate::{
     Error, Gate, GroupStatus, LaneStatus, Level, LimitSource, Scope, ScopeStatus, Status,
-    gate::inspect::why::how_to_deal_with_set_aside,
+    admin::inspect::why::how_to_deal_with_set_aside,
     types::{
         name::{Plain, Word},
         report::Rough,

@@ -1,6 +1,6 @@
 //! A control that is set, as a page lists it.
 
-use crate::{Control, ControlKind, ScopeStatus, gate::settings::OPERATOR};
+use crate::{Control, ControlKind, ScopeStatus, settings::OPERATOR};
 
 pub(super) struct Layer<'a> {
     pub control: &'a Control,

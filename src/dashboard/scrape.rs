@@ -10,7 +10,7 @@ use axum::{
 use metrics_exporter_prometheus::PrometheusBuilder;
 
 use super::Site;
-use crate::gate::telemetry;
+use crate::telemetry;
 
 /// Each scrape has a recorder of its own, so a group that is gone leaves no series behind.
 pub(super) async fn gauges(State(site): State<Arc<Site>>) -> Response {

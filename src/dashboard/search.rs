@@ -5,7 +5,7 @@ use askama::Template;
 use super::{Site, form::Form, page::Visit, place, text};
 use crate::{
     Error, ScopeStatus, Status,
-    gate::inspect::search::KeySearch,
+    admin::inspect::search::KeySearch,
     types::name::{Likeness, Wanted},
 };
 

@@ -2,15 +2,13 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use super::{
-    Gate,
-    core::Core,
-    rules::{deploy::check_queue, plan::Plan},
-    settings::{OPERATOR, Settings},
-};
+use super::Gate;
 use crate::{
     Error, FlagSource, Queue, Rule,
-    link::{DEFAULT_TIMEOUT, Link, Replicas},
+    redis::{DEFAULT_TIMEOUT, Link, Replicas},
+    rules::plan::Plan,
+    runtime::{core::Core, deploy::check_queue},
+    settings::{OPERATOR, Settings},
     types::name::check_name,
 };
 

@@ -1,30 +1,19 @@
 //! The gate: its two layers, its controls and its resume loop.
 
 pub(crate) mod builder;
-pub(crate) mod controls;
-mod core;
-mod guard;
-pub(crate) mod inspect;
-pub(crate) mod layers;
-mod moving;
-mod pace;
-mod queue_mark;
-pub(crate) mod repair;
-pub(crate) mod resume;
-pub(crate) mod rules;
-pub(crate) mod session;
-pub(crate) mod settings;
-pub(crate) mod telemetry;
-mod thread;
-mod upgrade;
-mod view;
+mod claim;
+mod enqueue;
+mod parent;
+mod perform;
+pub(crate) mod permit;
+pub(crate) mod route;
+mod wait;
 
 use std::{fmt, sync::Arc};
 
 use tokio_util::sync::DropGuard;
 
-use self::core::Core;
-use crate::{Error, GateBuilder};
+use crate::{Error, GateBuilder, runtime::core::Core};
 
 /// Flow control for one fleet's jobs. Clones are cheap, and share one connection and one thread.
 ///
@@ -38,10 +27,10 @@ use crate::{Error, GateBuilder};
 /// | mend damaged state | [`repair`](Self::repair) |
 #[derive(Clone)]
 pub struct Gate {
-    core: Arc<Core>,
-    _alive: Arc<DropGuard>,
+    pub(crate) core: Arc<Core>,
+    pub(crate) _alive: Arc<DropGuard>,
     /// Who is acting, and why.
-    operator: Option<Arc<[String; 2]>>,
+    pub(crate) operator: Option<Arc<[String; 2]>>,
 }
 
 impl Gate {

@@ -7,8 +7,8 @@ mod server;
 
 use std::time::Duration;
 
-pub use self::conformance::{check_conformance, probe::Probe, runner::Runner};
-pub use self::{memory_queue::MemoryQueue, server::TestRedis};
+pub use crate::testing::conformance::{check_conformance, probe::Probe, runner::Runner};
+pub use crate::testing::{memory_queue::MemoryQueue, server::TestRedis};
 
 /// Waits until `condition` holds.
 ///

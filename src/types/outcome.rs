@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, de};
 
-use crate::{Error, types::name::check_length};
+use super::name::check_length;
+use crate::Error;
 
 /// What the client layer did with a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -15,7 +15,7 @@ use super::{
     connection::Connection,
     delivery::{self, FRONT_REMEMBERED, MOST_AT_FRONT, UNHEARD_REMEMBERED},
 };
-use crate::{BoxError, Error, Job, Presence, PushError, PushedCopy, Queue, link::Link};
+use crate::{BoxError, Error, Job, Presence, PushError, PushedCopy, Queue, redis::Link};
 
 const PUSH: &str = include_str!("push.lua");
 static PUSH_HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(PUSH).get_hash().into());

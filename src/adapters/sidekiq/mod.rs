@@ -22,7 +22,7 @@ use super::{
     connection::Connection,
     delivery::{self, FRONT_REMEMBERED, MOST_AT_FRONT, UNHEARD_REMEMBERED},
 };
-use crate::{BoxError, Error, Job, Presence, PushError, PushedCopy, Queue, link::Link};
+use crate::{BoxError, Error, Job, Presence, PushError, PushedCopy, Queue, redis::Link};
 
 /// A larger job goes to the back, because each push to the front copies the jobs that wait there.
 const LARGEST_AT_FRONT: usize = 64 << 10;
@@ -137,7 +137,7 @@ impl Sidekiq {
 
     /// Whether this Redis has the fleet's mark. For a fleet that has left none, whether Sidekiq uses it.
     #[cfg(feature = "cli")]
-    pub(crate) async fn belongs_to(&self, fleet: Option<&str>) -> Result<bool, crate::link::Failure> {
+    pub(crate) async fn belongs_to(&self, fleet: Option<&str>) -> Result<bool, crate::redis::Failure> {
         let signs = match fleet {
             Some(fleet) => vec![self.mark_key(fleet)],
             None => vec![self.key("queues"), self.key("processes")],

@@ -1,0 +1,7 @@
+//! What an operator or an application asks of the gate, apart from its jobs: controls, reports and repair.
+
+pub(crate) mod controls;
+pub(crate) mod inspect;
+mod reload;
+pub(crate) mod repair;
+mod upgrade;

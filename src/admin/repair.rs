@@ -1,0 +1,152 @@
+//! Finding damage to the stored state, and mending it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::{
+    Audit, Error,
+    gate::Gate,
+    protocol::{
+        Store,
+        call::op::Op,
+        fleet::registry::{Flagged, Registry},
+        reports::repair::{Damage, Mending},
+    },
+    redis::Failure,
+    types::name::Word,
+};
+
+/// What one pass of a repair rebuilds may have keys that its survey did not find, so it goes on for up to this many.
+const PASSES: usize = 3;
+
+/// What [`Gate::repair`] did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Repair {
+    /// The faults that it mended, a line for each kind in each group.
+    pub mended: Vec<String>,
+    /// What it could not bring back, likewise.
+    pub lost: Vec<String>,
+}
+
+fn lines(group: &str, counts: BTreeMap<String, u64>) -> impl Iterator<Item = String> {
+    counts.into_iter().map(move |(text, count)| match count {
+        1 => format!("{}: {text}", Word(group)),
+        _ => format!("{}: {text} ({count} times)", Word(group)),
+    })
+}
+
+/// The group's workers that the registry lacks, and those that it should have flagged.
+fn unlisted<'a>(view: &Registry, damage: &'a mut Damage) -> [Vec<&'a str>; 2] {
+    let is_flagged = |worker| matches!(view.flagged.get(worker), Some(Flagged::Since(_)));
+    let (mut missing, mut unflagged) = (Vec::new(), Vec::new());
+    for (worker, needs_flag) in &damage.workers {
+        missing.extend((!view.workers.contains_key(worker)).then_some(&**worker));
+        unflagged.extend((*needs_flag && !is_flagged(worker)).then_some(&**worker));
+    }
+    for (fault, workers) in
+        [("a worker missing from the registry", &missing), ("a flag missing from the registry", &unflagged)]
+    {
+        damage.faults.extend((!workers.is_empty()).then(|| (fault.into(), workers.len() as u64)));
+    }
+    [missing, unflagged]
+}
+
+/// Whether Redis answered, and the state was not what the script or its caller could read.
+fn is_damage(failure: &Failure) -> bool {
+    failure.is("WRONGTYPE") || failure.is("ERR") || failure.message.contains("reply cannot be read")
+}
+
+impl Repair {
+    /// The first step of a repair. It needs no gate, which could not connect without it.
+    pub(crate) async fn clear_registry(store: &Store) -> Result<Self, Error> {
+        let mut repair = Self::default();
+        if store.clear_foreign_registry().await? {
+            repair.mended.push("a registry of the wrong type, which is kept with `damaged` in its name".into());
+        }
+        Ok(repair)
+    }
+}
+
+impl Gate {
+    /// Finds what a [`repair`](Self::repair) would mend, and changes nothing. It reads a page at a time, so it is safe
+    /// on a running fleet. Dropping the future has no effect.
+    pub async fn audit(&self) -> Result<Audit, Error> {
+        let mut audit = Audit { warnings: self.core.store.check_server().await?, ..Audit::default() };
+        let survey = match self.core.store.survey().await {
+            Err(failure) if failure.is("NOPERM") || failure.is("ERR") => {
+                audit.warnings.push(format!("hidden jobs and groups could not be looked for: {failure}"));
+                None
+            }
+            survey => Some(survey?),
+        };
+        let view = self.core.read_view().await?;
+        let (no_keys, mut found) = (BTreeSet::new(), Vec::new());
+        for group in BTreeSet::from_iter(view.groups.iter().chain(survey.iter().flat_map(BTreeMap::keys))) {
+            let keys = survey.as_ref().and_then(|survey| survey.get(group)).unwrap_or(&no_keys);
+            match self.mend(&view, group, keys, true).await {
+                Err(failure) if is_damage(&failure) => {
+                    let cause = failure.message.escape_debug();
+                    audit.faults.push(format!("{}: its state cannot be read: {cause}", Word(group)));
+                }
+                damage => found.push((group, damage?)),
+            }
+        }
+        // A control is set after its flag, so the registry has to be read after the groups.
+        let registry = self.core.store.registry().await?;
+        for (group, mut damage) in found {
+            unlisted(&registry, &mut damage);
+            audit.busy_groups.extend(damage.busy.then(|| group.clone()));
+            audit.faults.extend(lines(group, damage.faults));
+        }
+        Ok(audit)
+    }
+
+    async fn mend(&self, view: &Registry, group: &str, keys: &BTreeSet<String>, look: bool) -> Result<Damage, Failure> {
+        let (session, lease) = (self.core.session(group), self.core.settings.lease.as_millis() as u64);
+        let worker = view.workers_of(group).next().unwrap_or(group);
+        Mending::new(&session.store, worker, lease, look).run(keys).await
+    }
+
+    /// Rebuilds counts, lines, indexes and the registry from the jobs themselves, after some of the
+    /// gate's keys were deleted or overwritten. It discards no job, and changes nothing in a sound state.
+    ///
+    /// It is safe on a running fleet: each step mends a page, and reads at most a group's ready and
+    /// running jobs besides, or the counts of its keys. If the future is dropped, or Redis goes away,
+    /// what has been mended stays so, and another repair does the rest.
+    pub async fn repair(&self) -> Result<Repair, Error> {
+        let mut repair = Repair::clear_registry(&self.core.store).await?;
+        for _ in 0..PASSES {
+            let mended_before = repair.mended.len();
+            self.repair_once(&mut repair).await?;
+            if repair.mended.len() == mended_before {
+                break;
+            }
+        }
+        self.core.read_view().await?;
+        Ok(repair)
+    }
+
+    async fn repair_once(&self, repair: &mut Repair) -> Result<(), Error> {
+        let store = &self.core.store;
+        for (group, keys) in &store.survey().await? {
+            let mut damage = self.mend(&*self.core.read_view().await?, group, keys, false).await?;
+            let [missing, unflagged] = unlisted(&*self.core.read_view().await?, &mut damage);
+            for worker in missing {
+                store.enter(&[(worker, group)]).await?;
+            }
+            if !unflagged.is_empty() {
+                store.flag(&unflagged).await?;
+            }
+            if !damage.faults.is_empty() {
+                log!(warn, group, faults = ?damage.faults, lost = ?damage.losses, "repaired the stored state");
+                // A call hands on the slots that the repair has found free.
+                self.core.session(group).call_and_settle(Op::Continue).await?;
+            }
+            repair.mended.extend(lines(group, damage.faults));
+            repair.lost.extend(lines(group, damage.losses));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,196 @@
+//! The server layer's question: may this job start?
+
+use std::time::Duration;
+
+use super::{
+    permit::{Permit, Slots},
+    route::{Answers, Route},
+};
+use crate::{
+    Claimed, Gate, Job, OnOutage,
+    protocol::{
+        backlog::entry::Asks,
+        call::op::{Claim, Op},
+        fleet::registry::Flagged,
+        ids::{CopyId, LaneId},
+    },
+    runtime::session::{Fate, Holding, job_queue::put_back},
+    telemetry,
+};
+
+/// For this many milliseconds after a worker is unflagged, a process may not know, and stamp its jobs.
+const STALE_VIEW: u64 = 5000;
+/// How long a consumer waits before it looks again for the group to which a worker has moved.
+const MOVE_PAUSE: Duration = Duration::from_millis(50);
+
+impl Gate {
+    /// Asks whether a job that a consumer has fetched may start, and parks it if not. This is for a
+    /// runner that cannot wrap the job's work in [`perform`](Self::perform).
+    ///
+    /// It never fails: while the state Redis is away it holds the job and retries, and after
+    /// [`quiet`](Self::quiet) it puts the job back on its queue.
+    ///
+    /// If the future is dropped, a job that the gate had pushed returns to the front of its lane,
+    /// and the copy that was fetched is void. A job without a [stamp](Job::stamp) is still the
+    /// runner's to deliver again, though the gate may have parked it as well.
+    ///
+    /// ```
+    /// use jobgate::{Claimed, Gate, Job};
+    /// # async fn run(job: &Job) {}
+    ///
+    /// async fn consume(gate: &Gate, job: Job, stopping: bool) {
+    ///     let Claimed::Granted(permit) = gate.claim(job.clone()).await else { return };
+    ///     if stopping {
+    ///         return permit.abandon().await;
+    ///     }
+    ///     run(&job).await;
+    ///     permit.finish().await;
+    /// }
+    /// ```
+    pub async fn claim(&self, job: Job) -> Claimed {
+        match self.route_to_claim(&job).await {
+            Some((route, on_outage)) => self.claim_on(route, job, on_outage).await,
+            None => Claimed::Granted(Permit(Slots::None(self.clone(), job))),
+        }
+    }
+
+    /// As [`claim`](Self::claim), but it calls none of the rule's functions. A ready job keeps the key of its
+    /// ticket, and any other has no key. Dropping the future is as for `claim`.
+    #[doc(hidden)] // It is for the Ruby gem, which then fails the job with the exception of a function.
+    pub async fn claim_without_functions(&self, job: Job) -> Claimed {
+        match self.route_to_claim(&job).await {
+            Some((route, on_outage)) => self.claim_on(Route { rule: None, ..route }, job, on_outage).await,
+            None => Claimed::Granted(Permit(Slots::None(self.clone(), job))),
+        }
+    }
+
+    /// The job's group, and what becomes of it in an outage.
+    async fn route_to_claim(&self, job: &Job) -> Option<(Route, OnOutage)> {
+        if let Some(route) = self.core.route(job.worker()) {
+            let on_outage = route.rule.as_ref().map(|rule| rule.on_outage).unwrap_or_default();
+            return Some((route, on_outage));
+        }
+        // A stamp may be a ticket that this process's view is too old to explain, or a chance
+        // likeness in the payload of a worker that must keep running through an outage.
+        let stamp = job.stamp()?;
+        let mut view = self.core.view.load_full();
+        if !view.workers.contains_key(job.worker()) {
+            view = Box::pin(self.core.read_view()).await.ok()?;
+        }
+        let route = Route::new(self.core.session(view.workers.get(job.worker())?), None);
+        let holds = match view.flagged.get(job.worker()) {
+            Some(Flagged::Until(unflagged)) => stamp <= unflagged + STALE_VIEW,
+            flagged => flagged.is_some(),
+        };
+        Some((route, if holds { OnOutage::Hold } else { OnOutage::RunUnlimited }))
+    }
+
+    /// A stamped job may come from a group that its worker has left. Only that group knows whether this copy is to run.
+    async fn claim_on(&self, mut route: Route, job: Job, on_outage: OnOutage) -> Claimed {
+        let (core, mut earlier) = (&self.core, None);
+        loop {
+            let view = core.view.load_full();
+            for group in view.former_groups(job.worker()).filter(|_| job.stamp().is_some()) {
+                if earlier.is_none() {
+                    let former = Route { session: core.session(group), rule: None, former: true };
+                    match Box::pin(self.claim_in(&former, job.clone(), on_outage, None)).await {
+                        Ok(claimed) => return claimed,
+                        Err(holding) => earlier = holding,
+                    }
+                }
+            }
+            match self.claim_in(&route, job.clone(), on_outage, earlier.as_mut()).await {
+                Ok(claimed) => return claimed,
+                Err(holding) => earlier = holding.or(earlier),
+            }
+            if Box::pin(core.follow_move(job.worker(), &route.session.group)).await.is_err() {
+                tokio::time::sleep(MOVE_PAUSE).await;
+            }
+            route.session = core.view.load().workers.get(job.worker()).map_or(route.session, |home| core.session(home));
+        }
+    }
+
+    /// `earlier` holds the job in a group that its worker has left. The error says that it has left this one.
+    async fn claim_in(
+        &self,
+        route: &Route,
+        mut job: Job,
+        on_outage: OnOutage,
+        mut earlier: Option<&mut Holding>,
+    ) -> Result<Claimed, Option<Holding>> {
+        let session = &route.session;
+        let ((lane, asks), key_failure) = match route.lane_and_asks(&job) {
+            Ok(computed) => (computed, None),
+            Err(error) => (
+                (LaneId::new(job.worker(), None), Asks::default()),
+                Some(error.to_string().chars().take(500).collect()),
+            ),
+        };
+        loop {
+            // A job with a ticket has its slots, so it does not wait for a limit function.
+            let answers = match key_failure {
+                None => route.ask(&lane, &job, job.stamp().is_none()).await,
+                Some(_) => Answers::default(),
+            };
+            let (admission, now) = (route.admission(lane.clone(), &answers), session.store.clock.now());
+            let mut claim = Claim::new(admission, job.clone(), asks.clone(), session.new_holder(), now);
+            claim.failure.clone_from(&key_failure);
+            if let Some(holding) = &mut earlier {
+                // From here on the claim goes on even if this future is dropped.
+                holding.hand_over();
+                let lease = holding.lease();
+                (claim.accepted, claim.arrived) = (true, now.saturating_sub(lease.parked_for().as_millis() as u64));
+                claim.asks.back_offs = Some(lease.back_offs()).filter(|times| *times > 0);
+            }
+            let copy = claim.copy.clone();
+            let stamped = || job.clone().with_stamp(Some(copy.stamp()));
+            let is_back = match session.claim(claim, on_outage).await {
+                Ok(verdict) => {
+                    route.answered(&lane, &job, answers, verdict.stale, false).await;
+                    if let Some(claimed) = conclude(route, verdict.fate, &lane, &copy)? {
+                        return Ok(claimed);
+                    }
+                    self.core.rounds.pace(session, &copy).await;
+                    put_back(self.core.job_queue.as_ref(), stamped()).await
+                }
+                Err(unanswered) if on_outage == OnOutage::RunUnlimited => {
+                    unanswered.forget();
+                    telemetry::outside_the_gate(&session.group, &job, "ran_unlimited");
+                    if job.stamp().is_some() {
+                        session.tell(Op::Ran { copy });
+                    }
+                    return Ok(Claimed::Granted(Permit(Slots::None(self.clone(), job))));
+                }
+                Err(unanswered) => unanswered.put_back(session, stamped()).await,
+            };
+            if is_back {
+                telemetry::outside_the_gate(&session.group, &job, "requeued");
+                return Ok(Claimed::Requeued);
+            }
+            job = stamped();
+        }
+    }
+}
+
+/// What to tell the runner; `None` if the job has to go back on its queue.
+fn conclude(route: &Route, fate: Fate, lane: &LaneId, copy: &CopyId) -> Result<Option<Claimed>, Option<Holding>> {
+    let claimed = match fate {
+        Fate::Granted(mut holding) => {
+            let rule = route.rule.as_deref();
+            holding.start(rule.is_some_and(|rule| rule.recovers), rule.is_some_and(|rule| rule.ordered));
+            Claimed::Granted(Permit(Slots::Held(holding)))
+        }
+        Fate::Dropped => Claimed::Dropped,
+        Fate::Parked => Claimed::Parked,
+        Fate::Void => Claimed::Void,
+        Fate::SetAside => Claimed::SetAside,
+        Fate::Duplicate(survivor) => Claimed::Duplicate(survivor),
+        Fate::Moved(holding) => return Err(holding),
+        Fate::Refused => return Ok(None),
+    };
+    if matches!(claimed, Claimed::Parked | Claimed::Void | Claimed::SetAside | Claimed::Duplicate(_)) {
+        route.session.tell(Op::Seen { copy: copy.clone() });
+    }
+    log!(debug, key = lane.key(), outcome = ?claimed, "claimed");
+    Ok(Some(claimed))
+}

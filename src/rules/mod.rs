@@ -1,0 +1,11 @@
+//! Rules: what an application declares, and how one process lays that out for use.
+
+pub(crate) mod asks;
+mod check;
+pub(crate) mod data;
+mod fields;
+pub(crate) mod memo;
+mod origin;
+pub(crate) mod plan;
+pub(crate) mod rule;
+mod template;
