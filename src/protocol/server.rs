@@ -109,7 +109,7 @@ fn check_info(info: &InfoDict, as_cluster: bool) -> Result<Option<String>, Error
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{link::Link, testing::TestRedis};
+    use crate::{redis::Link, testing::TestRedis};
 
     #[tokio::test]
     async fn a_redis_at_maxmemory_is_reported_as_full() {

@@ -197,7 +197,7 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{link::Link, testing::TestRedis};
+    use crate::{redis::Link, testing::TestRedis};
 
     #[tokio::test]
     async fn the_log_gives_the_same_registry_as_a_whole_read_though_it_has_gaps() {

@@ -143,8 +143,8 @@ async fn watch(session: &Session) {
 mod tests {
     use super::*;
     use crate::protocol::{
+        call::op::Ending,
         ids::{HolderId, LaneId, RecordId},
-        op::Ending,
     };
 
     #[test]
