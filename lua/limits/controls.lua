@@ -70,7 +70,7 @@ local function cap_of(control, worker, own)
 end
 
 -- Notes in a limit what its controls come to:
---   fixed       {limit, source, ends}, if a pause, an operator's limit or a refresh replaces the rule's size
+--   fixed       {limit, ends}, if a pause, an operator's limit or a refresh replaces the rule's size
 --   cap         {limit, source}, if a flag or a health signal allows no more than that
 --   rates, weight, depth, drop
 --   review_at   when any of that next changes by itself
@@ -79,7 +79,7 @@ local function apply(limit, own)
   local top = topmost(list)
   write(limit.id, list)
   local fixed, of_jobs = top.pause or top.limit or top.refresh, top["rate of jobs"]
-  extra.fixed = fixed and { limit = fixed.limit, source = fixed == top.refresh and "refresh" or "override", ends = fixed.ends }
+  extra.fixed = fixed and { limit = fixed.limit, ends = fixed.ends }
   extra.rates = (top.rate or of_jobs) and { (top.rate or of_jobs).rate, top.rate and of_jobs and of_jobs.rate }
   extra.weight, extra.depth = top.weight and top.weight.weight, top.queue_depth and top.queue_depth.depth
   extra.controlled, extra.cap, extra.drop, extra.review_at = list[1] and true, nil, nil, nil

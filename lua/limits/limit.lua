@@ -41,7 +41,7 @@ end
 -- The size in force, and what set it.
 local function in_force(limit)
   local extra, size, source = limit.extra, own(limit)
-  if extra.fixed then size, source = extra.fixed.limit, extra.fixed.source end
+  if extra.fixed then size, source = extra.fixed.limit, "override" end
   if size == 0 then return size, source end
   if extra.hold then return 0, extra.hold.source end
   if extra.cap and (size < 0 or extra.cap.limit < size) then size, source = extra.cap.limit, extra.cap.source end

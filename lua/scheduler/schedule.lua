@@ -162,11 +162,11 @@ local function look_at_worker(worker, lane)
     return miss(lane)
   end
   if why then return stop_at(worker) end
-  if lane.key.used > 0 and (worker.size > 0 or whole.size > 0) and rank(lane) then return false end
   local needs_queue = not lane.for_permits
   if needs_queue and (whole.extra.depth or group.rule.max_queue_depth) and not depth.allows(worker) then
     return stop_at(worker, depth.ask(lane) - now)
   end
+  if lane.key.used > 0 and (worker.size > 0 or whole.size > 0) and rank(lane) then return false end
   why, wait = limits.lack(whole, lane.extra)
   whole.wake_at = wait and wait < math.huge and now + math.ceil(wait) or nil
   why = why or needs_queue and room.is_window_full()

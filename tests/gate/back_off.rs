@@ -95,3 +95,20 @@ async fn a_job_that_panics_after_backing_off_is_left_to_its_runner() {
     assert!(tokio::spawn(async move { consumer.perform(keyed(1, "a"), panics).await }).await.is_err());
     counts_become(&gate, (0, 0, 0)).await;
 }
+
+#[tokio::test]
+async fn a_job_that_backs_off_keeps_its_age_and_its_place_before_the_ready_jobs_of_its_lane() {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key()]).await;
+    enqueue(&gate, (0..301).map(|n| keyed(n, "a"))).await;
+    let aged = async || gate.status().await.unwrap().urgency.unwrap() > Duration::from_millis(300);
+    jobgate::testing::eventually("the first job has an age", aged).await;
+    let first = start(&gate, bench.pop().await).await.unwrap();
+    first.lease.back_off(Duration::from_secs(3600)).unwrap();
+    let _ = first.end().await;
+    counts_become(&gate, (0, 0, 301)).await;
+    let key = gate.scope("W").key("a");
+    assert!(key.status().await.unwrap().oldest_wait.unwrap() > Duration::from_millis(300));
+    let parked = key.jobs(JobState::Parked).list(0, 400).await.unwrap();
+    assert_eq!(Vec::from_iter(parked.iter().map(|job| job.id.parse().unwrap())), Vec::<u32>::from_iter(0..301));
+}

@@ -129,8 +129,8 @@ async fn a_bad_control_changes_nothing_and_a_mistyped_name_gets_its_match() {
 async fn a_newer_storage_format_is_refused() {
     for key in ["jobgate:{registry}", "jobgate:group:{W}:semaphores"] {
         let bench = Bench::new();
-        redis::<()>(&bench.redis, &["HSET", key, "format", "3"]);
-        assert_eq!(bench.builder().rule(Rule::worker("W")).connect().await.unwrap_err(), Error::NewerFormat(3));
-        assert_eq!(redis::<Vec<String>>(&bench.redis, &["HGETALL", key]), ["format", "3"]);
+        redis::<()>(&bench.redis, &["HSET", key, "format", "4"]);
+        assert_eq!(bench.builder().rule(Rule::worker("W")).connect().await.unwrap_err(), Error::NewerFormat(4));
+        assert_eq!(redis::<Vec<String>>(&bench.redis, &["HGETALL", key]), ["format", "4"]);
     }
 }

@@ -141,7 +141,7 @@ async fn a_recorder_that_panics_costs_no_job_and_no_slot() {
 
     // A lost lease and a failed call are counted too.
     let running = start(&gate, bench.pop().await).await.unwrap();
-    redis::<()>(&bench.redis, &["DEL", "jobgate:group:{Panicky}:leases"]);
+    redis::<()>(&bench.redis, &["DEL", "jobgate:group:{Panicky}:running"]);
     tokio::time::timeout(Duration::from_secs(60), running.lease.lost()).await.unwrap();
     redis::<()>(&bench.redis, &["ACL", "SETUSER", "default", "-hmget"]);
     running.finish().await;

@@ -106,7 +106,7 @@ async fn every_setting_is_recorded_in_the_words_of_a_rules_file() {
     let file = "[workers.W]\nrate = ['20/s, burst 2', '300/min, burst 5']\nmax_wait = '2h'\noverflow = 'discard'
         unique = '{0}'\nkeep_newest = true\nkey = '{0}'\nkey_weight = '{1}'";
     gate.reload(file.parse::<jobgate::Rules>().unwrap()).await.unwrap();
-    let of_worker = "rule: keep_newest from none to true, max_wait from none to 2h, overflow from none to discard, \
+    let of_worker = "rule: keep_newest from none to true, key from none to {0}, max_wait from none to 2h, overflow from none to discard, \
         rate from none to 20/s (burst 2) and 300/min (burst 5), unique from none to per job";
     let mut changes = changes(&gate).await;
     changes.sort();
@@ -140,7 +140,7 @@ async fn a_reload_applies_to_the_backlog_and_a_bad_one_changes_nothing() {
     assert_eq!(enqueue(&gate, [job("v", "V", [0].into())]).await, [jobgate::Enqueued::Parked]);
 
     assert!(gate.reload([by_key(), by_key()]).await.is_err());
-    assert!(gate.reload([Rule::group("G"), Rule::worker("W").in_group("G")]).await.is_err());
+    assert!(gate.reload([Rule::worker("W").in_group("G")]).await.is_err());
     assert_eq!(limit(&gate).await, 3.into());
 
     // Back to a version that has been seen before, and then to a function that the running loop has to ask.
@@ -167,47 +167,6 @@ async fn a_function_is_asked_though_another_process_does_the_chores() {
     let producer = bench.builder().memo(Duration::ZERO).rule(rule(0)).connect().await.unwrap();
     enqueue(&producer, (0..3).map(|n| keyed(n, "a"))).await;
     counts_become(&plain, (0, 2, 1)).await;
-}
-
-/// Writes a worker's limit as the first release does when one of its processes starts: whole, and unsigned.
-fn declare_as_the_first_release(bench: &Bench, limit: u32) {
-    let script = "for field, rule in pairs({
-            g = { dynamic = false, keys = { dynamic = false }, ask_every = 30000, answers_last = 45000 },
-            ['w:W'] = { dynamic = false, discard = false, limit = tonumber(ARGV[1]) },
-        }) do
-            local record = cmsgpack.unpack(redis.call('HGET', KEYS[1], field))
-            record.rule, record.limit = rule, rule.limit or -1
-            redis.call('HSET', KEYS[1], field, cmsgpack.pack(record))
-        end";
-    redis::<()>(&bench.redis, &["EVAL", script, "1", "jobgate:group:{W}:semaphores", &limit.to_string()]);
-}
-
-#[tokio::test]
-async fn a_producer_of_the_first_release_does_not_keep_its_say() {
-    let bench = Bench::new();
-    let gate = bench.gate(limited(2)).await;
-    declare_as_the_first_release(&bench, 8);
-    enqueue(&gate, (0..5).map(|n| keyed(n, ""))).await;
-    assert_eq!(counts(&gate).await, (0, 2, 3));
-    assert_eq!(changes(&gate).await, ["rule: limit from 2 to 8", "rule: limit from 8 to 2"]);
-
-    declare_as_the_first_release(&bench, 9);
-    let _tending = resume_loop(&gate);
-    limit_becomes(&gate, 2).await;
-}
-
-#[tokio::test]
-async fn a_canary_hands_back_to_a_fleet_of_the_first_release() {
-    let bench = Bench::new();
-    bench.gate(limited(1)).await.shutdown().await.unwrap();
-    declare_as_the_first_release(&bench, 2);
-    // As a resume loop of that release does, but dated so that it counts for as long as the test may take.
-    let pass = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() + 600_000;
-    redis::<()>(&bench.redis, &["HSET", "jobgate:{registry}", "pass", &pass.to_string()]);
-    let canary = long_lived(&bench, limited(8)).await;
-    assert_eq!(canary.rules().await.unwrap()[0].disagreeing[0].declared_by, ["an earlier release"]);
-    canary.shutdown().await.unwrap();
-    assert_eq!(limit(&canary).await, 2.into());
 }
 
 #[tokio::test]
@@ -246,4 +205,15 @@ async fn a_canarys_limit_goes_though_a_failover_has_undone_its_stop() {
     redis::<()>(&bench.redis, &["RENAME", "replica", RECORDS]);
     enqueue(&old, [keyed(0, "")]).await;
     limit_becomes(&old, 2).await;
+}
+
+#[tokio::test]
+async fn a_new_template_for_the_key_is_recorded_and_warns_of_the_controls_on_old_keys() {
+    let bench = Bench::new();
+    let rules = |key: &str| format!("[workers.W]\nkey = '{key}'").parse::<jobgate::Rules>().unwrap();
+    let gate = long_lived(&bench, rules("{0}")).await;
+    gate.scope("W").key("a").pause(None).await.unwrap();
+    gate.reload(rules("tenant-{0}")).await.unwrap();
+    let last = changes(&gate).await.pop().unwrap();
+    assert!(last.contains("key from {0} to tenant-{0}") && last.contains("control"), "{last}");
 }

@@ -154,8 +154,7 @@ async fn a_name_whose_job_was_lost_to_damage_stops_no_later_job() {
     let bench = Bench::new();
     let gate = bench.gate([rule().limit(0)]).await;
     enqueue(&gate, [named("lost", "p")]).await;
-    let lane: Vec<String> = redis(&bench.redis, &["KEYS", "*lane:*"]);
-    assert_eq!(redis::<u64>(&bench.redis, &["DEL", &lane[0]]), 1);
+    assert_eq!(redis::<u64>(&bench.redis, &["DEL", "jobgate:group:{W}:entries"]), 1);
     gate.repair().await.unwrap();
     assert_eq!(survivor(&gate, named("next", "p")).await, None);
     assert_eq!(survivor(&gate, named("late", "p")).await.unwrap(), "next");

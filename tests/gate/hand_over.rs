@@ -142,7 +142,7 @@ async fn of_several_copies_the_first_claimed_wins_and_the_marks_go_in_time() {
         assert_eq!(gate.perform(copy, async |_| ()).await, Performed::Void);
     }
     let _tending = resume_loop(&gate);
-    eventually("the marks are gone", async || !redis::<bool>(&bench.redis, &["EXISTS", "jobgate:group:{W}:tickets"]))
+    eventually("the marks are gone", async || !redis::<bool>(&bench.redis, &["EXISTS", "jobgate:group:{W}:jobs"]))
         .await;
 }
 
@@ -231,23 +231,6 @@ async fn a_gate_without_the_groups_queue_leaves_the_pushing_to_a_resume_loop() {
     assert_eq!(operator.scope("W").why().await.unwrap().command.unwrap(), "jobgate resume-loop");
     gate.resume_loop().pass().await.unwrap();
     assert_eq!(bench.queued(), ["1"]);
-}
-
-#[tokio::test]
-async fn a_worker_moves_to_another_group_only_the_way_that_the_error_says() {
-    let bench = Bench::new();
-    let gate = bench.gate([Rule::worker("W").limit(1)]).await;
-    enqueue(&gate, [keyed(1, "")]).await;
-    drop(gate);
-    let moved = || bench.builder().rule(Rule::group("G").limit(5)).rule(Rule::worker("W").in_group("G")).connect();
-    assert!(moved().await.unwrap_err().to_string().ends_with("run `jobgate forget W`"));
-
-    let operator = bench.gate([]).await;
-    assert_eq!(operator.forget("W").await, Ok(1));
-    assert!(moved().await.is_err());
-    bench.run(&operator, 1).await;
-    assert_eq!(operator.forget("W").await, Ok(0));
-    assert_eq!(moved().await.unwrap().scope("W").group_status().await.unwrap().total.name, "G");
 }
 
 #[tokio::test]

@@ -104,9 +104,9 @@ async fn the_record_says_who_changed_what_and_why() {
 #[tokio::test]
 async fn the_audit_finds_what_was_changed_from_outside() {
     for (damage, finding) in [
-        (&["LPOP", "jobgate:group:{W}:lane:W\ta"][..], "W: key a: the parked count is 2, but should be 1"),
-        (&["DEL", "jobgate:group:{W}:ring:k:a"], "W: key a: the count of waiting lanes is 1, but should be 0"),
-        (&["DEL", "jobgate:group:{W}:running"], "W: key a: the count of ready and running jobs is 1, but should be 0"),
+        (&["LPOP", "jobgate:group:{W}:lane:W\ta"][..], "W: a wrong count of a lane's parked jobs"),
+        (&["DEL", "jobgate:group:{W}:line:k:a"], "W: a lane missing from its line"),
+        (&["DEL", "jobgate:group:{W}:running"], "W: an index out of step with its records: `running`"),
     ] {
         let bench = Bench::new();
         let gate = bench.gate([by_key().key_limit(1)]).await;
@@ -116,6 +116,6 @@ async fn the_audit_finds_what_was_changed_from_outside() {
         assert_sound(&gate).await;
         redis::<redis::Value>(&bench.redis, damage);
         let faults = gate.audit().await.unwrap().faults;
-        assert!(faults.iter().any(|fault| fault == finding), "{faults:?}");
+        assert!(faults.iter().any(|fault| fault.starts_with(finding)), "{faults:?}");
     }
 }

@@ -18,15 +18,6 @@ async fn recorded(gate: &Gate) -> Vec<String> {
     gate.changes(2000).await.unwrap().into_iter().map(|change| change.what).collect()
 }
 
-/// Changes a stored semaphore as the first release does, which knows only the fields that it sets.
-fn as_the_first_release(bench: &Bench, id: &str, change: &str) {
-    let script = format!(
-        "local sem = cmsgpack.unpack(redis.call('HGET', KEYS[1], ARGV[1])) {change} \
-         redis.call('HSET', KEYS[1], ARGV[1], cmsgpack.pack(sem))"
-    );
-    redis::<()>(&bench.redis, &["EVAL", &script, "1", "jobgate:group:{W}:semaphores", id]);
-}
-
 #[tokio::test]
 async fn a_pause_never_shortens_a_longer_one() {
     let bench = Bench::new();
@@ -69,7 +60,7 @@ async fn when_a_pause_ends_the_limit_beneath_it_is_back() {
 }
 
 #[tokio::test]
-async fn a_refresh_never_lifts_a_pause_and_a_limit_does() {
+async fn only_unpause_ends_a_pause() {
     let bench = Bench::new();
     let gate = bench.gate([by_key().key_limit(9)]).await;
     let key = gate.scope("W").key("a");
@@ -82,7 +73,12 @@ async fn a_refresh_never_lifts_a_pause_and_a_limit_does() {
     key.refresh(5).await.unwrap();
     assert_eq!(limit(&key).await, 5, "an application lifts its own 0");
     key.pause(None).await.unwrap();
+    key.override_limit(2, None).await.unwrap();
+    assert_eq!(limit(&key).await, 0);
+    key.clear_override().await.unwrap();
+    assert_eq!(limit(&key).await, 0);
     key.override_limit(3, None).await.unwrap();
+    key.unpause().await.unwrap();
     assert_eq!(limit(&key).await, 3);
 }
 
@@ -156,24 +152,3 @@ async fn applications_do_not_push_operators_out_of_the_record() {
     assert_eq!((pause.who.as_deref(), &*pause.why), (Some("on-call"), "the database lags"));
 }
 
-#[tokio::test]
-async fn what_the_first_release_sets_stands_and_no_old_layer_comes_back() {
-    let bench = Bench::new();
-    let gate = bench.gate([by_key().limit(9)]).await;
-    let worker = gate.scope("W");
-    for (change, then, after_unpause) in
-        [("sem.override = 5", 5, 5), ("sem.override = nil", 9, 9), ("sem.override_until = 9e12", 0, 1)]
-    {
-        worker.override_limit(1, None).await.unwrap();
-        worker.pause(None).await.unwrap();
-        as_the_first_release(&bench, "w:W", change);
-        assert_eq!(limit(&worker).await, then, "{change}");
-        worker.pause(None).await.unwrap();
-        worker.unpause().await.unwrap();
-        assert_eq!(limit(&worker).await, after_unpause, "{change}");
-    }
-    // It ends a pause whose time is up, and knows of nothing beneath.
-    worker.pause(Some(HOUR)).await.unwrap();
-    as_the_first_release(&bench, "w:W", "sem.layers.pause.ends, sem.override, sem.override_until = 1, nil, nil");
-    assert_eq!(limit(&worker).await, 1);
-}

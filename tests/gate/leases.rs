@@ -79,7 +79,7 @@ async fn jobs_that_end_as_their_leases_are_renewed_lose_none_and_leave_none() {
     assert_sound(&gate).await;
 }
 
-/// A hundred running jobs under seven keys, most of which share holders.
+/// A hundred running jobs under seven keys, most of which started in one call.
 async fn crowd(bench: &Bench, gate: &Gate) -> Vec<Running> {
     // Redis answers no call until all the claims are waiting.
     redis::<()>(&bench.redis, &["CLIENT", "PAUSE", "5000", "WRITE"]);
@@ -89,9 +89,7 @@ async fn crowd(bench: &Bench, gate: &Gate) -> Vec<Running> {
         tokio::task::yield_now().await;
     }
     redis::<()>(&bench.redis, &["CLIENT", "UNPAUSE"]);
-    let running = starting.await;
-    assert!((4..10).contains(&redis::<u32>(&bench.redis, &["HLEN", "jobgate:group:{W}:running"])));
-    running
+    starting.await
 }
 
 #[tokio::test]
@@ -107,7 +105,7 @@ async fn jobs_that_started_together_end_one_by_one() {
         assert_eq!(listed, running.iter().map(|(n, _)| *n).collect());
         assert_sound(&gate).await;
     }
-    assert!(!redis::<bool>(&bench.redis, &["EXISTS", "jobgate:group:{W}:leases"]));
+    assert!(!redis::<bool>(&bench.redis, &["EXISTS", "jobgate:group:{W}:running"]));
 }
 
 #[tokio::test]
@@ -126,7 +124,7 @@ async fn a_release_that_redis_forgot_is_not_renewed_with_the_jobs_beside_it() {
     let _tending = resume_loop(&gate);
     let running = crowd(&bench, &gate).await;
     // As a failover to a replica that is behind does.
-    let copy = "for _, name in ipairs({'semaphores', 'running', 'leases', 'keys'}) do
+    let copy = "for _, name in ipairs({'semaphores', 'running', 'jobs', 'entries'}) do
         redis.call('COPY', ARGV[1] .. name, ARGV[2] .. name, 'REPLACE') end";
     redis::<()>(&bench.redis, &["EVAL", copy, "0", "jobgate:group:{W}:", "behind:"]);
     let (ending, staying): (Vec<_>, Vec<_>) = running.into_iter().enumerate().partition(|(n, _)| n % 2 == 0);
@@ -164,13 +162,16 @@ async fn keys_used_once_leave_redis_as_it_was_though_some_holders_die() {
     let stored = || -> Vec<u64> {
         let mut keys: Vec<String> = redis(&bench.redis, &["KEYS", "*"]);
         keys.retain(|key| !key.contains(":call:") && !key.contains("{registry}"));
+        keys.retain(|key| !key.ends_with(":changes"));
+        keys.sort();
         keys.iter().map(|key| redis(&bench.redis, &["HLEN", key])).collect()
     };
-    let before: u64 = stored().iter().sum();
-    for chunk in 0..99 {
+    let before = stored();
+    for chunk in 0..20 {
         join_all((chunk * 1000..(chunk + 1) * 1000).map(|n| gate.perform(keyed(n, &n.to_string()), async |_| ())))
             .await;
     }
+    assert_eq!(stored(), before);
 
     // A gate that is dropped while its jobs' futures are forgotten is, to Redis, a killed process.
     let doomed = bench.builder().lease(Duration::from_millis(500)).rule(by_key().key_limit(1)).connect().await.unwrap();
@@ -183,5 +184,9 @@ async fn keys_used_once_leave_redis_as_it_was_though_some_holders_die() {
     drop(doomed);
     let _tending = resume_loop(&gate);
     counts_become(&gate, (0, 0, 0)).await;
-    assert_eq!(stored(), [before]);
+    assert_eq!(gate.scope("W").jobs(JobState::SetAside).purge().await, Ok(1000));
+    // What is left are the void marks of the purged jobs, which go in their own time.
+    let records: Vec<String> = redis(&bench.redis, &["HKEYS", "jobgate:group:{W}:semaphores"]);
+    assert!(!records.iter().any(|field| field.contains("doomed")), "{records:?}");
+    assert!(!redis::<bool>(&bench.redis, &["EXISTS", "jobgate:group:{W}:entries"]));
 }

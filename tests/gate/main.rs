@@ -19,6 +19,7 @@ mod large_jobs;
 mod layers;
 mod leases;
 mod limits;
+mod moving;
 mod overflow;
 mod permits;
 mod priorities;

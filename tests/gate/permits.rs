@@ -118,3 +118,17 @@ async fn in_an_outage_it_fails_without_waiting_for_the_patience() {
         assert!(matches!(failed, Err(Error::Unavailable(_) | Error::OutcomeUnknown(_))), "{failed:?}");
     }
 }
+
+#[tokio::test]
+async fn permits_that_are_asked_for_steadily_take_turns_with_a_parked_job() {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key().limit(2).window(1)]).await;
+    enqueue(&gate, (0..4).map(|n| keyed(n, "a"))).await;
+    let ask = async || loop {
+        gate.permit("W", ["a"], Duration::from_secs(60)).await.unwrap().finish().await;
+    };
+    tokio::select! {
+        _ = futures_util::future::join_all([ask(), ask(), ask()]) => unreachable!(),
+        ran = bench.run(&gate, 4) => assert_eq!(ran, ["0", "1", "2", "3"]),
+    }
+}

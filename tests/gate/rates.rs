@@ -13,7 +13,7 @@ fn rate(text: &str, burst: u32) -> Rate {
 #[tokio::test]
 async fn a_job_waiting_for_a_rate_is_parked_and_holds_no_slot() {
     let bench = Bench::new();
-    let gate = bench.gate([by_key().limit(3).key_rate(rate("1/hour", 2))]).await;
+    let gate = bench.gate([by_key().limit(3).key_rate(rate("2/hour", 2))]).await;
     enqueue(&gate, (0..5).map(|n| keyed(n, "a"))).await;
     assert_eq!(bench.run(&gate, 2).await, ["0", "1"]);
     assert_eq!(counts(&gate).await, (0, 0, 3));
@@ -51,7 +51,7 @@ async fn a_new_rate_takes_back_the_ready_jobs_that_it_does_not_allow() {
     let bench = Bench::new();
     let gate = bench.gate([Rule::worker("W")]).await;
     enqueue(&gate, (0..10).map(|n| keyed(n, ""))).await;
-    gate.scope("W").override_rate(Some(rate("1/hour", 2))).await.unwrap();
+    gate.scope("W").override_rate(Some(rate("2/hour", 2))).await.unwrap();
     assert_eq!(counts(&gate).await, (0, 2, 8));
     gate.scope("W").override_rate(None).await.unwrap();
     assert_eq!(bench.run(&gate, 10).await, Vec::from_iter((0..10).map(|n| n.to_string())));

@@ -22,6 +22,7 @@ async fn busy(bench: &Bench) -> (Gate, Vec<Running>) {
     assert_eq!(gate.perform(keyed("bad", ""), async |_| ()).await, jobgate::Performed::SetAside);
     gate.scope("W").key("c").pause(None).await.unwrap();
     gate.scope("W").key("c").override_limit(2, Some(Duration::from_secs(3600))).await.unwrap();
+    gate.scope("W").key("c").unpause().await.unwrap();
     gate.shutdown().await.unwrap();
     assert_eq!(counts(&gate).await, (2, 2, 26));
     (gate, running)
@@ -62,13 +63,13 @@ async fn damaged_and_repaired(key: &str, overwritten: bool) {
     assert_eq!(gate.audit().await.unwrap().faults, [""; 0], "{case}: {repair:?}");
     assert_eq!(gate.repair().await.unwrap(), jobgate::Repair::default(), "{case}");
     assert_eq!(keys(&bench).iter().filter(|key| key.contains("damaged")).count(), usize::from(overwritten), "{case}");
-    let loses = ["semaphores", "tickets", "entries", "running", "leases"].contains(&name) || in_lane > 0;
+    let loses = ["semaphores", "jobs", "entries", "controls"].contains(&name) || in_lane > 0;
     assert!(overwritten || repair.lost.is_empty() != loses, "{case}: {repair:?}");
     assert!(in_lane == 0 || repair.lost.iter().any(|lost| lost.ends_with(&format!("({in_lane} times)"))), "{repair:?}");
 
     // Only the jobs whose holders are gone stop counting against the limit.
     let newcomer = start(&gate, keyed("new", "a")).await;
-    assert!(name == "running" || newcomer.is_err(), "{case}");
+    assert!(name == "jobs" || newcomer.is_err(), "{case}");
     let (held, started) = (counts(&gate).await, usize::from(newcomer.is_ok()));
     assert!(held.0 + held.1 <= 4, "{case}: {held:?}");
     for job in running.into_iter().chain(newcomer.ok()) {
@@ -76,7 +77,7 @@ async fn damaged_and_repaired(key: &str, overwritten: bool) {
     }
     let ran = drain(&bench, &gate).await;
     // With the void marks gone, the copy that the pause voided runs too.
-    let (expected, doubled) = (29 - in_lane - started, usize::from(name == "tickets"));
+    let (expected, doubled) = (29 - in_lane - started, usize::from(name == "jobs"));
     assert_eq!((BTreeSet::from_iter(&ran).len(), ran.len()), (expected, expected + doubled), "{case}: {ran:?}");
     assert_eq!(counts(&gate).await, (0, 0, 0), "{case}");
     assert_eq!(gate.audit().await.unwrap().faults, [""; 0], "{case}");
@@ -146,7 +147,7 @@ async fn a_fleet_works_on_through_repairs_and_runs_every_job_once() {
     let _tending = resume_loop(&gate);
     enqueue(&gate, (0..3000).map(|n| keyed(n, &(n % 1500).to_string()))).await;
     let damage = async {
-        for (name, below) in [("ring:w:W", 2900), ("semaphores", 2500), ("ready", 2000), ("keys", 1500)] {
+        for (name, below) in [("line:w:W", 2900), ("semaphores", 2500), ("ready", 2000), ("keys", 1500)] {
             eventually("the backlog drains", async || counts(&gate).await.2 < below).await;
             redis::<()>(&bench.redis, &["DEL", &format!("{GROUP}{name}")]);
             gate.repair().await.unwrap();

@@ -42,7 +42,7 @@ async fn every_rate_is_shown_with_its_debt() {
     let bench = Bench::new();
     let rates = [
         "10/h".parse::<Rate>().unwrap().with_burst(5).unwrap(),
-        "1/h".parse::<Rate>().unwrap().with_burst(30).unwrap(),
+        "30/h".parse::<Rate>().unwrap().with_burst(30).unwrap(),
     ];
     let gate = bench.gate([Rule::worker("W").rates(rates).cost(|job| Ok(job.arg(0)?))]).await;
     start(&gate, job(1, "W", json!([25]))).await.unwrap().finish().await;
@@ -54,7 +54,7 @@ async fn every_rate_is_shown_with_its_debt() {
     assert_eq!(shown[0].next_start_in.map(|wait| wait.as_secs().div_ceil(360)), Some(21));
     assert_eq!(
         json!(shown[1]),
-        json!({"count": 1, "period": 3600.0, "burst": 30, "left": 5, "debt": 0, "next_start_in": null})
+        json!({"count": 30, "period": 3600.0, "burst": 30, "left": 5, "debt": 0, "next_start_in": null})
     );
 }
 

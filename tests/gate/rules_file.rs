@@ -30,8 +30,7 @@ async fn stored(rules: impl IntoIterator<Item = Rule>) -> serde_json::Value {
         for _, key in ipairs(redis.call('KEYS', '*:semaphores')) do
           local fields = redis.call('HGETALL', key)
           for n = 1, #fields, 2 do
-            local record = cmsgpack.unpack(fields[n + 1])
-            if type(record) == 'table' then found[key .. ' ' .. fields[n]] = record.rule end
+            if fields[n]:match('^r') then found[key .. ' ' .. fields[n]] = cmsgpack.unpack(fields[n + 1]) end
           end
         end
         return cjson.encode(found)";

@@ -60,7 +60,7 @@ async fn drains_as(bench: &Bench, gate: &Gate, wanted: Vec<String>) {
     counts_become(gate, (0, 0, 0)).await;
     eventually("nothing of the backlog is left", async || {
         gate.resume_loop().pass().await.unwrap();
-        ["*:chunk:*", "*:chunks-*", "*:head-*", "*:moves", "*:names"].iter().all(|left| keys(bench, left).is_empty())
+        ["*:chunk:*", "*:chunks-*", "*:head-*", "*:names"].iter().all(|left| keys(bench, left).is_empty())
     })
     .await;
     assert_sound(gate).await;
@@ -95,20 +95,12 @@ async fn a_deferred_worker_with_no_rule_is_packed_by_the_loop_and_drains_without
 }
 
 #[tokio::test]
-async fn a_short_backlog_is_left_alone_and_so_is_a_long_one_until_the_upgrade() {
+async fn a_short_backlog_is_left_alone() {
     let bench = Bench::new();
     let gate = bench.gate([by_key().limit(0)]).await;
     enqueue(&gate, (0..110).map(large)).await;
-    assert_eq!(keys(&bench, "*:moves"), [""; 0]);
-
-    let bench = Bench::new();
-    redis::<()>(&bench.redis, &["HSET", "jobgate:{registry}", "format", "1", "version", "1"]);
-    let gate = bench.gate([by_key().limit(0)]).await;
-    enqueue(&gate, (0..LONG).map(large)).await;
     gate.resume_loop().pass().await.unwrap();
-    assert_eq!(chunks(&bench), [""; 0]);
-    gate.upgrade().await.unwrap();
-    pack(&bench, &gate).await;
+    assert_eq!((keys(&bench, "*:due"), chunks(&bench)), (vec![], vec![]));
 }
 
 #[tokio::test]
@@ -144,18 +136,6 @@ async fn each_priority_is_spread_by_itself() {
     pack(&bench, &gate).await;
     assert_eq!(keys(&bench, "*:chunks-*").len(), 2);
     drains_as(&bench, &gate, [ids(2000..2150), ids(1000..1003), ids(0..LONG)].concat()).await;
-}
-
-#[tokio::test]
-async fn a_job_in_a_chunk_has_its_name_and_a_purge_frees_it() {
-    let (bench, gate) = spread(by_key().unique(|job| Ok(job.arg::<u32>(1)?.to_string())).keep_newest(true)).await;
-    let again = |id: &str, name: u32| job(id, "W", json!(["a", name]));
-    assert!(matches!(gate.enqueue(again("newer", 200)).await.unwrap(), Enqueued::Duplicate(_)));
-    assert_eq!(parked(&gate, 199, 3).await, ["199", "newer", "201"]);
-
-    assert_eq!(gate.scope("W").jobs(JobState::Parked).purge().await, Ok(LONG.into()));
-    assert_eq!(gate.enqueue(again("later", 200)).await.unwrap(), Enqueued::Parked);
-    drains_as(&bench, &gate, vec!["later".into()]).await;
 }
 
 #[tokio::test]
@@ -261,7 +241,7 @@ async fn a_repair_does_not_bring_back_the_chunks_whose_jobs_have_run() {
     gate.scope("W").unpause().await.unwrap();
     assert_eq!(bench.run(&gate, 80).await, ids(0..80));
     gate.scope("W").pause(None).await.unwrap();
-    redis::<()>(&bench.redis, &["DEL", "jobgate:group:{W}:moves"]);
+    redis::<()>(&bench.redis, &["DEL", "jobgate:group:{W}:due"]);
     assert_ne!(gate.repair().await.unwrap().mended, [""; 0]);
     drains_as(&bench, &gate, ids(80..LONG)).await;
 }

@@ -32,7 +32,7 @@ const STEP_BYTES: u64 = 256 << 10;
 /// How many jobs with records one step ends.
 const STEP_RECORDS: usize = 32;
 /// How many lanes are gone through at once. A step of each may hold a job of the largest size.
-const LANES_AT_ONCE: usize = 16;
+const LANES_AT_ONCE: usize = 8;
 /// A lane with fewer jobs is never packed, so its jobs stay in the lists that they are in.
 const FEWEST_TO_PACK: u64 = 100;
 
