@@ -110,5 +110,5 @@ async fn a_job_that_backs_off_keeps_its_age_and_its_place_before_the_ready_jobs_
     let key = gate.scope("W").key("a");
     assert!(key.status().await.unwrap().oldest_wait.unwrap() > Duration::from_millis(300));
     let parked = key.jobs(JobState::Parked).list(0, 400).await.unwrap();
-    assert_eq!(Vec::from_iter(parked.iter().map(|job| job.id.parse().unwrap())), Vec::<u32>::from_iter(0..301));
+    assert_eq!(Vec::from_iter(parked.iter().map(|job| job.id.parse::<u32>().unwrap())), Vec::from_iter(0..301));
 }
