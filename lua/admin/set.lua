@@ -5,6 +5,7 @@ local group = require("limits.group")
 local holds = on_demand("limits.hold")
 local limits = require("limits.limit")
 local now = require("redis.clock").now
+local versions = on_demand("admin.versions")
 
 -- What a strained and a failing health signal leave of a limit, and how it comes back.
 local KEPT_SHARE, STEPS_TO_RECOVER, SILENT_PERIODS = { 0.8, 0.5 }, 20, 3
@@ -97,7 +98,10 @@ local function set(op)
   else
     changed = clear(limit, list, op.clear)
   end
+  local depth = limit.extra.depth
   store(limit, list)
+  -- The queues are measured against a new `max_queue_depth` at once.
+  for _, id in ipairs(depth ~= limit.extra.depth and versions.workers() or {}) do limits.open(id).extra.sample_at = nil end
   if changed and note.what then changes.record(op) end
   return { set = { changed = changed, before = before, after = describe(limit) } }
 end

@@ -214,6 +214,7 @@ async fn a_new_template_for_the_key_is_recorded_and_warns_of_the_controls_on_old
     let gate = long_lived(&bench, rules("{0}")).await;
     gate.scope("W").key("a").pause(None).await.unwrap();
     gate.reload(rules("tenant-{0}")).await.unwrap();
-    let last = changes(&gate).await.pop().unwrap();
-    assert!(last.contains("key from {0} to tenant-{0}") && last.contains("control"), "{last}");
+    let last = gate.changes(1).await.unwrap().remove(0);
+    assert_eq!(last.what, "rule: key from {0} to tenant-{0}");
+    assert!(last.why.ends_with("Controls on keys of the old form do not apply to new jobs"), "{last:?}");
 }
