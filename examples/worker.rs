@@ -5,6 +5,7 @@
 //! It prints `ready`, then `start JID MICROS` and `end JID MICROS` for each job that the gate lets
 //! run. Every job sleeps for its last argument, in milliseconds, or for that argument's field `ms`.
 //! One that has the field `back_off_ms` backs off for that long, the first time that it runs.
+//! One that has `fail_until`, a Unix time in milliseconds, fails whenever it starts before then.
 //! SIGTERM or Ctrl-C stops it. `JOBGATE_RULES=examples/rules/shop.toml` adds the rules of that file.
 
 mod rules;
@@ -70,15 +71,20 @@ impl Worker<u64> for Mail {
 struct Transfer {
     ms: u64,
     back_off_ms: Option<u64>,
+    fail_until: Option<u64>,
 }
 
 impl Transfer {
     async fn run(self) -> sidekiq::Result<()> {
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         sleep(self.ms).await?;
+        if self.fail_until.is_some_and(|time| now < Duration::from_millis(time)) {
+            return Err(sidekiq::Error::Message("the service is down".into()));
+        }
         // A real job would do this on a 429, with the time from Retry-After.
         let lease = Lease::current();
         if let Some(ms) = self.back_off_ms.filter(|_| lease.back_offs() == 0) {
-            lease.back_off(Duration::from_millis(ms)).map_err(|error| sidekiq::Error::Any(error.into()))?;
+            lease.back_off(Duration::from_millis(ms))?;
         }
         Ok(())
     }

@@ -95,6 +95,7 @@ pub use crate::{
     resume::ResumeLoop,
     rules::{
         data::Rules,
+        per::Per,
         rule::{OnOutage, Overflow, Rule},
     },
     runtime::session::lease::Lease,

@@ -8,7 +8,7 @@ use std::{
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use tower::{Layer, Service};
 
-use crate::{BoxError, Enqueued, Gate, Job, Performed};
+use crate::{BoxError, Enqueued, Gate, Job, Lease, Performed};
 
 impl Gate {
     /// The client layer, to put around the service that enqueues an application's jobs.
@@ -46,7 +46,7 @@ impl<S, F: Clone> Layer<S> for ClientLayer<F> {
 }
 
 /// Gives [`Gate::enqueue`] the jobs whose worker has a rule or a flag. The others, and jobs
-/// scheduled for later, go to the inner service.
+/// scheduled for later that are not unique, go to the inner service.
 ///
 /// It responds with what became of the job and, if the inner service took it, that service's
 /// response. An error is the inner service's, `to_job`'s, or an [`EnqueueError`](crate::EnqueueError).
@@ -76,7 +76,7 @@ where
             Ok(job) => job,
             Err(error) => return std::future::ready(Err(error)).boxed(),
         };
-        if job.is_scheduled() || !self.layer.gate.is_gated(job.worker(), None) {
+        if self.layer.gate.route_to_enqueue(&job).is_none() {
             let outcome = if job.is_scheduled() { Enqueued::Scheduled } else { Enqueued::Ready };
             let response = self.inner.call(request);
             return async move { Ok((outcome, Some(response.await.map_err(Into::into)?))) }.boxed();
@@ -104,7 +104,8 @@ impl<S, F: Clone> Layer<S> for ServerLayer<F> {
 /// Calls the inner service within [`Gate::perform`], so only for a job that may start. The inner
 /// service finds its lease with [`Lease::current`](crate::Lease::current).
 ///
-/// An error is the inner service's or `to_job`'s. It is ready when the inner service is: a job
+/// An error is the inner service's or `to_job`'s. The former counts as the job's [failure](Lease::report_failure),
+/// so under an ordered rule the response is `Parked` instead. It is ready when the inner service is: a job
 /// over its limit is parked, and causes no backpressure. Dropping a response's future is dropping
 /// that of `perform`.
 #[derive(Clone)]
@@ -131,7 +132,11 @@ where
         let (gate, job) = (self.layer.gate.clone(), (self.layer.to_job)(&request));
         let mut inner = take_ready(&mut self.inner);
         Box::pin(async move {
-            let work = move |_| inner.call(request).map(|result| result.map_err(Into::<BoxError>::into));
+            let work = move |lease: Lease| {
+                inner.call(request).map(move |result| {
+                    result.map_err(Into::<BoxError>::into).inspect_err(|error| lease.report_error(error))
+                })
+            };
             Ok(match gate.perform(job?, work).await {
                 Performed::Ran(result) => Performed::Ran(result?),
                 Performed::Parked => Performed::Parked,

@@ -1,5 +1,7 @@
 //! The client layer.
 
+use std::time::SystemTime;
+
 use futures_util::future::BoxFuture;
 use tracing::Instrument;
 
@@ -18,6 +20,7 @@ use crate::{
         core::Core,
         session::{Answered, BATCH, Refused},
     },
+    settings::LONGEST,
     types::name::{check_length, check_short},
 };
 
@@ -57,7 +60,11 @@ impl Run {
         let entries = std::mem::take(&mut self.entries);
         let admission = self.route.admission(self.lane.clone(), &self.answers);
         let parent = self.named.as_ref().and_then(Job::parent).map(String::from);
-        let sent = self.route.session.send(Op::Submit { admission, entries, at: None, parent });
+        // The time goes by Redis's clock, which may differ from this process's.
+        let delay = |time: SystemTime| time.duration_since(SystemTime::now()).unwrap_or_default().as_millis() as u64;
+        let at = self.named.as_ref().and_then(Job::scheduled_at);
+        let at = at.map(|time| self.route.session.store.clock.now() + delay(time) + 1);
+        let sent = self.route.session.send(Op::Submit { admission, entries, at, parent });
         (self, Box::pin(sent))
     }
 
@@ -80,6 +87,8 @@ impl Run {
         };
         for (&position, result) in self.positions.iter().zip(submitted.each()) {
             let (worker, key, job) = (self.lane.worker(), self.lane.key(), jobs[position].id());
+            let is_scheduled = result == Ok(Enqueued::Parked) && jobs[position].is_scheduled();
+            let result = if is_scheduled { Ok(Enqueued::Scheduled) } else { result };
             match &result {
                 Ok(Enqueued::Dropped) => log!(warn, worker, key, job, "dropped"),
                 outcome => log!(debug, worker, key, job, ?outcome, "submitted"),
@@ -134,6 +143,19 @@ impl Gate {
         jobs.into_iter().zip(results).map(hand_back).collect()
     }
 
+    /// Whether [`enqueue`](Self::enqueue) keeps the worker's scheduled jobs, as it does if they are unique.
+    #[doc(hidden)] // It is for the Ruby gem.
+    pub fn keeps_scheduled(&self, worker: &str) -> bool {
+        self.core.route(worker).is_some_and(|route| route.keeps_scheduled())
+    }
+
+    /// `None` for a job that goes to the runner untouched.
+    pub(crate) fn route_to_enqueue(&self, job: &Job) -> Option<Route> {
+        let route = self.core.route(job.worker())?;
+        let can_be_kept = |time| !job.is_retry() && time < SystemTime::now() + LONGEST;
+        (!job.is_scheduled() || route.keeps_scheduled() && job.scheduled_at().is_some_and(can_be_kept)).then_some(route)
+    }
+
     /// Sends those of the jobs that have no result yet.
     async fn enqueue_chunk(&self, jobs: &[Job], results: &mut Results, wait: &mut bool) {
         let (mut run, mut sent, mut free) = (None::<Run>, Vec::new(), Vec::new());
@@ -149,7 +171,7 @@ impl Gate {
                 results[position] = Some(Err(error));
                 continue;
             }
-            let Some(route) = self.core.route(job.worker()).filter(|_| !job.is_scheduled()) else {
+            let Some(route) = self.route_to_enqueue(job) else {
                 free.push(position);
                 continue;
             };

@@ -59,7 +59,7 @@ impl Gate {
     ///
     /// It implies [`quiet`](Self::quiet), and the gate stays usable. After an error, or without
     /// this call, nothing is lost: slots come back within a lease, and a resume loop pushes again.
-    /// (A job whose rule [recovers](crate::Rule::recover) then runs again, if its release was lost.)
+    /// (A job whose release was lost is then set aside, or runs again if its rule [recovers](crate::Rule::recover) it.)
     /// If the future is dropped, the work goes on for as long as the process does.
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.quiet();

@@ -19,10 +19,11 @@ impl Gate {
     /// [`quiet`](Self::quiet) it puts the job back on its queue. The slots come back when `work`
     /// returns or panics, or this future is dropped.
     ///
-    /// If the job [backs off](Lease::back_off), its result is dropped and the outcome is `Parked`.
+    /// The gate does not look at the result, so `work` must [report a failure](Lease::report_failure). If the job
+    /// [backs off](Lease::back_off), or fails under an ordered rule, its result is dropped and the outcome is `Parked`.
     ///
     /// Dropping the future before `work` starts is as for `claim`. Dropping it later cancels the
-    /// job, which then runs again if its rule [recovers](crate::Rule::recover).
+    /// job, which is then set aside unless its rule [recovers](crate::Rule::recover) it. So is one that panics.
     pub async fn perform<F: Future>(&self, job: Job, work: impl FnOnce(Lease) -> F) -> Performed<F::Output> {
         self.perform_and_finish(job, work, Holding::finish).await
     }

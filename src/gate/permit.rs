@@ -21,7 +21,7 @@ pub enum Claimed {
     Dropped,
     /// This copy is void: another copy of the job has run, or will.
     Void,
-    /// Its key, priority, cost or name could not be computed, and it is kept for an operator.
+    /// Its key, priority, cost, slots or name could not be computed, and it is kept for an operator.
     SetAside,
     /// The state Redis could not take it, so it is back on its queue.
     Requeued,
@@ -32,8 +32,8 @@ pub enum Claimed {
 /// Leave to run one job, or one piece of work from [`Gate::permit`]. It holds the job's slots, and the
 /// gate renews its lease, until it is [finished](Self::finish), [abandoned](Self::abandon) or dropped.
 ///
-/// Dropping it frees the slots too, and counts as cancelling the job: if the rule
-/// [recovers](crate::Rule::recover), the job runs again. A panic that drops it counts as finishing.
+/// Dropping it frees the slots too, and counts as cancelling the job, which is set aside unless its rule
+/// [recovers](crate::Rule::recover) it. A panic that drops it has the same effect, and counts as a failure.
 #[must_use = "dropping a permit cancels its job"]
 pub struct Permit(pub(super) Slots);
 
@@ -52,7 +52,7 @@ impl Permit {
         }
     }
 
-    /// Says that the job has ended, whether it succeeded or failed, and frees its slots.
+    /// Says that the job has ended, and frees its slots. If it has failed, [report that](Lease::report_failure) first.
     ///
     /// It waits until the state Redis has heard, or has failed once. The gate keeps telling it
     /// after that, and also if this future is dropped once it has been polled.

@@ -71,12 +71,19 @@ impl Route {
     }
 
     pub fn lane(&self, job: &Job) -> Result<LaneId, Error> {
-        let Some(function) = self.rule.as_ref().and_then(|rule| rule.key.as_ref()) else {
-            return Ok(LaneId::new(job.worker(), None));
-        };
-        let key = compute(function, job).map_err(Error::KeyFailed)?;
-        check_key(&key)?;
-        Ok(LaneId::new(job.worker(), Some(&key)))
+        let Some(rule) = &self.rule else { return Ok(LaneId::new(job.worker(), None)) };
+        let key = rule.key.as_ref().map(|function| compute(function, job)).transpose().map_err(Error::KeyFailed)?;
+        key.as_deref().map_or(Ok(()), check_key)?;
+        let further = rule.further_keys.iter().map(|(name, function)| {
+            let key = compute(function, job).map_err(|problem| Error::KeyFailed(format!("per.{name}: {problem}")))?;
+            check_key(&key).map(|()| LimitId::key_per(Some(name), &key))
+        });
+        Ok(LaneId::with_further(job.worker(), key.as_deref(), further.collect::<Result<Vec<_>, _>>()?))
+    }
+
+    /// Whether the gate keeps the worker's scheduled jobs, so that they have their unique names while they wait.
+    pub fn keeps_scheduled(&self) -> bool {
+        self.rule.as_ref().is_some_and(|rule| rule.asks.name.is_some())
     }
 
     pub fn lane_and_asks(&self, job: &Job) -> Result<(LaneId, Asks), Error> {

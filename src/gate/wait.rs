@@ -26,7 +26,7 @@ const LAST_ANSWER: Duration = Duration::from_millis(250);
 
 impl Gate {
     /// Takes a slot under the limits and rates of `worker`, for work that is no job. `args` stands for
-    /// a job's arguments, as a tuple or an array: the rule computes the key and the cost from it.
+    /// a job's arguments, as a tuple or an array: the rule computes the keys, the slots and the cost from it.
     ///
     /// With a `wait` of zero it only tries. Otherwise it waits in the key's lane for that long, where
     /// waiters and parked jobs take turns. If there is no room, the

@@ -1,11 +1,12 @@
-//! What a rule lets its jobs ask for: a priority, a cost, a name, a weight, and back-offs.
+//! What a rule lets its jobs ask for: a priority, a cost, slots, a name, a weight, and back-offs.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
+    time::Duration,
 };
 
-use super::rule::{Rule, asking};
+use super::rule::{Rule, asking, millis};
 use crate::{
     BoxError, Error, Job, Priority, Survivor,
     protocol::{backlog::entry::Asks, call::op::Says},
@@ -34,6 +35,7 @@ pub(crate) fn compute<T>(function: &OfJob<T>, job: &Job) -> Result<T, String> {
 pub(crate) struct AskFunctions {
     pub priority: Option<OfJob<Priority>>,
     pub cost: Option<OfJob<u32>>,
+    pub slots: Option<OfJob<u32>>,
     pub name: Option<OfJob<String>>,
 }
 
@@ -44,7 +46,11 @@ fn ask<T>(what: &str, function: &Option<OfJob<T>>, job: &Job) -> Result<Option<T
 
 impl AskFunctions {
     pub fn of_permit(&self, job: &Job) -> Result<Asks, Error> {
-        Ok(Asks { cost: ask("cost", &self.cost, job)?.filter(|cost| *cost != 1), ..Asks::default() })
+        let [cost, slots] = [ask("cost", &self.cost, job)?, ask("slots", &self.slots, job)?];
+        if slots == Some(0) {
+            return Err(Error::InvalidJob("it asks for 0 slots, and a job takes at least 1".into()));
+        }
+        Ok(Asks { cost: cost.filter(|cost| *cost != 1), slots: slots.filter(|slots| *slots != 1), ..Asks::default() })
     }
 
     pub fn of(&self, job: &Job) -> Result<Asks, Error> {
@@ -58,8 +64,8 @@ impl AskFunctions {
     }
 }
 
-/// If the function of a priority, a cost or a name fails, enqueue hands the job back and the server
-/// layer sets it aside. Those three need storage format 2.
+/// If the function of a priority, a cost, slots or a name fails, enqueue hands the job back and the server
+/// layer sets it aside.
 impl Rule {
     /// Orders the parked jobs of each of the worker's lanes: high, normal, low, and in the order of
     /// their arrival within each. Keys still take turns, so one tenant's urgent jobs delay no other's.
@@ -71,19 +77,32 @@ impl Rule {
         self
     }
 
-    /// What a job's start takes from each rate of its group, its worker and its key. Default: 1.
+    /// What a job's start takes from each rate of its group, its worker and its keys, but for the rates that
+    /// [count jobs](crate::Rate::of_jobs). It takes nothing from a limit: see [`slots`](Self::slots). Default: 1.
     ///
-    /// A job may start while any of the rate is left. If it costs more than that, it leaves a debt
-    /// that later jobs wait out. A job can correct its cost with
+    /// A job starts once the rate's period has room for all of its cost. One that costs more than the rate's
+    /// count goes alone, and delays the others for at most ten periods. A job can correct its cost with
     /// [`Lease::report_cost`](crate::Lease::report_cost).
     pub fn cost(mut self, function: impl Fn(&Job) -> Result<u32, BoxError> + Send + Sync + 'static) -> Self {
         self.0.asks.cost = Some(Arc::new(function));
         self
     }
 
+    /// How many slots a job takes from each limit of its group, its worker and its keys: at least 1. Default: 1.
+    ///
+    /// Slots that come free are kept for a large job whose turn it is, so small ones do not starve it. A job that
+    /// needs more slots than a limit has runs alone there, unless the limit is 0.
+    pub fn slots(mut self, function: impl Fn(&Job) -> Result<u32, BoxError> + Send + Sync + 'static) -> Self {
+        self.0.asks.slots = Some(Arc::new(function));
+        self
+    }
+
     /// Gives each job a name of up to [`MAX_KEY_BYTES`]. While one of the worker's jobs with that
     /// name is parked or ready, a new one is a [duplicate](crate::Enqueued::Duplicate) and does not run.
     /// The jobs' ids may be up to 64 bytes long.
+    ///
+    /// The survivor takes the higher priority and the earlier time of the two. A job that is enqueued through the gate
+    /// for a [later time](Job::with_scheduled_at) has its name while it waits for that.
     ///
     /// A job that comes back, as a retry or after a back-off, a recovery or a shutdown, is never a duplicate.
     pub fn unique(mut self, function: impl Fn(&Job) -> Result<String, BoxError> + Send + Sync + 'static) -> Self {
@@ -99,9 +118,30 @@ impl Rule {
     }
 
     /// Whether a duplicate of a [unique](Self::unique) job that has not started runs in that job's
-    /// place, with its own id and arguments. Default: the first job runs.
+    /// place, with its own id, arguments and keys. Default: the first job runs.
     pub fn keep_newest(mut self, newest: bool) -> Self {
         self.0.unique.keep_newest = newest;
+        self
+    }
+
+    /// For how long a [unique](Self::unique) job's name stays taken after it starts. A request in that time is a
+    /// duplicate, and never runs. Default: not at all.
+    pub fn unique_for(mut self, time: Duration) -> Self {
+        self.0.unique.lasts = Some(millis(time));
+        self
+    }
+
+    /// Makes a [unique](Self::unique) job wait until there has been no request with its name for this long. The last
+    /// request is the one that runs, as with [`keep_newest`](Self::keep_newest).
+    pub fn debounce(mut self, quiet: Duration) -> Self {
+        self.0.unique.debounce = Some(millis(quiet));
+        self
+    }
+
+    /// The longest that a [debounce](Self::debounce) puts a job off, from the first request. Default: a steady stream
+    /// of requests puts it off for ever.
+    pub fn max_delay(mut self, delay: Duration) -> Self {
+        self.0.unique.max_delay = Some(millis(delay));
         self
     }
 
@@ -114,7 +154,7 @@ impl Rule {
 
     /// *Group.* A key's [weight](Self::weight), which replaces its workers'. The function is asked and
     /// remembered as that of [`key_limit_with`](Self::key_limit_with) is, and no job parks for want of it.
-    pub fn key_weight_with<F>(mut self, function: impl Fn(Job) -> F + Send + Sync + 'static) -> Self
+    pub fn key_weight_with<F>(mut self, function: impl FnOnce(Job) -> F + Clone + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<u32, BoxError>> + Send + 'static,
     {
@@ -122,8 +162,8 @@ impl Rule {
         self
     }
 
-    /// How often one of the worker's jobs may [back off](crate::Lease::back_off). The next time, it is
-    /// set aside. Default: 25.
+    /// How often one of the worker's jobs may [back off](crate::Lease::back_off), or be tried again
+    /// [in order](Self::ordered). The next time, it is set aside. Default: 25.
     pub fn max_back_offs(mut self, times: u32) -> Self {
         self.0.max_back_offs = Some(times);
         self

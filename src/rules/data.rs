@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fs::File, io::Read, path::Path, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Deserializer, de};
-use toml::de::DeTable;
+use toml::de::{DeTable, DeValue};
 
 use super::{check, fields::Document, origin::place, rule::Rule};
 use crate::{
@@ -54,7 +54,8 @@ impl Rules {
     }
 
     /// Adds functions to the rule of one worker or group: a key, limit functions, a health signal or
-    /// a defer mapping. The rule's `functions` field must list exactly those that it is given.
+    /// a defer mapping. The rule's `functions` field must list exactly those that it is given. A
+    /// [further key](Rule::per) has a `functions` field of its own.
     pub fn with_functions(mut self, name: &str, add: impl FnOnce(Rule) -> Rule) -> Result<Self, Error> {
         let Some(rule) = self.0.iter_mut().find(|rule| rule.0.name == name) else {
             let similar = similar(name, self.0.iter().map(|rule| &*rule.0.name));
@@ -115,7 +116,9 @@ impl Rules {
 
     /// Takes out each group in which a rule has functions, and returns those groups' names.
     pub(crate) fn remove_groups_with_functions(&mut self) -> std::collections::BTreeSet<String> {
-        let with_functions = self.0.iter().filter(|rule| !rule.0.listed_functions().is_empty());
+        let with_functions = self.0.iter().filter(|Rule(rule)| {
+            !rule.listed_functions().is_empty() || rule.per.values().any(|further| !further.listed.is_empty())
+        });
         let groups: std::collections::BTreeSet<_> = with_functions.map(|rule| rule.0.group_name().to_owned()).collect();
         self.0.retain(|rule| !groups.contains(rule.0.group_name()));
         groups
@@ -130,11 +133,20 @@ fn lines_of_rules(document: &DeTable<'_>, line_at: impl Fn(usize) -> usize) -> H
     let mut lines = HashMap::new();
     for (section, rules) in document {
         for (name, fields) in rules.get_ref().as_table().into_iter().flatten() {
-            let fields = fields.get_ref().as_table().into_iter().flat_map(DeTable::keys);
-            let fields = fields.map(|field| (field.get_ref().to_string(), line_at(field.span().start))).collect();
+            let fields = lines_of_fields(fields.get_ref(), &line_at);
             let rule = (section.get_ref() == "groups", name.get_ref().trim().to_owned());
             lines.insert(rule, (line_at(name.span().start), fields));
         }
+    }
+    lines
+}
+
+fn lines_of_fields(table: &DeValue<'_>, line_at: &impl Fn(usize) -> usize) -> Vec<(String, usize)> {
+    let mut lines = Vec::new();
+    for (name, value) in table.as_table().into_iter().flatten() {
+        lines.push((name.get_ref().to_string(), line_at(name.span().start)));
+        let inside = lines_of_fields(value.get_ref(), line_at).into_iter();
+        lines.extend(inside.map(|(field, line)| (format!("{}.{field}", name.get_ref()), line)));
     }
     lines
 }

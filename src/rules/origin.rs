@@ -12,13 +12,14 @@ pub(crate) enum Function {
     KeyWeight,
     Priority,
     Cost,
+    Slots,
     Unique,
     Health,
     DeferMapping,
 }
 
 impl Function {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Key,
         Self::Limit,
         Self::KeyLimit,
@@ -26,6 +27,7 @@ impl Function {
         Self::KeyWeight,
         Self::Priority,
         Self::Cost,
+        Self::Slots,
         Self::Unique,
         Self::Health,
         Self::DeferMapping,
@@ -41,6 +43,7 @@ impl Function {
             Self::KeyWeight => "key_weight_with",
             Self::Priority => "priority",
             Self::Cost => "cost",
+            Self::Slots => "slots",
             Self::Unique => "unique",
             Self::Health => "health",
             Self::DeferMapping => "defer_mapping",
@@ -58,6 +61,7 @@ pub(crate) struct Origin {
     pub file: Option<Arc<str>>,
     /// The line of the rule's name. Only TOML has lines.
     pub line: Option<usize>,
+    /// A field inside a table has the whole path, such as `per.host.limit`.
     pub field_lines: Vec<(String, usize)>,
 }
 
@@ -67,6 +71,7 @@ impl Origin {
         let line_of = |field| self.field_lines.iter().find(|(name, _)| name == field).map(|(_, line)| *line);
         let is_listed = self.functions.iter().any(|function| function.name() == setting);
         let line = line_of(setting).or_else(|| line_of("functions").filter(|_| is_listed));
+        let line = line.or_else(|| line_of(setting.rsplit_once('.')?.0));
         place(self.file.as_deref(), line.or(self.line))
     }
 }

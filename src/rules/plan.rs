@@ -10,12 +10,12 @@ use super::{
     asks::AskFunctions,
     check,
     memo::{FUNCTION_TIMEOUT, Memo, Subject},
-    rule::{Asking, Bound, Declared, HealthSignal, KeyFunction, Rule},
+    rule::{Asking, Bound, Declared, HealthSignal, KeyFunction, Rule, millis},
 };
 use crate::{
     Error, Limit, OnOutage, Overflow,
     protocol::{
-        call::declaration::{Declaration, StoredRule, Version},
+        call::declaration::{Breaker, Declaration, StoredRule, Version},
         fleet::roster::set_name,
     },
     settings::Settings,
@@ -34,6 +34,8 @@ pub(crate) struct Plan {
 pub(crate) struct WorkerPlan {
     pub group: String,
     pub key: Option<KeyFunction>,
+    /// The name and the function of each further key.
+    pub further_keys: Vec<(String, KeyFunction)>,
     pub asks: AskFunctions,
     /// The functions that give the limits, the rate and the weight of its group, itself and its keys.
     pub memos: Vec<Arc<Memo>>,
@@ -55,10 +57,11 @@ fn stored(bound: &Bound) -> StoredRule {
     }
 }
 
-fn worker_version(worker: &Declared) -> Version {
+fn worker_version(worker: &Declared, breaker: Option<Breaker>) -> Version {
     let mapping = worker.mapping.as_deref().map(|mapping| Vec::<Limit>::from_iter((1..=100).map(mapping)));
     let rule = StoredRule {
         declared: true,
+        breaker,
         ceiling: worker.ceiling,
         mapping: mapping.map(|limits| serde_json::to_string(&limits).expect("numbers encode as JSON")),
         discard: worker.overflow == Overflow::Discard,
@@ -71,16 +74,25 @@ fn worker_version(worker: &Declared) -> Version {
         ..stored(&worker.own)
     };
     let per_job = |has: bool| has.then(|| "per job".to_owned());
+    let made_by = |template: &Option<String>| template.clone().unwrap_or_else(|| "function".into());
     let settings = [
-        ("key", worker.key_template.clone().or(worker.key.as_ref().map(|_| "function".into()))),
+        ("key", worker.key.as_ref().map(|_| made_by(&worker.key_template))),
         ("priority", per_job(worker.asks.priority.is_some())),
         ("cost", per_job(worker.asks.cost.is_some())),
+        ("slots", per_job(worker.asks.slots.is_some())),
     ];
-    Version::new(&rule, settings.into_iter().filter_map(|(name, text)| Some((name.into(), text?))).collect())
+    let settings = settings.into_iter().filter_map(|(name, text)| Some((name.into(), text?)));
+    let further = worker.per.iter().map(|(name, key)| (format!("per.{name}.key"), made_by(&key.key_template)));
+    Version::new(&rule, settings.chain(further).collect())
 }
 
-fn millis(time: Duration) -> u64 {
-    time.as_millis() as u64
+/// The rules of a group's keys. `breaker` is that of the first.
+fn key_rules(group: &Declared, ordered: bool, breaker: Option<Breaker>) -> BTreeMap<String, StoredRule> {
+    let first = StoredRule { weight_with: group.key_weight.is_some(), ordered, breaker, ..stored(&group.keys) };
+    let further = group.per.iter();
+    let further =
+        further.map(|(name, key)| (format!("k.{name}"), StoredRule { breaker: key.breaker, ..stored(&key.bound) }));
+    further.chain([("k".into(), first)]).collect()
 }
 
 impl Plan {
@@ -117,17 +129,25 @@ impl Plan {
         let total = if group.is_group { group.own.clone() } else { Bound::default() };
         let of_keys =
             [&group.keys.function, &group.keys.rate_function, &group.key_weight].map(|of| memo(Subject::Key(None), of));
+        let of_further_keys = Vec::from_iter(group.per.iter().flat_map(|(name, key)| {
+            [&key.bound.function, &key.bound.rate_function].map(|of| memo(Subject::Key(Some(name.clone())), of))
+        }));
         let (total_memo, mut has_functions) = (memo(Subject::Group, &total.function), false);
         for worker in workers {
             let memos = [total_memo.clone(), memo(Subject::Worker, &worker.own.function)];
             let plan = WorkerPlan {
                 group: group.name.clone(),
                 key: worker.key.clone(),
+                further_keys: worker
+                    .per
+                    .iter()
+                    .filter_map(|(name, key)| Some((name.clone(), key.key.clone()?)))
+                    .collect(),
                 asks: worker.asks.clone(),
-                memos: memos.into_iter().chain(of_keys.clone()).flatten().collect(),
+                memos: memos.into_iter().chain(of_keys.clone()).chain(of_further_keys.clone()).flatten().collect(),
                 on_outage: worker.on_outage,
                 recovers: worker.recover.is_some(),
-                ordered: false,
+                ordered: worker.ordered,
                 health: worker
                     .health
                     .clone()
@@ -137,8 +157,12 @@ impl Plan {
             self.workers.insert(worker.name.clone(), Arc::new(plan));
             self.by_lowercase.insert(worker.name.to_lowercase(), (worker.name.clone(), Once::new()));
         }
+        // With no keys to hold, a breaker holds the worker or the group whose rule has it.
+        let has_keys = workers.iter().any(|worker| worker.key.is_some());
+        let own_breaker = group.breaker.filter(|_| !has_keys);
         let rule = StoredRule {
-            keys: [("k".into(), StoredRule { weight_with: group.key_weight.is_some(), ..stored(&group.keys) })].into(),
+            keys: key_rules(group, workers.iter().any(|worker| worker.ordered), group.breaker.filter(|_| has_keys)),
+            breaker: own_breaker.filter(|_| group.is_group),
             window: group.window,
             max_backlog: group.max_backlog,
             max_queue_depth: group.max_queue_depth,
@@ -146,7 +170,9 @@ impl Plan {
             answers_last: has_functions.then(|| millis(settings.memo + FUNCTION_TIMEOUT + settings.patience)),
             ..stored(&total)
         };
-        let workers = workers.iter().map(|worker| (worker.name.clone(), worker_version(worker)));
+        let workers = workers
+            .iter()
+            .map(|worker| (worker.name.clone(), worker_version(worker, own_breaker.filter(|_| !group.is_group))));
         self.groups.insert(group.name.clone(), Declaration::new(Version::new(&rule, Default::default()), workers));
     }
 }

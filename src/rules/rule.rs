@@ -1,16 +1,20 @@
 //! What a worker or a group declares.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 
 use super::{
     asks::{AskFunctions, OfJob},
     origin::{Function, Origin},
+    per::FurtherKey,
 };
 use crate::{
     BoxError, Error, Health, Job, Limit, Rate,
-    protocol::call::{declaration::Unique, op::Says},
+    protocol::call::{
+        declaration::{Breaker, Unique},
+        op::Says,
+    },
 };
 
 pub(crate) type KeyFunction = OfJob<String>;
@@ -57,8 +61,9 @@ pub(crate) struct Bound {
 ///
 /// Each worker is its own group unless it says [`in_group`](Self::in_group). Settings marked
 /// *group* then belong on the group's rule. A rule that contradicts itself or another is an error
-/// from [`connect`](crate::GateBuilder::connect). A rule has one key, one key limit and one rate of
-/// each kind: if one is set twice, the last applies, and `connect` logs a warning.
+/// from [`connect`](crate::GateBuilder::connect). If a key, a key limit or a rate is set twice, the
+/// last applies, and `connect` logs a warning: a second key is [`per`](Self::per), and several rates are
+/// [`rates`](Self::rates).
 ///
 /// [`Rules`](crate::Rules) reads rules from a file.
 ///
@@ -94,6 +99,10 @@ pub(crate) struct Declared {
     pub key: Option<KeyFunction>,
     /// How the key is made, if that is by a template.
     pub key_template: Option<String>,
+    /// Its further keys by name, which is also their order in a lane's id.
+    pub per: BTreeMap<String, FurtherKey>,
+    pub ordered: bool,
+    pub breaker: Option<Breaker>,
     pub asks: AskFunctions,
     pub unique: Unique,
     pub weight: Option<u32>,
@@ -132,6 +141,7 @@ impl Declared {
             Function::KeyWeight => self.key_weight.is_some(),
             Function::Priority => self.asks.priority.is_some(),
             Function::Cost => self.asks.cost.is_some(),
+            Function::Slots => self.asks.slots.is_some(),
             Function::Unique => self.asks.name.is_some(),
             Function::Health => self.health.is_some(),
             Function::DeferMapping => self.mapping.is_some(),
@@ -155,22 +165,39 @@ impl Declared {
     }
 }
 
+/// A time that is too long for this stays too long for the checks.
+pub(super) fn millis(time: Duration) -> u64 {
+    time.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+pub(super) fn breaker(failures: u32, hold: Duration) -> Breaker {
+    Breaker { failures, hold: millis(hold) }
+}
+
+/// The function is cloned for each call, so that an async closure can move what it has captured into its future.
 pub(crate) fn asking<F, T: 'static>(
-    function: impl Fn(Job) -> F + Send + Sync + 'static,
+    function: impl FnOnce(Job) -> F + Clone + Send + Sync + 'static,
     says: fn(T) -> Result<Says, Error>,
 ) -> Option<Asking>
 where
     F: Future<Output = Result<T, BoxError>> + Send + 'static,
 {
-    Some(Arc::new(move |job| function(job).map(move |answer| Ok(says(answer?)?)).boxed()))
+    Some(Arc::new(move |job| function.clone()(job).map(move |answer| Ok(says(answer?)?)).boxed()))
 }
 
-fn limit_function<F, L>(function: impl Fn(Job) -> F + Send + Sync + 'static) -> Option<Asking>
+pub(super) fn rate_function<F>(function: impl FnOnce(Job) -> F + Clone + Send + Sync + 'static) -> Option<Asking>
+where
+    F: Future<Output = Result<Rate, BoxError>> + Send + 'static,
+{
+    asking(function, |rate| Ok(Says::Rate(rate.into())))
+}
+
+pub(super) fn limit_function<F, L>(function: impl FnOnce(Job) -> F + Clone + Send + Sync + 'static) -> Option<Asking>
 where
     F: Future<Output = Result<L, BoxError>> + Send + 'static,
     L: Into<Limit>,
 {
-    Some(Arc::new(move |job| function(job).map(|answer| Ok(Says::Limit(answer?.into()))).boxed()))
+    Some(Arc::new(move |job| function.clone()(job).map(|answer| Ok(Says::Limit(answer?.into()))).boxed()))
 }
 
 impl Rule {
@@ -198,7 +225,7 @@ impl Rule {
     }
 
     /// As [`limit`](Self::limit), but asked of a function, as for [`key_limit_with`](Self::key_limit_with).
-    pub fn limit_with<F, L>(mut self, function: impl Fn(Job) -> F + Send + Sync + 'static) -> Self
+    pub fn limit_with<F, L>(mut self, function: impl FnOnce(Job) -> F + Clone + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<L, BoxError>> + Send + 'static,
         L: Into<Limit>,
@@ -219,7 +246,7 @@ impl Rule {
         self.rates([rate])
     }
 
-    /// As [`rate`](Self::rate), but up to eight, which all hold at once. More than one needs storage format 2.
+    /// As [`rate`](Self::rate), but up to eight, which all hold at once.
     pub fn rates(mut self, rates: impl IntoIterator<Item = Rate>) -> Self {
         self.0.note_if_set("rate", !self.0.own.rates.is_empty());
         self.0.own.rates = rates.into_iter().collect();
@@ -249,7 +276,18 @@ impl Rule {
     /// Each process remembers an answer for the [memo period](crate::GateBuilder::memo), or until
     /// a [`refresh`](crate::Scope::refresh). If the function fails, panics or takes over ten
     /// seconds, the stored limit stays in force; with none stored, the job parks.
-    pub fn key_limit_with<F, L>(mut self, function: impl Fn(Job) -> F + Send + Sync + 'static) -> Self
+    ///
+    /// The function is cloned for each call, so it may be an async closure that has captured an `Arc`:
+    ///
+    /// ```
+    /// # struct Database;
+    /// # impl Database { async fn plan_of(&self, tenant: u64) -> Result<u32, jobgate::BoxError> { Ok(2) } }
+    /// let database = std::sync::Arc::new(Database);
+    /// let rule = jobgate::Rule::worker("Sync")
+    ///     .key(|job| Ok(job.arg(0)?))
+    ///     .key_limit_with(async move |job| database.plan_of(job.arg(0)?).await);
+    /// ```
+    pub fn key_limit_with<F, L>(mut self, function: impl FnOnce(Job) -> F + Clone + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<L, BoxError>> + Send + 'static,
         L: Into<Limit>,
@@ -279,12 +317,36 @@ impl Rule {
     }
 
     /// *Group.* A key's rate, asked of a function as for [`key_limit_with`](Self::key_limit_with). It
-    /// holds beside any constant ones, and the key's jobs park until it is known. It needs storage format 2.
-    pub fn key_rate_with<F>(mut self, function: impl Fn(Job) -> F + Send + Sync + 'static) -> Self
+    /// holds beside any constant ones, and the key's jobs park until it is known.
+    pub fn key_rate_with<F>(mut self, function: impl FnOnce(Job) -> F + Clone + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Rate, BoxError>> + Send + 'static,
     {
-        self.0.keys.rate_function = asking(function, |rate| Ok(Says::Rate(Rate::into(rate))));
+        self.0.keys.rate_function = rate_function(function);
+        self
+    }
+
+    /// Runs each key's jobs one at a time, in the order in which they reached the gate. A job that
+    /// [fails](crate::Lease::report_failure), panics or is killed stays first, and the runner does not retry it.
+    /// The gate does, after a hold that starts at a second and doubles, up to ten minutes.
+    ///
+    /// After [`max_back_offs`](Self::max_back_offs) retries the job is set aside. Its key then stays stopped until an
+    /// operator replays or purges the job, or [ends the hold](crate::Scope::end_hold).
+    ///
+    /// The rule needs a [key](Self::key), which no other worker of its group may have. It may have no priority and no
+    /// further key, and may not run unlimited in an outage.
+    pub fn ordered(mut self, ordered: bool) -> Self {
+        self.0.ordered = ordered;
+        self
+    }
+
+    /// *Group.* Holds a key for `hold` once this many of its jobs have [failed](crate::Lease::report_failure) in a row.
+    /// One job then tries. If it succeeds the key is open again, and otherwise the hold doubles, up to ten minutes.
+    /// The jobs that fail are the runner's to retry, and those behind them use no retries.
+    ///
+    /// Where jobs have no [key](Self::key), it holds the whole worker, or the whole group.
+    pub fn breaker(mut self, failures: u32, hold: Duration) -> Self {
+        self.0.breaker = Some(breaker(failures, hold));
         self
     }
 
@@ -331,9 +393,9 @@ impl Rule {
         self
     }
 
-    /// Has the gate keep each of the worker's jobs until it ends. If its lease dies or its ticket
-    /// is never claimed, it returns to the front of its lane, up to this many times, and is then
-    /// set aside.
+    /// Runs a job of the worker again if its process dies, it panics or is cancelled, or the runner
+    /// loses it. It returns to the front of its lane, up to this many times, and is then set aside.
+    /// Default: it is set aside at once.
     ///
     /// This is for runners that lose a killed process's jobs, as Sidekiq's basic fetch does. A
     /// recovered job may already have run, in part or whole.
@@ -361,11 +423,11 @@ impl Rule {
     /// Each resume loop with this rule reads the signal twice a period. The limit moves once a
     /// period for the whole fleet, by the worst reading. After three periods without a reading,
     /// the worker's own limit is back.
-    pub fn health<F>(mut self, period: Duration, signal: impl Fn() -> F + Send + Sync + 'static) -> Self
+    pub fn health<F>(mut self, period: Duration, signal: impl FnOnce() -> F + Clone + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Health, BoxError>> + Send + 'static,
     {
-        self.0.health = Some((period, Arc::new(move || signal().boxed())));
+        self.0.health = Some((period, Arc::new(move || signal.clone()().boxed())));
         self
     }
 

@@ -1,9 +1,8 @@
 //! Text that is filled in from a job's arguments, such as `tenant/{0.tenant}`.
 
-use std::{collections::HashMap, fmt, str::FromStr};
+use std::{fmt, str::FromStr};
 
-use serde_json::value::RawValue;
-
+use super::argument::Argument;
 use crate::{Job, types::name::check_short};
 
 const EXAMPLE: &str = "such as {0} for argument 0, or {0.tenant} for its field tenant";
@@ -12,16 +11,33 @@ pub(crate) struct Template(Vec<Part>);
 
 enum Part {
     Text(char),
-    /// An argument's number, and then the fields or positions that lead to a value inside it.
-    Path(Vec<String>),
+    Path {
+        /// An argument's number, and then the fields or positions that lead to a value inside it.
+        steps: Vec<String>,
+        /// What stands for a value that is missing or null.
+        default: Option<String>,
+    },
+}
+
+/// Why a template has no text for a job. It says where, and never quotes an argument.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unfilled {
+    #[error("the job has no {{{0}}}")]
+    Missing(String),
+    #[error("{0}")]
+    Unfit(String),
 }
 
 fn parse_path(inside: &str) -> Result<Part, String> {
-    let steps: Vec<_> = inside.split('.').map(|step| step.trim().to_owned()).collect();
+    let (path, default) = inside.split_once('|').map_or((inside, None), |(path, default)| (path, Some(default.trim())));
+    if default.is_some_and(|default| default.contains(['{', '|'])) {
+        return Err(format!("the default in {{{inside}}} must be plain text, such as {{0.priority|normal}}"));
+    }
+    let steps: Vec<_> = path.split('.').map(|step| step.trim().to_owned()).collect();
     if steps[0].parse::<usize>().is_err() || steps.iter().any(|step| step.is_empty() || step.contains('{')) {
         return Err(format!("{{{inside}}} is not an argument's number and then its fields, {EXAMPLE}"));
     }
-    Ok(Part::Path(steps))
+    Ok(Part::Path { steps, default: default.map(Into::into) })
 }
 
 impl FromStr for Template {
@@ -47,7 +63,7 @@ impl FromStr for Template {
             });
         }
         // `key = "tenant"` is meant to be a field, and would put every tenant under one key.
-        if !parts.iter().any(|part| matches!(part, Part::Path(_))) {
+        if !parts.iter().any(|part| matches!(part, Part::Path { .. })) {
             return Err(format!("{text:?} would be the same for every job: name an argument in braces, {EXAMPLE}"));
         }
         Ok(Self(parts))
@@ -60,45 +76,47 @@ impl fmt::Display for Template {
         self.0.iter().try_for_each(|part| match part {
             Part::Text(brace @ ('{' | '}')) => write!(f, "{brace}{brace}"),
             Part::Text(character) => write!(f, "{character}"),
-            Part::Path(steps) => write!(f, "{{{}}}", steps.join(".")),
+            Part::Path { steps, default: None } => write!(f, "{{{}}}", steps.join(".")),
+            Part::Path { steps, default: Some(default) } => write!(f, "{{{}|{default}}}", steps.join(".")),
         })
     }
 }
 
 impl Template {
-    /// The error names what is wrong and where, and never quotes an argument.
-    pub fn fill(&self, job: &Job) -> Result<String, String> {
-        let args: &RawValue = serde_json::from_slice(job.raw_args()).map_err(|_| "the job's arguments are not JSON")?;
+    pub fn fill(&self, job: &Job) -> Result<String, Unfilled> {
+        self.fill_with(job, Argument::text, "is not a string or a number")
+    }
+
+    /// As `fill`, for a unique name, which may be made of lists and hashes too.
+    pub fn name(&self, job: &Job) -> Result<String, Unfilled> {
+        self.fill_with(job, Argument::identity, "is nested too deeply, or is not valid text")
+    }
+
+    /// What it gives a job that has none of its values, if each has a default.
+    pub fn default_text(&self) -> Option<String> {
+        self.fill(&Job::new("", "", "", "[]")).ok()
+    }
+
+    fn fill_with<'a>(
+        &self,
+        job: &'a Job,
+        text_of: fn(Argument<'a>) -> Option<String>,
+        otherwise: &str,
+    ) -> Result<String, Unfilled> {
+        let args = Argument::all(job).map_err(|problem| Unfilled::Unfit(problem.into()))?;
         let mut filled = String::new();
         for part in &self.0 {
             match part {
                 Part::Text(character) => filled.push(*character),
-                Part::Path(steps) => {
-                    let value = find(args, steps).ok_or_else(|| format!("the job has no {{{}}}", steps.join(".")))?;
-                    filled += &as_text(value)
-                        .ok_or_else(|| format!("the job's {{{}}} is not a string or a number", steps.join(".")))?;
+                Part::Path { steps, default } => {
+                    let unfit = || Unfilled::Unfit(format!("the job's {{{}}} {otherwise}", steps.join(".")));
+                    filled += &match args.find(steps) {
+                        Some(value) => text_of(value).ok_or_else(unfit)?,
+                        None => default.clone().ok_or_else(|| Unfilled::Missing(steps.join(".")))?,
+                    };
                 }
             }
         }
         Ok(filled)
     }
-}
-
-fn find<'a>(args: &'a RawValue, steps: &[String]) -> Option<&'a RawValue> {
-    // Arguments that are no list, as an apalis task's are, count as argument 0.
-    let steps = if args.get().starts_with('[') { steps } else { steps.strip_prefix(&["0".to_owned()])? };
-    steps.iter().try_fold(args, |value, step| match value.get().starts_with('[') {
-        true => serde_json::from_str::<Vec<&RawValue>>(value.get()).ok()?.get(step.parse::<usize>().ok()?).copied(),
-        false => serde_json::from_str::<HashMap<String, &RawValue>>(value.get()).ok()?.remove(step),
-    })
-}
-
-/// A whole number keeps all its digits. Any other number has one spelling, because a runner may
-/// write it again in its own way between the producer and the consumer.
-fn as_text(value: &RawValue) -> Option<String> {
-    let json = value.get();
-    if json.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit()) {
-        return Some(json.to_owned());
-    }
-    serde_json::from_str::<String>(json).or_else(|_| serde_json::from_str::<f64>(json).map(|n| n.to_string())).ok()
 }

@@ -1,6 +1,6 @@
 //! A job, as the gate sees it.
 
-use std::{any::type_name, fmt, ops::Range, sync::Arc};
+use std::{any::type_name, fmt, ops::Range, sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -27,6 +27,7 @@ struct Fields {
     args: Range<usize>,
     stamp: Option<u64>,
     scheduled: bool,
+    scheduled_at: Option<SystemTime>,
     retry: bool,
     parent: Option<String>,
 }
@@ -44,8 +45,19 @@ impl Job {
 
     pub(crate) fn sharing(id: String, worker: String, queue: String, payload: Bytes) -> Self {
         let args = 0..payload.len();
-        let (stamp, parent) = (None, None);
-        Self(Arc::new(Fields { id, worker, queue, payload, args, stamp, scheduled: false, retry: false, parent }))
+        let (stamp, scheduled_at, parent) = (None, None, None);
+        Self(Arc::new(Fields {
+            id,
+            worker,
+            queue,
+            payload,
+            args,
+            stamp,
+            scheduled: false,
+            scheduled_at,
+            retry: false,
+            parent,
+        }))
     }
 
     /// Says which bytes of the payload are the job's arguments, as JSON.
@@ -65,10 +77,24 @@ impl Job {
     }
 
     /// Marks the job as scheduled for later. The client layer passes it to the queue untouched,
-    /// and the server layer meets it when it is due.
+    /// and the server layer meets it when it is due. Where the time is known, use
+    /// [`with_scheduled_at`](Self::with_scheduled_at).
     #[must_use]
     pub fn with_scheduled(mut self, scheduled: bool) -> Self {
-        Arc::make_mut(&mut self.0).scheduled = scheduled;
+        let fields = Arc::make_mut(&mut self.0);
+        (fields.scheduled, fields.scheduled_at) = (scheduled, None);
+        self
+    }
+
+    /// Says when the job is to run. If that is later, the job is [scheduled](Self::with_scheduled).
+    ///
+    /// If it is also [unique](crate::Rule::unique), the gate keeps it until then, and so finds its duplicates. The
+    /// [`Queue`](crate::Queue) then gets it with a [stamp](Self::stamp), and must queue it at once.
+    #[must_use]
+    pub fn with_scheduled_at(mut self, time: Option<SystemTime>) -> Self {
+        let fields = Arc::make_mut(&mut self.0);
+        fields.scheduled_at = time.filter(|time| *time > SystemTime::now());
+        fields.scheduled = fields.scheduled_at.is_some();
         self
     }
 
@@ -110,6 +136,10 @@ impl Job {
     /// Whether the job is scheduled for later.
     pub fn is_scheduled(&self) -> bool {
         self.0.scheduled
+    }
+
+    pub(crate) fn scheduled_at(&self) -> Option<SystemTime> {
+        self.0.scheduled_at
     }
 
     pub(crate) fn is_retry(&self) -> bool {

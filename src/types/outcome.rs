@@ -13,11 +13,12 @@ use crate::Error;
 pub enum Enqueued {
     /// It is in the job queue, or on its way there, and holds whatever slots it needs.
     Ready,
-    /// It waits in its lane.
+    /// It waits in its lane, or for its [debounce](crate::Rule::debounce).
     Parked,
     /// It was discarded, by a drop flag or by its rule's overflow policy.
     Dropped,
-    /// It is scheduled for later, and went to the runner untouched.
+    /// It is scheduled for later, and went to the runner untouched. The gate itself keeps one that is
+    /// [unique](crate::Rule::unique).
     Scheduled,
     /// Its rule makes jobs [unique](crate::Rule::unique), and one with its name is there already.
     /// Only one of the two will run.
@@ -33,13 +34,13 @@ pub enum Performed<T> {
     /// It ran, with this result.
     Ran(T),
     /// It waits in its lane, and will come through the queue again. It may have run and
-    /// [backed off](crate::Lease::back_off).
+    /// [backed off](crate::Lease::back_off), or failed under an [ordered](crate::Rule::ordered) rule.
     Parked,
     /// It was discarded, by a drop flag or by its rule's overflow policy.
     Dropped,
     /// This copy is void: another copy of the job has run, or will.
     Void,
-    /// Its key, priority, cost or name could not be computed, and it is kept for an operator.
+    /// Its key, priority, cost, slots or name could not be computed, and it is kept for an operator.
     SetAside,
     /// The state Redis could not take it, so it is back on its queue.
     Requeued,
@@ -58,7 +59,7 @@ impl<T> Performed<T> {
 }
 
 /// Of two jobs with one name, the one that runs: the first, or with
-/// [`keep_newest`](crate::Rule::keep_newest) the newer.
+/// [`keep_newest`](crate::Rule::keep_newest) or a debounce the newer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Survivor {
     // Inline, because outcomes are `Copy`.

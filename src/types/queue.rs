@@ -14,7 +14,8 @@ pub trait Queue: Send + Sync + 'static {
     fn runner(&self) -> String;
 
     /// Puts the jobs on their queues, in order. Where a job has a [stamp](Job::stamp), the server
-    /// side must be able to read it back from what the runner delivers.
+    /// side must be able to read it back from what the runner delivers, and the job is due now,
+    /// whatever time its payload has.
     ///
     /// Do not retry: a push that may have arrived must not be made twice. The gate sends the job
     /// again under a new stamp.

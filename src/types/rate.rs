@@ -18,6 +18,7 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(366 * 24 * 3600);
 /// let rate = Rate::new(100, Duration::from_secs(60))?.with_burst(10)?;
 /// assert_eq!("100/min".parse::<Rate>()?.with_burst(10)?, rate);
 /// assert_eq!("5 per 10s".parse::<Rate>()?.period(), Duration::from_secs(10));
+/// assert_eq!(rate.of_jobs().to_string(), "100 jobs/min, burst 10");
 /// assert!("100".parse::<Rate>().is_err());
 /// # Ok::<(), jobgate::Error>(())
 /// ```
@@ -35,6 +36,10 @@ fn as_seconds<S: serde::Serializer>(millis: &u64, serializer: S) -> Result<S::Ok
     Duration::from_millis(*millis).as_secs_f64().serialize(serializer)
 }
 
+fn default_burst(count: u32, period_ms: u64) -> u32 {
+    (u64::from(count) * 100).div_ceil(period_ms.max(1)).min(count.into()) as u32
+}
+
 impl Rate {
     /// `count` starts per `period`. The burst is what the rate earns in 100 ms, from 1 to `count`.
     pub fn new(count: u32, period: Duration) -> Result<Self, Error> {
@@ -45,8 +50,7 @@ impl Rate {
             return Err(Error::setting("rate", "the period must be from 1 ms to a year"));
         }
         let period_ms = period.as_millis() as u64;
-        let burst = (u64::from(count) * 100).div_ceil(period_ms).min(count.into()) as u32;
-        Ok(Self { count, period_ms, burst, jobs: false })
+        Ok(Self { count, period_ms, burst: default_burst(count, period_ms), jobs: false })
     }
 
     /// Sets how many may start at once: at least 1. A burst above the count is cut to it, with a warning.
@@ -133,6 +137,7 @@ impl FromStr for Rate {
     }
 }
 
+/// Writes what `parse` reads, with the burst unless that is the default.
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}/", self.count, if self.jobs { " jobs" } else { "" })?;
@@ -140,6 +145,10 @@ impl fmt::Display for Rate {
             1000 => f.write_str("s"),
             60_000 => f.write_str("min"),
             _ => write!(f, "{}", humantime::format_duration(self.period())),
+        }?;
+        if self.burst != default_burst(self.count, self.period_ms) {
+            write!(f, ", burst {}", self.burst)?;
         }
+        Ok(())
     }
 }

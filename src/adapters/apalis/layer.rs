@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tower::{Layer, Service};
 
 use super::wire;
-use crate::{BoxError, Gate, Performed, adapters::tower::take_ready};
+use crate::{BoxError, Gate, Lease, Performed, adapters::tower::take_ready};
 
 /// How often a task that is in the gate looks whether its worker is stopping. apalis has no signal for it.
 const LOOK_FOR_STOP: Duration = Duration::from_millis(500);
@@ -51,7 +51,8 @@ impl<S> Layer<S> for ApalisLayer {
 }
 
 /// Calls the inner service within [`Gate::perform`]. A task that does not start is done as far as
-/// apalis knows, with `None` for its result and no attempt used.
+/// apalis knows, with `None` for its result and no attempt used. So is one that fails under an
+/// [ordered](crate::Rule::ordered) rule, which the gate tries again.
 ///
 /// Dropping a response's future is dropping that of `perform`.
 #[derive(Clone, Debug)]
@@ -86,11 +87,12 @@ where
         let (status, runner) = (task.raw_status().clone(), task.data().get::<WorkerContext>().cloned());
         Box::pin(async move {
             let job = job.inspect_err(|_| status.store(Status::Killed))?;
-            let work = move |lease| {
+            let work = move |lease: Lease| {
                 let end = CancellationToken::new();
-                task.inject_data(lease);
+                task.inject_data(lease.clone());
                 task.inject_data(EndAttempts(end.clone()));
-                end.run_until_cancelled_owned(inner.call(task)).map(move |result| result.map_or(Ok(None), respond))
+                end.run_until_cancelled_owned(inner.call(task))
+                    .map(move |result| result.map_or(Ok(None), respond).inspect_err(|error| lease.report_error(error)))
             };
             let performed = tokio::select! {
                 biased;

@@ -3,7 +3,10 @@
 //! apalis ignores a push under an id that it has seen, so each stamped copy is a task of its own.
 //! Its metadata has the stamp and the original id, in the field `jobgate`, as `1:STAMP:ID`.
 
-use std::{collections::BTreeMap, time::UNIX_EPOCH};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use apalis::prelude::{ExecutionContext, Task};
 use serde::{Deserialize, Serialize};
@@ -78,7 +81,7 @@ pub(super) fn job<Args: Serialize>(worker: &str, queue: &str, task: &Task<Args>)
         .with_stamp(stamp)
         .with_parent(task.metadata().get(PARENT).map(Into::into))
         .with_retry(task.attempt() > 0)
-        .with_scheduled(task.run_at().is_some_and(|at| at > now())))
+        .with_scheduled_at(task.run_at().and_then(|at| UNIX_EPOCH.checked_add(Duration::from_secs(at)))))
 }
 
 /// A task, as apalis-redis stores it.

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use sidekiq::{ChainIter, Processor, RedisPool, ServerMiddleware, WorkerRef};
 
 use super::wire;
-use crate::{Error, Gate, Job};
+use crate::{Error, Gate, Job, Lease};
 
 struct Middleware(Gate);
 
@@ -35,6 +35,13 @@ impl TryFrom<&sidekiq::Job> for Job {
     }
 }
 
+/// So that `?` works on the gate's errors in a worker's `perform`.
+impl From<Error> for sidekiq::Error {
+    fn from(error: Error) -> Self {
+        Self::Any(error.into())
+    }
+}
+
 #[async_trait]
 impl ServerMiddleware for Middleware {
     async fn call(
@@ -52,7 +59,9 @@ impl ServerMiddleware for Middleware {
         // The runner also takes arguments that are no array, which the gate must not lose.
         let gated = wire::parse_unchecked(json.clone())
             .unwrap_or_else(|_| Job::new(&job.jid, &job.class, &job.queue, json).with_args_at(0..0).with_stamp(stamp));
+        let work =
+            async |lease: Lease| chain.next(job, worker, redis).await.inspect_err(|error| lease.report_error(error));
         // To the runner, a job that does not run now has succeeded: an error would use up a retry.
-        self.0.perform_then_fetch(gated, |_| chain.next(job, worker, redis)).await.ran().unwrap_or(Ok(()))
+        self.0.perform_then_fetch(gated, work).await.ran().unwrap_or(Ok(()))
     }
 }

@@ -140,7 +140,9 @@ pub(super) fn parse_unchecked(payload: Bytes) -> Result<Job, String> {
         .with_stamp(stamp)
         .with_parent(parent)
         .with_retry(has_run)
-        .with_scheduled(read::<f64>(&fields, "at", "a number")?.is_some_and(|at| millis(at) > now())))
+        .with_scheduled_at(
+            read(&fields, "at", "a number")?.and_then(|at| UNIX_EPOCH.checked_add(Duration::from_millis(millis(at)))),
+        ))
 }
 
 pub(super) fn delay(job: &Job, delay: Duration) -> Result<Job, Error> {

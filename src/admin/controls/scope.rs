@@ -9,6 +9,7 @@ use crate::{
         fleet::registry::Registry,
         ids::{LaneId, LimitId},
     },
+    rules::per::check_key_name,
     runtime::session::Session,
     types::name::{check_key, check_name, similar},
 };
@@ -81,6 +82,11 @@ impl Scope {
         Self { key: Some(key.into()), per: None, ..self }
     }
 
+    /// Narrows it to one key of the [further key](crate::Rule::per) that has this `name`, such as one host.
+    pub fn per(self, name: impl Into<String>, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), per: Some(name.into()), ..self }
+    }
+
     fn find(&self, view: &Registry) -> Result<Target, Error> {
         let worker = view.workers.get_key_value(&self.name);
         let Some(group) = worker.map(|(_, group)| group).or(view.groups.get(&self.name)) else {
@@ -98,6 +104,7 @@ impl Scope {
     /// Fails with [`Error::UnknownName`] if the registry does not have it.
     pub(crate) async fn target(&self) -> Result<Target, Error> {
         self.key.as_deref().map_or(Ok(()), check_key)?;
+        self.per.as_deref().map_or(Ok(()), check_key_name)?;
         let core = &self.gate.core;
         // A worker of this process is found even while the registry's shard is away.
         if core.plan.load().workers.get(&self.name).is_some_and(|plan| plan.group == self.name)

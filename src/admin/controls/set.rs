@@ -135,12 +135,24 @@ impl Scope {
         self.set(Order::Unpause).await
     }
 
-    /// Replaces the rule's rate; `None` brings the rule's back.
+    /// Ends a hold, whether a back-off, a breaker or an ordered job's failure began it, and closes the breaker. Returns
+    /// whether there was one. It ends no pause. The jobs behind an ordered job that is set aside go on without it.
+    pub async fn end_hold(&self) -> Result<bool, Error> {
+        let (target, note) = (self.target().await?, self.gate.note("end the hold".into()));
+        let op = Op::Set { limit: target.limit(), control: None, lasts: None, clear: vec!["hold".into()], note };
+        match target.session.call_and_settle(op).await? {
+            Outcome::Set(set) => Ok(set.changed),
+            other => Err(other.into_error()),
+        }
+    }
+
+    /// Replaces the rule's rates of the same kind: those that [count jobs](Rate::of_jobs), or those that count
+    /// costs. The others stay in force. `None` brings back the rule's of both kinds.
     pub async fn override_rate(&self, rate: Option<Rate>) -> Result<(), Error> {
         self.set(Order::Rate { rate, lasts: None }).await
     }
 
-    /// Replaces the rule's rate until `lasts` has passed.
+    /// As [`override_rate`](Self::override_rate), until `lasts` has passed.
     pub async fn override_rate_for(&self, rate: Rate, lasts: Duration) -> Result<(), Error> {
         self.set(Order::Rate { rate: Some(rate), lasts: Some(lasts) }).await
     }

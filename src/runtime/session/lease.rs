@@ -1,13 +1,17 @@
 //! A running job's view of its lease, and what it can tell the gate through it.
 
 use std::{
+    fmt,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, protocol::call::outcome::Grant};
+use crate::{
+    Error,
+    protocol::{call::outcome::Grant, ids::LaneId},
+};
 
 /// The longest that a back-off holds. A longer time, which an outside service may ask for, is cut to this.
 const LONGEST_HOLD: Duration = Duration::from_secs(24 * 3600);
@@ -16,7 +20,7 @@ tokio::task_local! {
     pub(crate) static CURRENT: Lease;
 }
 
-/// Tells a running job that it has lost its slots, and lets it back off or report its cost.
+/// Tells a running job that it has lost its slots, and lets it back off, or report its cost or its failure.
 ///
 /// The gate renews the lease by itself. It is lost when a whole lease passes without a renewal,
 /// because the process was frozen or cut off from the state Redis. Another job may then hold the
@@ -32,10 +36,9 @@ tokio::task_local! {
 /// }
 /// # }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Lease(pub(crate) Option<Arc<Held>>);
 
-#[derive(Debug)]
 pub(crate) struct Held {
     lost: CancellationToken,
     waited: Duration,
@@ -47,6 +50,8 @@ pub(crate) struct Held {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Told {
     may_back_off: bool,
+    /// The names of the job's further keys.
+    further_keys: Option<Vec<String>>,
     pub back_off: Option<BackOff>,
     pub cost: Option<u32>,
     pub failed: bool,
@@ -110,8 +115,36 @@ impl Lease {
         self.ask_to_back_off(BackOff { hold, whole_worker: true, per: None })
     }
 
-    /// Whether the job has asked to back off. A runner that uses [`Gate::claim`](crate::Gate::claim)
-    /// must then ignore its failure, because the gate runs it again.
+    /// As [`back_off`](Self::back_off), but it stops the job's [further key](crate::Rule::per) of this name. It also
+    /// fails if the job has no such key.
+    ///
+    /// A job stops one thing: its worker if it has asked for that, and otherwise the key that it asked for last.
+    pub fn back_off_per(&self, name: &str, hold: Duration) -> Result<(), Error> {
+        self.ask_to_back_off(BackOff { hold, whole_worker: false, per: Some(name.into()) })
+    }
+
+    /// Says that the job has failed. That counts towards a [breaker](crate::Rule::breaker), and an
+    /// [ordered](crate::Rule::ordered) rule tries the job again. A job that backs off has not failed.
+    ///
+    /// The built-in adapters call this for a job that returns an error. Call it yourself in
+    /// [`Gate::perform`](crate::Gate::perform), or for a failure that the job does not return.
+    pub fn report_failure(&self) {
+        if let Some(mut told) = self.told() {
+            told.failed = true;
+        }
+    }
+
+    /// For an adapter: reports a job's error. One that the runner will never see is logged.
+    #[cfg(any(feature = "sidekiq", feature = "tower", feature = "apalis"))]
+    pub(crate) fn report_error(&self, error: &dyn fmt::Display) {
+        self.report_failure();
+        if self.told().is_some_and(|told| told.retries_in_order && told.back_off.is_none()) {
+            log!(warn, %error, earlier_tries = self.back_offs(), "an ordered job failed, and its key waits for it");
+        }
+    }
+
+    /// Whether the job has asked to back off, or has failed under an ordered rule. A runner that uses
+    /// [`Gate::claim`](crate::Gate::claim) must then ignore its failure, because the gate runs it again.
     pub fn is_backing_off(&self) -> bool {
         self.told().is_some_and(|told| told.back_off.is_some() || told.failed && told.retries_in_order)
     }
@@ -127,6 +160,11 @@ impl Lease {
     fn ask_to_back_off(&self, asked: BackOff) -> Result<(), Error> {
         let refused = || Error::setting("back-off", "only a running job that holds slots under a rule can back off");
         let mut told = self.told().filter(|told| told.may_back_off).ok_or_else(refused)?;
+        if let (Some(name), Some(known)) = (&asked.per, &told.further_keys)
+            && !known.contains(name)
+        {
+            return Err(Error::setting("back-off", format!("the job has no further key {name:?}, only {known:?}")));
+        }
         let earlier = told.back_off.take().unwrap_or_default();
         let hold = asked.hold.max(earlier.hold).min(LONGEST_HOLD);
         told.back_off =
@@ -144,6 +182,13 @@ impl Lease {
         Self(Some(Arc::new(Held { lost, waited, back_offs: grant.back_offs, told })))
     }
 
+    pub(super) fn in_lane(self, lane: &LaneId) -> Self {
+        if let Some(mut told) = self.told() {
+            told.further_keys = Some(lane.further_limits().filter_map(|limit| limit.per().map(Into::into)).collect());
+        }
+        self
+    }
+
     pub(super) fn retry_in_order(&self, ordered: bool) {
         self.told().into_iter().for_each(|mut told| told.retries_in_order = ordered);
     }
@@ -153,5 +198,15 @@ impl Lease {
         let Some(mut told) = self.told() else { return Told::default() };
         told.may_back_off = false;
         told.clone()
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lease")
+            .field("lost", &self.is_lost())
+            .field("parked_for", &self.parked_for())
+            .field("back_offs", &self.back_offs())
+            .finish_non_exhaustive()
     }
 }
