@@ -3,7 +3,6 @@
 //! `storm` throws seeded faults at a fleet and has `history` check what it did; `directed` has one
 //! test for each fault. `rig` starts and breaks things, and `roles` is what child processes run.
 
-mod asking;
 mod directed;
 mod history;
 mod rig;

@@ -1,13 +1,12 @@
 //! The workers that the child processes run: their rules, and what those promise.
-//!
-//! `scripts/rolling` also compiles this file against the first release, so it uses only what that has.
 
 use std::{
     io::Write,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
-use jobgate::{Health, Job, Rule, Sidekiq};
+use jobgate::{Health, Job, Priority, Rate, Rule, Sidekiq};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -29,6 +28,8 @@ pub enum Worker {
     Export,
     /// No key and no recovery.
     Tidy,
+    /// Its rates bind: one of its own, and one that a function gives each key. Jobs have costs, and keys weights.
+    Prompt,
 }
 
 pub const ACCOUNTS: &str = "accounts";
@@ -44,6 +45,9 @@ const LARGE_BYTES: usize = 600 << 10;
 /// From this key on, jobs are so large that 100 of them are a long backlog.
 pub const LONG_LANES: u32 = 1 << 20;
 const LONG_LANE_BYTES: usize = 16 << 10;
+
+/// A job that backs off does so once, for this long.
+pub const HOLD: Duration = Duration::from_millis(5);
 
 /// A job of this length runs until [`finish`] is called for it.
 pub const UNTIL_FINISHED: u64 = u64::MAX;
@@ -61,9 +65,36 @@ pub enum Semaphore {
     Customer(u32),
 }
 
+/// A rate: at most `count` in any span of `millis`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Quota {
+    pub count: u32,
+    pub millis: u64,
+}
+
+const CHARGE_QUOTAS: [Quota; 2] = [Quota { count: 5000, millis: 1000 }, Quota { count: 40_000, millis: 10_000 }];
+const PROMPT_QUOTA: Quota = Quota { count: 60, millis: 250 };
+
+impl Quota {
+    fn of_tenant(tenant: u32) -> Self {
+        Self { count: 10 + 5 * tenant, millis: 200 }
+    }
+
+    /// All of it may be used at once, so that only the count holds jobs back.
+    pub fn rate(self) -> Rate {
+        Rate::new(self.count, Duration::from_millis(self.millis)).unwrap().with_burst(self.count).unwrap()
+    }
+}
+
 impl Worker {
-    pub const IN_STORM: [Self; 8] =
-        [Self::Charge, Self::Refund, Self::Ordered, Self::Plain, Self::Shed, Self::Import, Self::Export, Self::Tidy];
+    pub const IN_STORM: [Self; 9] = {
+        use Worker::*;
+        [Charge, Refund, Ordered, Plain, Shed, Import, Export, Tidy, Prompt]
+    };
+
+    pub fn of(job: &Job) -> Self {
+        serde_json::from_value(job.worker().into()).unwrap()
+    }
 
     pub fn name(self) -> String {
         format!("{self:?}")
@@ -88,11 +119,31 @@ impl Worker {
             Self::Import => 5,
             Self::Export => 7,
             Self::Tidy => 3,
+            Self::Prompt => 6,
         }
     }
 
     pub fn recovers(self) -> bool {
         matches!(self, Self::Charge | Self::Refund | Self::Ordered | Self::Import | Self::Export)
+    }
+
+    /// What a job is estimated to cost.
+    pub fn cost(self, job: u64) -> u32 {
+        match self {
+            Self::Charge => 1 + (job % 3) as u32,
+            Self::Prompt if job % 16 == 5 => 9,
+            Self::Prompt => 1 + (job % 2) as u32,
+            _ => 1,
+        }
+    }
+
+    /// What a job says that it really cost, if it says anything. That is never above its estimate.
+    pub fn reported_cost(self, job: u64) -> Option<u32> {
+        (self.backs_off(job) || self == Self::Prompt && job % 48 == 5).then_some(1)
+    }
+
+    pub fn backs_off(self, job: u64) -> bool {
+        matches!(self, Self::Charge | Self::Import) && job % 50 == 3
     }
 }
 
@@ -109,7 +160,17 @@ impl Lane {
                 vec![(Semaphore::Shop, SHOP_LIMIT), own, (Semaphore::Customer(self.1), 1)]
             }
             Worker::Tidy => vec![(Semaphore::Shop, SHOP_LIMIT), own],
-            Worker::Plain | Worker::Shed | Worker::Solo => vec![own],
+            Worker::Plain | Worker::Shed | Worker::Solo | Worker::Prompt => vec![own],
+        }
+    }
+
+    /// The rates that its jobs are under.
+    pub fn quotas(self) -> Vec<(Semaphore, Quota)> {
+        let own = Semaphore::Worker(self.0);
+        match self.0 {
+            Worker::Charge => CHARGE_QUOTAS.map(|quota| (own, quota)).into(),
+            Worker::Prompt => vec![(own, PROMPT_QUOTA), (Semaphore::Key(self), Quota::of_tenant(self.1))],
+            _ => Vec::new(),
         }
     }
 
@@ -132,6 +193,18 @@ impl Lane {
 
 /// A producer's ids start at a multiple of this, and the directed tests' are below it.
 pub const IDS_OF_A_PRODUCER: u64 = 100_000_000;
+
+/// Each process has this many ranges of ids: one for each worker, and the last for its permits.
+const RANGES: u64 = 20;
+
+/// The first id of a process's jobs for a worker, or with `None` of its permits.
+pub fn first_id(process: u32, worker: Option<Worker>) -> u64 {
+    (u64::from(process) * RANGES + worker.map_or(RANGES - 1, |worker| worker as u64)) * IDS_OF_A_PRODUCER
+}
+
+pub fn is_permit(job: u64) -> bool {
+    job / IDS_OF_A_PRODUCER % RANGES == RANGES - 1
+}
 
 pub fn is_of_a_storm(job: u64) -> bool {
     job >= IDS_OF_A_PRODUCER
@@ -162,7 +235,7 @@ pub fn hanging_file(folder: &Path) -> PathBuf {
 async fn hang_while_told(file: &Path) {
     while let Ok(mut told) = std::fs::File::options().write(true).open(file) {
         told.write_all(b"hanging").unwrap();
-        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        tokio::time::sleep(Duration::from_millis(50)).await;
     }
 }
 
@@ -172,13 +245,8 @@ pub fn unhealthy_file(folder: &Path) -> PathBuf {
 }
 
 pub fn rules(folder: &Path) -> Vec<Rule> {
-    rules_with(folder, |rule, _| rule)
-}
-
-/// `more` adds to each worker's rule.
-pub fn rules_with(folder: &Path, more: fn(Rule, Worker) -> Rule) -> Vec<Rule> {
     let rule = |worker: Worker| {
-        let rule = more(Rule::worker(worker.name()).limit(worker.limit()), worker);
+        let rule = Rule::worker(worker.name()).limit(worker.limit());
         if worker.recovers() { rule.recover(1000) } else { rule }
     };
     let keyed = |worker| rule(worker).key(|job| Ok(job.arg::<u32>(0)?.to_string()));
@@ -192,17 +260,30 @@ pub fn rules_with(folder: &Path, more: fn(Rule, Worker) -> Rule) -> Vec<Rule> {
                 Ok(if throttled { 1 } else { ACCOUNT_KEY_LIMIT })
             }
         }),
-        keyed(Worker::Charge).in_group(ACCOUNTS),
-        keyed(Worker::Refund).in_group(ACCOUNTS),
+        keyed(Worker::Charge)
+            .in_group(ACCOUNTS)
+            .priority(|job| Ok([Priority::High, Priority::Low, Priority::Normal][(id_of(job) % 8).min(2) as usize]))
+            .cost(|job| Ok(Worker::Charge.cost(id_of(job))))
+            .rates(CHARGE_QUOTAS.map(Quota::rate)),
+        // One job in eight has the name of the one before it.
+        keyed(Worker::Refund)
+            .in_group(ACCOUNTS)
+            .unique(|job| Ok((id_of(job) - u64::from(id_of(job) % 8 == 7)).to_string()))
+            .unique_while_running(true),
         keyed(Worker::Ordered).key_limit(1),
-        rule(Worker::Plain).health(std::time::Duration::from_millis(200), move || {
+        rule(Worker::Plain).health(Duration::from_millis(200), move || {
             std::future::ready(Ok(if unhealthy.exists() { Health::Failing } else { Health::Healthy }))
         }),
         keyed(Worker::Shed).max_lane_backlog(30).max_backlog(100),
         rule(Worker::Solo),
         Rule::group(SHOP).limit(SHOP_LIMIT).key_limit(1),
-        keyed(Worker::Import).in_group(SHOP),
+        keyed(Worker::Import).in_group(SHOP).weight(3),
         keyed(Worker::Export).in_group(SHOP),
         rule(Worker::Tidy).in_group(SHOP),
+        keyed(Worker::Prompt)
+            .cost(|job| Ok(Worker::Prompt.cost(id_of(job))))
+            .rates([PROMPT_QUOTA.rate()])
+            .key_rate_with(|job| async move { Ok(Quota::of_tenant(job.arg(0)?).rate()) })
+            .key_weight_with(|job| async move { Ok(1 + job.arg::<u32>(0)?) }),
     ]
 }

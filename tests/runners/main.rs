@@ -5,6 +5,7 @@ mod acl;
 mod apalis;
 mod autoscaling;
 mod flipper;
+mod kept;
 mod locate;
 mod pools;
 mod queues;

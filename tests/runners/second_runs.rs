@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use apalis::{layers::retry::RetryPolicy, prelude::*};
-use jobgate::{Apalis, Enqueued, Job, Lease, Performed, Rule, Sidekiq, testing::TestRedis};
+use jobgate::{
+    Apalis, Enqueued, Job, Lease, Performed, Rule, Sidekiq,
+    testing::{TestRedis, eventually},
+};
 use serde_json::json;
-use tokio::sync::mpsc::unbounded_channel;
+use tokio::sync::{Notify, mpsc::unbounded_channel};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -59,6 +62,53 @@ async fn a_job_that_enqueues_itself_runs_again_and_other_requests_are_still_dupl
     assert_eq!(gate.perform(named("first", "p"), enqueues).await, Performed::Ran(Enqueued::Parked));
     other.finish().await;
     assert_eq!(bench.run(&gate, 1).await, ["next"]);
+}
+
+#[tokio::test]
+async fn a_job_that_enqueues_itself_twice_has_one_child_and_keeps_its_grandchild() {
+    for (keep_newest, child) in [(false, "first child"), (true, "second child")] {
+        let bench = Bench::new();
+        let gate = bench.gate([unique().limit(1).unique_while_running(true).keep_newest(keep_newest)]).await;
+        let ask_for = async |id| gate.enqueue(job(id, "W", json!(["p"]))).await.unwrap();
+
+        let twice = async |_| [ask_for("first child").await, ask_for("second child").await];
+        let children = gate.perform(job("parent", "W", json!(["p"])), twice).await;
+        assert!(matches!(children, Performed::Ran([Enqueued::Parked, Enqueued::Duplicate(_)])), "{children:?}");
+        let fetched = bench.pop().await;
+        assert_eq!(fetched.id(), child);
+        let grandchild = gate.perform(fetched, async |_| ask_for("grandchild").await).await;
+        assert_eq!(grandchild, Performed::Ran(Enqueued::Parked));
+        assert_eq!(bench.run(&gate, 1).await, ["grandchild"]);
+        counts_become(&gate, (0, 0, 0)).await;
+    }
+}
+
+/// With room for both, a child runs beside its parent, which then asks again.
+#[tokio::test]
+async fn a_grandchild_is_kept_although_its_grandparent_is_still_running() {
+    let bench = Bench::new();
+    let gate = bench.gate([unique().limit(2).unique_while_running(true)]).await;
+    let ask_for = async |id| gate.enqueue(job(id, "W", json!(["p"]))).await.unwrap();
+    let (child_runs, grandchild_due) = (Notify::new(), Notify::new());
+
+    let parent = gate.perform(job("parent", "W", json!(["p"])), async |_| {
+        assert_eq!(ask_for("first child").await, Enqueued::Ready);
+        child_runs.notified().await;
+        assert!(matches!(ask_for("second child").await, Enqueued::Duplicate(_)));
+        grandchild_due.notify_one();
+        eventually("the grandchild is ready", async || bench.queued() == ["grandchild"]).await;
+    });
+    let child = async {
+        let work = async |_| {
+            child_runs.notify_one();
+            grandchild_due.notified().await;
+            ask_for("grandchild").await
+        };
+        gate.perform(bench.pop().await, work).await
+    };
+    assert_eq!(tokio::join!(parent, child), (Performed::Ran(()), Performed::Ran(Enqueued::Parked)));
+    assert_eq!(bench.run(&gate, 1).await, ["grandchild"]);
+    counts_become(&gate, (0, 0, 0)).await;
 }
 
 #[tokio::test]

@@ -1,6 +1,9 @@
 //! The state Redis at `maxmemory`.
 
-use jobgate::{Enqueued, Error, Performed, Queue, Rule};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use jobgate::{Enqueued, Error, Performed, Queue, Rule, testing::eventually};
 
 use crate::{
     rig::server::order,
@@ -29,6 +32,22 @@ async fn at_maxmemory_parking_fails_loudly_while_release_and_drain_work() {
     assert_sound(&gate).await;
     order(&bench.redis, &["CONFIG", "SET", "maxmemory", "0"]);
     assert_eq!(gate.enqueue(refused.into_job()).await.unwrap(), Enqueued::Ready);
+}
+
+#[tokio::test]
+async fn at_maxmemory_a_job_that_was_put_back_is_not_lost_with_the_future_of_its_next_claim() {
+    let bench = Bench::new();
+    let gate = bench.gate([Rule::worker("W").limit(0)]).await;
+    order(&bench.redis, &["CONFIG", "SET", "maxmemory", "1"]);
+    // The future is dropped before Redis has answered, or as the job waits for its next round.
+    for (earlier, lives) in [(0, Duration::ZERO), (1, Duration::from_millis(50))] {
+        assert_eq!(gate.perform(keyed(earlier, ""), async |_| ()).await, Performed::Requeued);
+        let mut performing = Box::pin(gate.perform(bench.pop().await, async |_| ()));
+        assert_eq!((&mut performing).now_or_never(), None);
+        let _ = tokio::time::timeout(lives, performing).await;
+        let is_kept = async || counts(&gate).await.2 + bench.queued().len() as u64 == earlier + 1;
+        eventually("the job is parked or queued", is_kept).await;
+    }
 }
 
 #[tokio::test]

@@ -49,7 +49,8 @@ async fn stop_at(step: Step, killed: bool) {
     consumer.stop();
 
     let ((running, ready, parked), audit) = (counts(&operator).await, operator.audit().await.unwrap().faults);
-    fleet.journal.write(Event::Left { running, ready, parked, audit });
+    let set_aside = operator.status().await.unwrap().set_aside;
+    fleet.journal.write(Event::Left { running, ready, parked, set_aside, audit });
     let history = fleet.history();
     let verdict = check(&history.entries, fleet.setup.lease);
     assert_eq!((verdict.violations, verdict.tally.runs), (Vec::new(), 20));

@@ -2,35 +2,83 @@
 
 use std::time::Duration;
 
-use jobgate::{Gate, testing::TestRedis};
+use jobgate::{
+    Gate, JobState,
+    testing::{TestRedis, eventually},
+};
 
 use crate::{
     history::{Event, now},
-    rig::{fleet::Fleet, freeze, thaw},
+    rig::{
+        fleet::{Fleet, Process},
+        freeze, thaw,
+    },
     roles::Role,
-    support::{assert_sound, counts, counts_become, resume_loop},
+    support::{assert_sound, counts, counts_become, redis, resume_loop},
     workload::{Lane, UNTIL_FINISHED, Worker, finish},
 };
 
 const SOLO: Lane = Lane(Worker::Solo, 0);
+const SIX: [u64; 6] = [1, 2, 3, 4, 5, 6];
 
 struct Scene {
     fleet: Fleet,
     gate: Gate,
-    _servers: [TestRedis; 2],
+    queue: TestRedis,
+    _state: TestRedis,
 }
 
 impl Scene {
     /// Jobs 1 to `jobs` are enqueued on one lane with a limit of 1.
     async fn with(lane: Lane, jobs: u64) -> Self {
-        let servers = [TestRedis::start(), TestRedis::start()];
-        let mut fleet = Fleet::new(servers[0].url(), servers[1].url());
+        Self::of((1..=jobs).map(|id| (lane, id))).await
+    }
+
+    /// Six jobs that can all run at once.
+    async fn six_of(worker: Worker) -> Self {
+        Self::of(SIX.map(|id| (Lane(worker, id as u32), id))).await
+    }
+
+    async fn of(jobs: impl IntoIterator<Item = (Lane, u64)>) -> Self {
+        let (state, queue) = (TestRedis::start(), TestRedis::start());
+        let mut fleet = Fleet::new(state.url(), queue.url());
         (fleet.setup.lease, fleet.setup.timeout) = (Duration::from_millis(1500), Duration::from_secs(10));
         let gate = fleet.setup.builder().connect().await.unwrap();
-        for id in 1..=jobs {
+        for (lane, id) in jobs {
             gate.enqueue(lane.job(id, UNTIL_FINISHED)).await.unwrap();
         }
-        Self { fleet, gate, _servers: servers }
+        Self { fleet, gate, queue, _state: state }
+    }
+
+    fn consumer_of_six(&self) -> Process<'_> {
+        let consumer = self.fleet.start(Role::Consumer);
+        SIX.into_iter().for_each(|id| _ = self.starts(consumer.number, id));
+        consumer
+    }
+
+    /// In the order of their ids, with their reasons.
+    async fn set_aside(&self, worker: Worker) -> Vec<(u64, String)> {
+        let jobs = self.gate.scope(worker.name()).jobs(JobState::SetAside).list(0, 99).await.unwrap();
+        let mut jobs = Vec::from_iter(jobs.into_iter().map(|job| (job.id.parse().unwrap(), job.reason.unwrap())));
+        jobs.sort();
+        jobs
+    }
+
+    async fn six_are_set_aside(&self) {
+        eventually("all six are set aside", async || self.set_aside(Worker::Plain).await.len() == 6).await;
+        assert_eq!(self.set_aside(Worker::Plain).await, SIX.map(|id| (id, "its process died".to_owned())));
+        assert_eq!(counts(&self.gate).await, (0, 0, 0));
+    }
+
+    /// Lets the six finish, and checks that each has started so often, and that the gate has nothing left.
+    async fn six_end_after(&self, starts: usize, consumer: Process<'_>) {
+        SIX.into_iter().for_each(|id| self.finish(id));
+        consumer.stop();
+        counts_become(&self.gate, (0, 0, 0)).await;
+        assert_eq!(self.gate.status().await.unwrap().set_aside, 0);
+        assert_eq!(redis::<u64>(&self.queue, &["LLEN", "queue:default"]), 0);
+        assert_eq!(self.started(), SIX.map(|id| vec![id; starts]).concat());
+        assert_sound(&self.gate).await;
     }
 
     /// Waits for a process to start a job. Returns the time on its clock.
@@ -84,6 +132,82 @@ async fn under_recover_a_killed_holders_job_runs_again_before_the_next() {
     scene.finish(2);
     counts_become(&scene.gate, (0, 0, 0)).await;
     assert_eq!(scene.started(), [1, 1, 2]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn the_six_jobs_of_a_killed_consumer_are_set_aside_and_can_be_replayed() {
+    let scene = Scene::six_of(Worker::Plain).await;
+    let _resume = resume_loop(&scene.gate);
+    scene.consumer_of_six().kill();
+    scene.six_are_set_aside().await;
+
+    assert_eq!(scene.gate.scope("Plain").jobs(JobState::SetAside).replay().await, Ok(6));
+    scene.six_end_after(2, scene.consumer_of_six()).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn under_recover_the_six_jobs_of_a_killed_consumer_run_again() {
+    let scene = Scene::six_of(Worker::Ordered).await;
+    let _resume = resume_loop(&scene.gate);
+    scene.consumer_of_six().kill();
+    scene.six_end_after(2, scene.consumer_of_six()).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_frozen_consumer_that_goes_on_to_finish_takes_its_jobs_out_of_those_set_aside() {
+    let scene = Scene::six_of(Worker::Plain).await;
+    let (_resume, consumer) = (resume_loop(&scene.gate), scene.consumer_of_six());
+    freeze(consumer.id());
+    scene.six_are_set_aside().await;
+
+    thaw(consumer.id());
+    scene.six_end_after(1, consumer).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn under_recover_a_late_finish_spares_the_jobs_their_second_run() {
+    let scene = Scene::six_of(Worker::Ordered).await;
+    let (_resume, consumer) = (resume_loop(&scene.gate), scene.consumer_of_six());
+    freeze(consumer.id());
+    // Without the pause, the consumer would fetch the recovered jobs while it still runs them.
+    scene.gate.scope("Ordered").pause(None).await.unwrap();
+    counts_become(&scene.gate, (0, 0, 6)).await;
+
+    thaw(consumer.id());
+    scene.six_end_after(1, consumer).await;
+}
+
+/// As Sidekiq Pro's fetch does, the runner puts a killed consumer's jobs back as they were fetched.
+async fn the_runner_brings_six_jobs_back(worker: Worker, once_they_are_set_aside: bool) {
+    let scene = Scene::six_of(worker).await;
+    let fetched: Vec<String> = redis(&scene.queue, &["LRANGE", "queue:default", "0", "-1"]);
+    scene.consumer_of_six().kill();
+    if once_they_are_set_aside {
+        let _resume = resume_loop(&scene.gate);
+        scene.six_are_set_aside().await;
+    }
+
+    fetched.iter().for_each(|job| redis::<()>(&scene.queue, &["LPUSH", "queue:default", job]));
+    let consumer = scene.fleet.start(Role::Consumer);
+    // Where the dead runs still hold the only slots, the jobs park.
+    let claimed = async || matches!(counts(&scene.gate).await, (12, 0, 0) | (6, 0, 6)) || once_they_are_set_aside;
+    eventually("the jobs have been claimed again", claimed).await;
+    let _resume = resume_loop(&scene.gate);
+    SIX.into_iter().for_each(|id| _ = scene.starts(consumer.number, id));
+    counts_become(&scene.gate, (6, 0, 0)).await;
+    assert_eq!(scene.set_aside(worker).await, []);
+    scene.six_end_after(2, consumer).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_job_that_its_runner_brings_back_is_no_longer_set_aside() {
+    the_runner_brings_six_jobs_back(Worker::Plain, true).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_job_that_its_runner_brings_back_within_its_lease_is_neither_set_aside_nor_recovered() {
+    the_runner_brings_six_jobs_back(Worker::Plain, false).await;
+    the_runner_brings_six_jobs_back(Worker::Ordered, false).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]

@@ -30,7 +30,6 @@ async fn start_process(state: &TestRedis) -> (Gate, Receiver<Job>) {
 }
 
 #[tokio::test]
-#[ignore = "a ready job that its queue cannot locate is not sent again"]
 async fn the_backlog_drains_after_a_clean_stop_with_ready_jobs_in_a_channel() {
     let state = TestRedis::start();
     let (gate, channel) = start_process(&state).await;

@@ -10,7 +10,7 @@ use super::{
     Answer, Entry, Event, Time,
     facts::{Facts, JobFacts, Run},
 };
-use crate::workload::{IDS_OF_A_PRODUCER, Lane, Semaphore, Worker};
+use crate::workload::{Lane, Quota, Semaphore, Worker, is_permit};
 
 #[derive(Debug, PartialEq)]
 pub enum Violation {
@@ -20,10 +20,12 @@ pub enum Violation {
         running: usize,
         limit: u32,
     },
+    /// So much was spent within one period, from this job's start on.
     OverRate {
-        worker: Worker,
-        starts: u64,
-        allowed: u64,
+        job: u64,
+        semaphore: Semaphore,
+        spent: u32,
+        quota: Quota,
     },
     Lost(u64),
     RunTwice(u64),
@@ -43,6 +45,7 @@ pub enum Violation {
         running: u64,
         ready: u64,
         parked: u64,
+        set_aside: u64,
     },
     Audit(String),
     /// The history does not say what the gate had at the end.
@@ -52,7 +55,9 @@ pub enum Violation {
 impl Violation {
     pub fn job(&self) -> Option<u64> {
         match *self {
-            Self::OverLimit { job, .. } | Self::OutOfOrder { overtook: job, .. } => Some(job),
+            Self::OverLimit { job, .. } | Self::OverRate { job, .. } | Self::OutOfOrder { overtook: job, .. } => {
+                Some(job)
+            }
             Self::Lost(job) | Self::RunTwice(job) | Self::RanAfterAll(job) | Self::DroppedWithoutFlag(job) => Some(job),
             _ => None,
         }
@@ -64,7 +69,6 @@ impl Violation {
 pub struct Tally {
     pub accepted: u64,
     pub runs: u64,
-    pub runs_on_first_release: u64,
     pub refused: u64,
     pub dropped: u64,
     pub purged: u64,
@@ -80,10 +84,12 @@ pub struct Tally {
     pub lost_leases: u64,
     /// Second runs that an edge allows.
     pub run_again: u64,
-    /// The jobs among those that the first release put back in doubt, rather than recovered.
-    pub put_back_twice: u64,
-    /// Lost by the runner: taken from the queue while the gate kept no copy.
+    /// Those among them that an operator's replay brought about.
+    pub replayed: u64,
+    /// Lost by the runner between the queue and the gate, which did not have them.
     pub died_with_runner: u64,
+    /// Starts after which a rate's period was used to the full.
+    pub at_a_rate: u64,
     pub in_order: u64,
 }
 
@@ -156,47 +162,90 @@ impl<'a> Check<'a> {
     }
 
     fn rates(&mut self) {
-        // The gate charges a resumed job this much earlier than it starts.
-        const HAND_OVER: Time = 20_000;
-        for event in self.events() {
-            let Event::Rated { worker, per_second, burst, from, until } = *event else { continue };
-            let within =
-                |run: &&Run| from <= run.asked && run.started <= until && self.facts.jobs[&run.job].lane.0 == worker;
-            let starts = self.facts.runs.iter().filter(within).count() as u64;
-            let allowed = u64::from(burst) + ((until - from + HAND_OVER) * u64::from(per_second)).div_ceil(1_000_000);
-            if starts > allowed {
-                self.violations.push(Violation::OverRate { worker, starts, allowed });
+        let mut runs: Vec<_> = self.facts.runs.iter().collect();
+        runs.sort_by_key(|run| run.asked);
+        let mut under: HashMap<(Semaphore, Quota), Vec<&Run>> = HashMap::new();
+        let replaced = Vec::from_iter(self.events().filter_map(|event| match *event {
+            Event::RateReplaced { worker, from, until } => Some((Semaphore::Worker(worker), from, until)),
+            _ => None,
+        }));
+        for &run in &runs {
+            for rate in self.facts.jobs[&run.job].lane.quotas() {
+                if !replaced.iter().any(|&(of, from, until)| of == rate.0 && from <= run.started && run.asked <= until)
+                {
+                    under.entry(rate).or_default().push(run);
+                }
             }
+        }
+        for ((semaphore, quota), runs) in under {
+            self.rate(semaphore, quota, &runs);
+        }
+        for event in self.events() {
+            let Event::Rated { worker, quota, from, until } = *event else { continue };
+            let later = runs[runs.partition_point(|run| run.asked < from)..].iter().copied();
+            let within = (later.take_while(|run| run.asked <= until))
+                .filter(|run| run.started <= until && self.facts.jobs[&run.job].lane.0 == worker);
+            self.rate(Semaphore::Worker(worker), quota, &Vec::from_iter(within));
         }
     }
 
-    /// Only `recover` runs a job again, and only in place of a run that was reaped, cancelled or backed off. In the
-    /// first release, a job that is put back may also be in the queue once more for each try in doubt.
+    /// At most the count is spent in any span of the period. A run spends at some time between `asked`, by which
+    /// these are sorted, and `started`. It counts in the spans that hold both, and with the least that it was said to cost.
+    fn rate(&mut self, semaphore: Semaphore, quota: Quota, runs: &[&Run]) {
+        let cost = |run: &Run| {
+            let worker = self.facts.jobs[&run.job].lane.0;
+            if is_permit(run.job) { 1 } else { worker.reported_cost(run.job).unwrap_or(worker.cost(run.job)) }
+        };
+        let mut by_start = Vec::from_iter(0..runs.len());
+        by_start.sort_by_key(|&position| runs[position].started);
+        let (mut by_start, mut counted, mut spent) = (by_start.into_iter().peekable(), vec![0; runs.len()], 0);
+        for (first, run) in runs.iter().enumerate() {
+            while let Some(next) = by_start.next_if(|&next| runs[next].started < run.asked + quota.millis * 1000) {
+                counted[next] = if next >= first { cost(runs[next]) } else { 0 };
+                spent += counted[next];
+            }
+            self.tally.at_a_rate += u64::from(spent == quota.count);
+            if spent > quota.count {
+                self.violations.push(Violation::OverRate { job: run.job, semaphore, spent, quota });
+            }
+            spent -= counted[first];
+        }
+    }
+
+    /// A job runs again only in place of a run that backed off, or that was reaped or cancelled. For those two, it
+    /// takes `recover` or an operator's replay.
     fn repeats(&mut self) {
         let facts = self.facts;
+        let count = |is_it: fn(&Event) -> bool| self.entries.iter().filter(|entry| is_it(&entry.event)).count() as u64;
         self.tally.runs = facts.runs.len() as u64;
-        self.tally.runs_on_first_release =
-            facts.runs.iter().filter(|run| facts.on_first_release.contains(&run.by)).count() as u64;
         self.tally.lost_leases = facts.runs.iter().filter(|run| run.lost_lease).count() as u64;
-        self.tally.aborted = self.events().filter(|event| matches!(event, Event::Aborted(_))).count() as u64;
-        self.tally.failed_put_backs =
-            self.events().filter(|event| matches!(event, Event::PutBackFailed(_))).count() as u64;
-        self.tally.cancelled = self.events().filter(|event| matches!(event, Event::Cancelled(_))).count() as u64;
-        self.tally.backed_off = self.events().filter(|event| matches!(event, Event::BackedOff(_))).count() as u64;
-        let is_permit = |run: &&Run| run.job / IDS_OF_A_PRODUCER % 10 == 9;
-        self.tally.permits = facts.runs.iter().filter(is_permit).count() as u64;
+        self.tally.permits = facts.runs.iter().filter(|run| is_permit(run.job)).count() as u64;
+        self.tally.aborted = count(|event| matches!(event, Event::Aborted(_)));
+        self.tally.failed_put_backs = count(|event| matches!(event, Event::PutBackFailed(_)));
+        self.tally.cancelled = count(|event| matches!(event, Event::Cancelled(_)));
+        self.tally.backed_off = count(|event| matches!(event, Event::BackedOff(_)));
+        let replays = Vec::from_iter(self.events().filter_map(|event| match *event {
+            Event::Replayed { worker, from, until } => Some((worker, from, until)),
+            _ => None,
+        }));
         for (&id, job) in facts.jobs.iter().filter(|(_, job)| job.runs.len() > 1) {
-            let mut runs: Vec<_> = job.runs.iter().map(|&run| &facts.runs[run]).collect();
-            runs.sort_by_key(|run| run.started);
-            // A run that is not reaped ends the job, so no other is claimed after it.
-            let ends_it = |run: &&&Run| !(job.lane.0.recovers() && (run.cancelled || facts.may_be_reaped(run)));
-            let repeated = |last: &&Run| runs.iter().any(|other| other.asked > last.started);
-            let (ending, extra) = (runs.iter().filter(ends_it), job.put_back_in_doubt);
-            self.tally.put_back_twice += u64::from(extra > 0);
-            if ending.clone().count() > 1 + extra || ending.filter(|run| repeated(run)).count() > extra {
+            let runs: Vec<_> = job.runs.iter().map(|&run| &facts.runs[run]).collect();
+            let last_start = runs.iter().map(|run| run.started).max().unwrap();
+            let is_replayed = |run: &Run| {
+                replays
+                    .iter()
+                    .any(|&(worker, from, until)| worker == job.lane.0 && run.asked < until && from < last_start)
+            };
+            let is_cut_short = |run: &Run| run.cancelled || facts.may_be_reaped(run);
+            // Any other run ends the job, so none is claimed after it.
+            let ends_it =
+                |run: &&&Run| !(run.backed_off || is_cut_short(run) && (job.lane.0.recovers() || is_replayed(run)));
+            let mut ending = runs.iter().filter(ends_it);
+            if ending.clone().count() > 1 || ending.any(|last| runs.iter().any(|other| other.asked > last.started)) {
                 self.violations.push(Violation::RunTwice(id));
             } else {
                 self.tally.run_again += runs.len() as u64 - 1;
+                self.tally.replayed += u64::from(!job.lane.0.recovers());
             }
         }
     }
@@ -210,11 +259,9 @@ impl<'a> Check<'a> {
             self.tally.dropped += u64::from(dropped.is_some());
             self.tally.doubted += u64::from(job.doubted);
             self.tally.requeued += u64::from(job.requeued);
-            // The server layer drops one copy. That of a job put back may follow a reaped run, or be
-            // one of several that a put-back in doubt has left.
-            let runs = job.runs.iter().map(|&run| &self.facts.runs[run]);
-            let unreaped = runs.filter(|run| !run.cancelled && !self.facts.may_be_reaped(run)).count();
-            let ran = if job.dropped.is_some() { unreaped > job.put_back_in_doubt } else { !job.runs.is_empty() };
+            // A job that was put back, and is then dropped, may have had a run that did not finish it.
+            let mut runs = job.runs.iter().map(|&run| &self.facts.runs[run]);
+            let ran = runs.any(|run| job.dropped.is_none() || !run.cancelled && !self.facts.may_be_reaped(run));
             if ran && (refused || dropped.is_some()) {
                 self.violations.push(Violation::RanAfterAll(id));
             }
@@ -225,31 +272,31 @@ impl<'a> Check<'a> {
                 })
             };
             // The server layer never drops a job that has a ticket.
-            let ticketed = job.dropped.is_some() && !job.bypass && !job.requeued;
+            let ticketed = job.dropped.is_some() && !job.bypass && !self.is_given_back(job);
             if ticketed || dropped.is_some_and(|at| !flagged(at)) {
                 self.violations.push(Violation::DroppedWithoutFlag(id));
             }
         }
     }
 
-    /// Whether the runner lost it while the gate kept no copy: before the gate had seen it, after
-    /// the gate had put it back, or, without `recover`, once its claim may have been granted.
-    fn died_with_runner(&self, id: u64, job: &JobFacts) -> bool {
-        let died = |process: u32| self.facts.died.contains_key(&process);
-        let mut dead_hands = job.in_hand.iter().filter(|(process, _)| died(*process));
-        let ticketless = job.bypass && !job.kept || job.requeued;
-        if ticketless && (job.swallowed || dead_hands.clone().next().is_some()) {
-            return true;
-        }
-        let granted = dead_hands.any(|&(process, took)| self.facts.may_be_granted(id, process, took));
-        let cut_short = job.runs.iter().any(|&run| died(self.facts.runs[run].by));
-        !job.lane.0.recovers() && (granted || cut_short)
+    /// Whether a process that was stopping could not return it to its lane after a run, and so left it to the runner.
+    fn is_given_back(&self, job: &JobFacts) -> bool {
+        job.requeued && job.runs.iter().any(|&run| self.facts.runs[run].backed_off)
+    }
+
+    /// Whether the runner lost it on its way to a gate that did not have it. Once a job is parked or has started, the
+    /// gate has it, whatever becomes of the process.
+    fn died_with_runner(&self, job: &JobFacts) -> bool {
+        let is_unknown = job.bypass && !job.kept && job.runs.is_empty() || self.is_given_back(job);
+        is_unknown && (job.swallowed || job.in_hand.iter().any(|process| self.facts.died.contains_key(process)))
     }
 
     /// Whether a job that was put back, and so had no ticket, was last claimed under a drop flag by a
     /// `perform` that did not stay to hear the answer.
     fn dropped_unheard(&self, job: &JobFacts) -> bool {
-        let Some(at) = job.aborted.filter(|_| job.requeued) else { return false };
+        let Some(at) = job.aborted.filter(|_| job.requeued && (job.bypass || self.is_given_back(job))) else {
+            return false;
+        };
         self.events().any(|event| {
             matches!(*event, Event::Dropping { worker, from, until }
                 if worker == job.lane.0 && from <= at + self.lease && at <= until + self.lease)
@@ -271,7 +318,7 @@ impl<'a> Check<'a> {
             if job.dropped.is_some() || job.runs.iter().map(|&run| &self.facts.runs[run]).any(finished) {
                 continue;
             }
-            if self.died_with_runner(*id, job) {
+            if self.died_with_runner(job) {
                 self.tally.died_with_runner += 1;
             } else if self.dropped_unheard(job) {
                 self.tally.dropped += 1;
@@ -309,13 +356,13 @@ impl<'a> Check<'a> {
     }
 
     fn leftovers(&mut self) {
-        let Some(&Event::Left { running, ready, parked, ref audit }) =
+        let Some(&Event::Left { running, ready, parked, set_aside, ref audit }) =
             self.events().find(|event| matches!(event, Event::Left { .. }))
         else {
             return self.violations.push(Violation::Unfinished);
         };
-        if running + ready + parked > 0 {
-            self.violations.push(Violation::LeftBehind { running, ready, parked });
+        if running + ready + parked + set_aside > 0 {
+            self.violations.push(Violation::LeftBehind { running, ready, parked, set_aside });
         }
         self.violations.extend(audit.iter().cloned().map(Violation::Audit));
     }

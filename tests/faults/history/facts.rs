@@ -1,6 +1,6 @@
 //! A history, gathered by job and by run.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::{Answer, Entry, Event, NotRun, Time};
 use crate::workload::Lane;
@@ -11,7 +11,9 @@ pub struct Run {
     pub asked: Time,
     pub started: Time,
     pub ended: Option<Time>,
+    /// Whether it ended without finishing its job: it was cancelled, or it backed off.
     pub cancelled: bool,
+    pub backed_off: bool,
     pub lost_lease: bool,
     pub released: bool,
 }
@@ -27,15 +29,13 @@ pub struct JobFacts {
     pub requeued: bool,
     /// Whether the server layer has parked it or set it aside.
     pub kept: bool,
-    /// How often a consumer of the first release tried to put it back, and could not tell whether it had.
-    pub put_back_in_doubt: usize,
     pub swallowed: bool,
     /// When the server layer dropped it.
     pub dropped: Option<Time>,
     /// When a `perform` of it was last dropped before it started.
     pub aborted: Option<Time>,
-    /// The processes that took a copy and have not said what became of it, and when they took it.
-    pub in_hand: Vec<(u32, Time)>,
+    /// The processes that took a copy and have not said what became of it.
+    pub in_hand: Vec<u32>,
     /// Positions in [`Facts::runs`].
     pub runs: Vec<usize>,
 }
@@ -47,18 +47,12 @@ pub struct Facts {
     /// The accepted jobs, in each producer's order.
     pub accepted: Vec<u64>,
     pub died: HashMap<u32, Time>,
-    /// By process: see [`Event::Granted`].
-    granted: HashMap<u32, (Time, HashSet<u64>)>,
-    pub on_first_release: HashSet<u32>,
 }
 
 impl Facts {
     pub fn gather(entries: &[Entry]) -> Self {
         let mut facts = Self::default();
         for entry in entries {
-            if let Event::OnFirstRelease(process) = entry.event {
-                facts.on_first_release.insert(process);
-            }
             let Event::Sending { lane, jobs, bypass } = &entry.event else { continue };
             facts.jobs.extend(jobs.iter().map(|&job| {
                 let new = JobFacts {
@@ -69,7 +63,6 @@ impl Facts {
                     doubted: false,
                     requeued: false,
                     kept: false,
-                    put_back_in_doubt: 0,
                     swallowed: false,
                     dropped: None,
                     aborted: None,
@@ -90,7 +83,7 @@ impl Facts {
 
     fn put_down(&mut self, id: u64, by: u32) -> &mut JobFacts {
         let job = self.job(id);
-        if let Some(position) = job.in_hand.iter().position(|(holder, _)| *holder == by) {
+        if let Some(position) = job.in_hand.iter().position(|holder| *holder == by) {
             job.in_hand.swap_remove(position);
         }
         job
@@ -106,7 +99,7 @@ impl Facts {
                     self.accepted.extend((answer == Answer::Accepted).then_some(id));
                 }
             }
-            Event::Took(ref jobs) => jobs.iter().for_each(|&id| self.job(id).in_hand.push((by, at))),
+            Event::Took(ref jobs) => jobs.iter().for_each(|&id| self.job(id).in_hand.push(by)),
             Event::Swallowed(ref jobs) => jobs.iter().for_each(|&id| self.job(id).swallowed = true),
             Event::Started { job, run, asked } => {
                 let position = self.runs.len();
@@ -119,6 +112,7 @@ impl Facts {
                     started: at,
                     ended: None,
                     cancelled: false,
+                    backed_off: false,
                     lost_lease: false,
                     released: false,
                 });
@@ -126,7 +120,7 @@ impl Facts {
             Event::Ended(run) => self.runs[positions[&(by, run)]].ended = Some(at),
             Event::Cancelled(run) | Event::BackedOff(run) => {
                 let run = &mut self.runs[positions[&(by, run)]];
-                (run.ended, run.cancelled) = (Some(at), true);
+                (run.ended, run.cancelled, run.backed_off) = (Some(at), true, matches!(event, Event::BackedOff(_)));
             }
             Event::Aborted(id) => self.put_down(id, by).aborted = Some(at),
             Event::LostLease(run) => self.runs[positions[&(by, run)]].lost_lease = true,
@@ -137,22 +131,10 @@ impl Facts {
                 job.kept |= why == NotRun::Kept;
                 job.dropped = job.dropped.or((why == NotRun::Dropped).then_some(at));
             }
-            Event::PushFailed(id) if self.job(id).in_hand.iter().any(|(holder, _)| *holder == by) => {
-                self.job(id).requeued = true;
-                self.job(id).put_back_in_doubt += usize::from(self.on_first_release.contains(&by));
-            }
             Event::PutBackFailed(id) => self.job(id).requeued = true,
             Event::Died(process) => drop(self.died.insert(process, at)),
-            Event::Granted { process, since, ref jobs } => {
-                drop(self.granted.insert(process, (since, jobs.iter().copied().collect())))
-            }
             _ => {}
         }
-    }
-
-    /// Whether the claim of a job that a process took at this time may have been granted before it died.
-    pub fn may_be_granted(&self, job: u64, process: u32, took: Time) -> bool {
-        self.granted.get(&process).is_none_or(|(since, jobs)| took < *since || jobs.contains(&job))
     }
 
     /// Whether this very run's lease may have been reaped: it was told so, or its process died

@@ -7,7 +7,7 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 
-use crate::workload::{Lane, Semaphore, Worker};
+use crate::workload::{Lane, Quota, Semaphore, Worker};
 
 /// Microseconds on this machine's clock.
 pub type Time = u64;
@@ -44,8 +44,6 @@ pub enum NotRun {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     Up,
-    /// This process is built on the first release.
-    OnFirstRelease(u32),
     /// Written before the first try at enqueueing. With `bypass`, they go straight to the queue.
     Sending {
         lane: Lane,
@@ -64,27 +62,19 @@ pub enum Event {
         asked: Time,
     },
     Ended(u64),
-    /// The future of `perform` was dropped: in this run, or before the job had started.
+    /// The future of `perform` was dropped in this run.
     Cancelled(u64),
     /// The run has ended, and its job is to run again.
     BackedOff(u64),
+    /// The future of `perform` was dropped before this job had started.
     Aborted(u64),
     /// The gate told this run that it had lost its lease.
     LostLease(u64),
     /// Redis has answered the releases of these runs.
     Released(Vec<u64>),
     NotRun(u64, NotRun),
-    /// A push of this job alone failed, and may have arrived.
-    PushFailed(u64),
     /// A put-back that is safe to repeat failed, and may have arrived.
     PutBackFailed(u64),
-    /// Of the jobs that this killed consumer took from `since` on, only these can have been granted
-    /// slots. Workers that recover are left out.
-    Granted {
-        process: u32,
-        since: Time,
-        jobs: Vec<u64>,
-    },
     /// The process was killed, or left without its releases answered.
     Died(u32),
     /// From `from` to `until`, the limit was certainly no higher.
@@ -97,13 +87,24 @@ pub enum Event {
     /// From `from` to `until`, this rate was certainly in force.
     Rated {
         worker: Worker,
-        per_second: u32,
-        burst: u32,
+        quota: Quota,
+        from: Time,
+        until: Time,
+    },
+    /// Only from `from` to `until` may an operator's rate have replaced the worker's own.
+    RateReplaced {
+        worker: Worker,
         from: Time,
         until: Time,
     },
     /// Only from `from` to `until` may the drop flag have been on.
     Dropping {
+        worker: Worker,
+        from: Time,
+        until: Time,
+    },
+    /// Between `from` and `until`, an operator replayed the worker's jobs that were set aside.
+    Replayed {
         worker: Worker,
         from: Time,
         until: Time,
@@ -118,6 +119,7 @@ pub enum Event {
         running: u64,
         ready: u64,
         parked: u64,
+        set_aside: u64,
         audit: Vec<String>,
     },
     /// A resume loop has reached the step at which it is to stop.

@@ -6,7 +6,7 @@ use super::{
     Answer, Entry, Event, NotRun,
     check::{Violation, Violation::*, check},
 };
-use crate::workload::{Lane, Semaphore, Worker};
+use crate::workload::{Lane, Quota, Semaphore, Worker};
 
 const ORDERED: Lane = Lane(Worker::Ordered, 0);
 const PLAIN: Lane = Lane(Worker::Plain, 0);
@@ -44,7 +44,7 @@ impl Story {
     }
 
     fn violations(self) -> Vec<Violation> {
-        let left = Event::Left { running: 0, ready: 0, parked: 0, audit: Vec::new() };
+        let left = Event::Left { running: 0, ready: 0, parked: 0, set_aside: 0, audit: Vec::new() };
         check(&self.and(9999, 0, left).0, Duration::from_millis(100)).violations
     }
 }
@@ -74,43 +74,46 @@ fn a_start_during_a_pause_is_caught() {
 }
 
 #[test]
-fn starts_over_a_rate_are_caught() {
-    let rated = Event::Rated { worker: Worker::Plain, per_second: 1, burst: 1, from: 0, until: 500 * MS };
-    let story = Story::accepted(PLAIN, &[1, 2, 3]).and(0, 0, rated).run(1, 1, 10, 11).run(1, 2, 20, 21);
-    assert_eq!(story.clone().run(1, 3, 600, 601).violations(), []);
-    assert_eq!(story.run(1, 3, 30, 31).violations(), [OverRate { worker: Worker::Plain, starts: 3, allowed: 2 }]);
+fn one_start_too_many_in_any_span_is_caught() {
+    let (quota, semaphore) = (Quota { count: 2, millis: 100 }, Semaphore::Worker(Worker::Plain));
+    let rated = Event::Rated { worker: Worker::Plain, quota, from: 0, until: 900 * MS };
+    let story = Story::accepted(PLAIN, &[1, 2, 3]).and(0, 0, rated).run(1, 1, 90, 91).run(1, 2, 120, 121);
+    assert_eq!(story.clone().run(1, 3, 190, 191).violations(), []);
+    assert_eq!(story.run(1, 3, 189, 190).violations(), [OverRate { job: 1, semaphore, spent: 3, quota }]);
 }
 
 #[test]
-fn a_loss_is_excused_only_where_the_gate_kept_no_copy() {
-    let taken = |lane| Story::accepted(lane, &[1]).and(5, 1, Event::Took(vec![1]));
+fn a_keys_rate_counts_costs_as_they_were_reported() {
+    let lane = Lane(Worker::Prompt, 0);
+    let beside_one_of_cost_2 =
+        |job| Story::accepted(lane, &[1, job]).run(1, 1, 10, 11).run(1, job, 20, 21).violations();
+    let (semaphore, quota) = (Semaphore::Key(lane), Quota { count: 10, millis: 200 });
+    assert_eq!(beside_one_of_cost_2(21), [OverRate { job: 1, semaphore, spent: 11, quota }]);
+    assert_eq!(beside_one_of_cost_2(5), []);
+}
+
+#[test]
+fn a_job_that_the_gate_has_had_is_never_excused_for_being_lost() {
+    let taken = Story::accepted(PLAIN, &[1]).and(5, 1, Event::Took(vec![1]));
     assert_eq!(Story::accepted(PLAIN, &[1]).violations(), [Lost(1)]);
     assert_eq!(Story::of(PLAIN, &[1], Answer::Unknown).violations(), []);
-    assert_eq!(taken(PLAIN).and(9, 0, Event::Died(1)).violations(), []);
-    assert_eq!(taken(PLAIN).and(9, 0, Event::Died(2)).violations(), [Lost(1)]);
-    assert_eq!(
-        taken(PLAIN).and(6, 1, Event::NotRun(1, NotRun::Kept)).and(9, 0, Event::Died(1)).violations(),
-        [Lost(1)]
-    );
-    assert_eq!(taken(ORDERED).and(9, 0, Event::Died(1)).violations(), [Lost(1)]);
-    assert_eq!(Story::accepted(ORDERED, &[1]).start(1, 1, 5).and(9, 0, Event::Died(1)).violations(), [Lost(1)]);
-    let swallowed = taken(PLAIN).and(9, 0, Event::Swallowed(vec![1]));
-    assert_eq!(swallowed.clone().violations(), [Lost(1)]);
-    assert_eq!(swallowed.and(6, 1, Event::NotRun(1, NotRun::Requeued)).violations(), []);
+    assert_eq!(taken.clone().and(9, 0, Event::Died(1)).violations(), [Lost(1)]);
+    let put_back = taken.and(6, 1, Event::NotRun(1, NotRun::Requeued));
+    assert_eq!(put_back.and(9, 0, Event::Swallowed(vec![1])).violations(), [Lost(1)]);
+    for lane in [PLAIN, ORDERED] {
+        assert_eq!(Story::accepted(lane, &[1]).start(1, 1, 5).and(9, 0, Event::Died(1)).violations(), [Lost(1)]);
+    }
 }
 
 #[test]
-fn a_ticketed_job_in_a_dead_hand_must_survive_unless_its_claim_was_granted() {
-    let died = |bypass, since, jobs| {
-        let sent = Story::default().and(0, 9, Event::Sending { lane: PLAIN, jobs: vec![1], bypass });
-        let taken = sent.and(0, 9, Event::Answered(vec![(1, Answer::Accepted)])).and(5, 1, Event::Took(vec![1]));
-        taken.and(9, 0, Event::Died(1)).and(99, 0, Event::Granted { process: 1, since: since * MS, jobs })
-    };
-    assert_eq!(died(false, 0, vec![2]).violations(), [Lost(1)]);
-    assert_eq!(died(false, 0, vec![1]).violations(), []);
-    assert_eq!(died(false, 6, vec![]).violations(), []);
-    assert_eq!(died(true, 0, vec![]).violations(), []);
-    assert_eq!(died(true, 0, vec![]).and(2, 2, Event::NotRun(1, NotRun::Kept)).violations(), [Lost(1)]);
+fn a_job_that_bypassed_the_client_layer_may_die_with_its_runner_until_the_gate_has_it() {
+    let sent = Story::default().and(0, 9, Event::Sending { lane: PLAIN, jobs: vec![1], bypass: true });
+    let taken = sent.and(0, 9, Event::Answered(vec![(1, Answer::Accepted)])).and(5, 1, Event::Took(vec![1]));
+    assert_eq!(taken.clone().and(9, 0, Event::Died(2)).violations(), [Lost(1)]);
+    let died = taken.and(9, 0, Event::Died(1));
+    assert_eq!(died.clone().violations(), []);
+    assert_eq!(died.clone().and(2, 2, Event::NotRun(1, NotRun::Kept)).violations(), [Lost(1)]);
+    assert_eq!(died.start(1, 1, 6).violations(), [Lost(1)]);
 }
 
 #[test]
@@ -136,28 +139,14 @@ fn a_cancelled_run_must_be_followed_by_another() {
 }
 
 #[test]
-fn only_in_the_first_release_does_a_put_back_in_doubt_excuse_one_more_run() {
-    let twice = |pusher| {
-        let held = Story::accepted(PLAIN, &[1]).and(1, 1, Event::Took(vec![1])).and(2, pusher, Event::PushFailed(1));
-        held.run(1, 1, 10, 20).run(2, 1, 30, 40)
-    };
-    let released = |pusher| twice(pusher).and(0, 0, Event::OnFirstRelease(pusher));
-    assert_eq!(twice(1).violations(), [RunTwice(1)]);
-    assert_eq!(released(1).violations(), []);
-    assert_eq!(released(2).violations(), [RunTwice(1)]);
-    assert_eq!(released(1).run(2, 1, 50, 60).violations(), [RunTwice(1)]);
-}
-
-#[test]
-fn a_job_both_runs_and_is_dropped_only_after_a_put_back_in_doubt() {
-    let both = |put_back| {
-        let flag = Event::Dropping { worker: Worker::Plain, from: 0, until: 9 * MS };
-        let held = Story::accepted(PLAIN, &[1]).and(0, 0, flag).and(1, 1, Event::Took(vec![1])).and(2, 1, put_back);
-        held.and(0, 0, Event::OnFirstRelease(1)).and(5, 2, Event::NotRun(1, NotRun::Dropped)).run(1, 1, 10, 20)
-    };
-    assert_eq!(both(Event::NotRun(1, NotRun::Requeued)).violations(), [RanAfterAll(1)]);
-    assert_eq!(both(Event::PushFailed(1)).violations(), []);
-    assert_eq!(both(Event::PushFailed(1)).run(2, 1, 30, 40).violations(), [RanAfterAll(1)]);
+fn without_recover_a_second_run_takes_a_replay_of_one_that_was_cut_short() {
+    let twice = Story::accepted(PLAIN, &[1]).run(1, 1, 10, 20).run(2, 1, 300, 310);
+    let replayed =
+        |at| twice.clone().and(at, 0, Event::Replayed { worker: Worker::Plain, from: at * MS, until: at * MS });
+    assert_eq!(replayed(200).violations(), [RunTwice(1)]);
+    assert_eq!(replayed(200).and(25, 0, Event::Died(1)).violations(), []);
+    assert_eq!(replayed(5).and(25, 0, Event::Died(1)).violations(), [RunTwice(1)]);
+    assert_eq!(replayed(400).and(25, 0, Event::Died(1)).violations(), [RunTwice(1)]);
 }
 
 #[test]
@@ -189,8 +178,8 @@ fn a_purge_excuses_the_jobs_that_it_chose_and_as_many_as_it_counted() {
 
 #[test]
 fn slots_left_held_and_a_failed_audit_are_caught() {
-    let left = Event::Left { running: 1, ready: 0, parked: 0, audit: vec!["wrong".into()] };
-    let caught = [LeftBehind { running: 1, ready: 0, parked: 0 }, Audit("wrong".into())];
+    let left = Event::Left { running: 1, ready: 0, parked: 0, set_aside: 0, audit: vec!["wrong".into()] };
+    let caught = [LeftBehind { running: 1, ready: 0, parked: 0, set_aside: 0 }, Audit("wrong".into())];
     assert_eq!(Story::default().and(1, 0, left).violations(), caught);
     assert_eq!(check(&[], Duration::ZERO).violations, [Unfinished]);
 }

@@ -2,7 +2,6 @@
 
 use std::{
     io::Write,
-    path::PathBuf,
     process::{Child, Command, Stdio},
     sync::{
         Mutex, MutexGuard,
@@ -20,22 +19,6 @@ use crate::{
     },
     roles::{self, Role, Setup},
 };
-
-/// Which library a process is built on.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Version {
-    Current,
-    Released,
-}
-
-impl Version {
-    fn program(self) -> PathBuf {
-        match self {
-            Self::Current => std::env::current_exe().unwrap(),
-            Self::Released => std::env::var_os("JOBGATE_FAULTS_RELEASED").expect("scripts/rolling runs this").into(),
-        }
-    }
-}
 
 /// The processes of one test, which share their settings and a folder of journals.
 pub struct Fleet {
@@ -65,19 +48,8 @@ impl Fleet {
 
     /// Starts a process through a wrapper, such as `faketime`.
     pub fn start_under(&self, wrapper: &[&str], role: Role) -> Process<'_> {
-        self.launch(wrapper, role, Version::Current)
-    }
-
-    pub fn start_on(&self, version: Version, role: Role) -> Process<'_> {
-        self.launch(&[], role, version)
-    }
-
-    fn launch(&self, wrapper: &[&str], role: Role, version: Version) -> Process<'_> {
         let number = self.started.fetch_add(1, Ordering::Relaxed) + 1;
-        if version == Version::Released {
-            self.journal.write(Event::OnFirstRelease(number));
-        }
-        let program = version.program();
+        let program = std::env::current_exe().unwrap();
         let words =
             [wrapper, &[program.to_str().unwrap(), "--ignored", "--exact", "--nocapture", roles::ENTRY]].concat();
         let child = Command::new(words[0])
@@ -87,7 +59,7 @@ impl Fleet {
             .stdout(Stdio::null())
             .spawn()
             .unwrap_or_else(|error| panic!("cannot run {}: {error}", words[0]));
-        Process { fleet: self, child, number, role, version }
+        Process { fleet: self, child, number, role }
     }
 
     /// Everything that has been written so far.
@@ -108,7 +80,6 @@ pub struct Process<'a> {
     child: Child,
     pub number: u32,
     pub role: Role,
-    pub version: Version,
 }
 
 impl Process<'_> {

@@ -16,15 +16,14 @@ use tokio::{sync::Semaphore, time::sleep};
 
 use super::{Context, permits};
 use crate::{
-    asking,
     history::{Event, NotRun, now},
     rig::server::ask,
-    workload::{UNTIL_FINISHED, Worker, finished_file, id_of, is_of_a_storm},
+    workload::{HOLD, UNTIL_FINISHED, Worker, finished_file, id_of, is_of_a_storm},
 };
 
 const CONCURRENCY: u32 = 96;
 
-/// In a storm, one in this many jobs whose rule recovers has its `perform` dropped.
+/// In a storm, one in this many jobs that the gate has stamped has its `perform` dropped.
 const ABORT_ONE_IN: u32 = 40;
 
 /// Pops, and leaves a receipt that the next pop removes if this one's reply arrived. The receipts
@@ -110,9 +109,8 @@ async fn consume(context: &Arc<Context>, ended: &Arc<Ended>) {
 }
 
 async fn perform(context: &Context, job: Job, run: u64, ended: &Ended) {
-    let (id, worker, millis, journal) = (id_of(&job), job.worker().to_owned(), job.arg(1).unwrap(), &context.journal);
+    let (id, worker, millis, journal) = (id_of(&job), Worker::of(&job), job.arg(1).unwrap(), &context.journal);
     let (asked, started, over) = (now(), AtomicBool::new(false), AtomicBool::new(false));
-    let backs_off = context.setup.asking && asking::backs_off(&job);
     let work = async |lease: Lease| {
         journal.write(Event::Started { job: id, run, asked });
         started.store(true, Relaxed);
@@ -129,9 +127,9 @@ async fn perform(context: &Context, job: Job, run: u64, ended: &Ended) {
             }
             _ => sleep(Duration::from_millis(millis)).await,
         }
-        if backs_off && lease.back_offs() == 0 {
-            lease.report_cost(1);
-            lease.back_off(asking::HOLD).unwrap();
+        worker.reported_cost(id).inspect(|cost| lease.report_cost(*cost));
+        if worker.backs_off(id) && lease.back_offs() == 0 {
+            lease.back_off(HOLD).unwrap();
             journal.write(Event::BackedOff(run));
         } else {
             journal.write(Event::Ended(run));
@@ -139,8 +137,8 @@ async fn perform(context: &Context, job: Job, run: u64, ended: &Ended) {
         over.store(true, Relaxed);
         lease
     };
-    let recovers = Worker::IN_STORM.into_iter().any(|known| known.recovers() && known.name() == worker);
-    let doomed = recovers && is_of_a_storm(id) && fastrand::u32(..ABORT_ONE_IN) == 0;
+    // A job without a stamp would be its runner's to deliver again, and this runner never does.
+    let doomed = job.stamp().is_some() && is_of_a_storm(id) && fastrand::u32(..ABORT_ONE_IN) == 0;
     let abort = async {
         sleep(Duration::from_millis(fastrand::u64(..8))).await;
         // A process that is stopping may be putting the job back, which the history would not show.
@@ -155,7 +153,7 @@ async fn perform(context: &Context, job: Job, run: u64, ended: &Ended) {
         }
     };
     let why = match performed {
-        Performed::Ran(lease) => return ended.lock().unwrap().entry(worker).or_default().push((run, lease)),
+        Performed::Ran(lease) => return ended.lock().unwrap().entry(worker.name()).or_default().push((run, lease)),
         Performed::Void => NotRun::Void,
         Performed::Dropped => NotRun::Dropped,
         Performed::Requeued => NotRun::Requeued,

@@ -18,7 +18,6 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::queue::Step;
 use crate::{
-    asking,
     history::{Event, journal::Journal},
     workload,
 };
@@ -46,20 +45,18 @@ pub struct Setup {
     pub folder: PathBuf,
     pub lease: Duration,
     pub timeout: Duration,
-    /// The other version in a rolling deploy needs this field. This one leaves the setting at its default.
-    replicas: u32,
     pub seed: u64,
-    /// Whether the rules are those of [`asking`].
-    pub asking: bool,
+    /// Whether consumers also take permits.
+    pub permits: bool,
 }
 
 impl Setup {
     pub fn new(state: String, queue: String, folder: &Path) -> Self {
         let (lease, timeout) = (Duration::from_millis(700), Duration::from_millis(600));
-        Self { state, queue, folder: folder.into(), lease, timeout, replicas: 0, seed: 0, asking: false }
+        Self { state, queue, folder: folder.into(), lease, timeout, seed: 0, permits: false }
     }
 
-    /// With no queue and no rules.
+    /// With no queue and no rules. The times are short, so that faults outlast them; all else is at its default.
     pub fn operator(&self) -> GateBuilder {
         Gate::builder(&self.state)
             .lease(self.lease)
@@ -69,12 +66,7 @@ impl Setup {
     }
 
     pub fn builder(&self) -> GateBuilder {
-        let rules = if self.asking {
-            workload::rules_with(&self.folder, asking::added_to)
-        } else {
-            workload::rules(&self.folder)
-        };
-        self.operator().queue(Sidekiq::new(&self.queue).unwrap()).rules(rules)
+        self.operator().queue(Sidekiq::new(&self.queue).unwrap()).rules(workload::rules(&self.folder))
     }
 }
 

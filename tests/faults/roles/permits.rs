@@ -7,13 +7,13 @@ use tokio::time::sleep;
 use super::{Context, consumer::Ended};
 use crate::{
     history::{Event, now},
-    workload::{IDS_OF_A_PRODUCER, Lane, Worker},
+    workload::{Lane, Worker, first_id},
 };
 
 pub(super) async fn run(context: &Context, ended: &Ended) {
     let (journal, worker) = (&context.journal, Worker::Export);
-    for id in (u64::from(context.number) * 10 + 9) * IDS_OF_A_PRODUCER.. {
-        if context.stop.is_cancelled() || !context.setup.asking {
+    for id in first_id(context.number, None).. {
+        if context.stop.is_cancelled() || !context.setup.permits {
             return;
         }
         // A producer's lanes have the eight keys that follow from its number.

@@ -1,6 +1,4 @@
 //! Enqueues seeded jobs for as long as the backlog has room, and repeats those of unknown outcome.
-//!
-//! `scripts/rolling` also compiles this file against the first release, so it uses only what that has.
 
 use std::{cell::RefCell, collections::HashMap, time::Duration};
 
@@ -12,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::Context;
 use crate::{
     history::{Answer, Event, journal::Journal},
-    workload::{IDS_OF_A_PRODUCER, Lane, Worker, id_of},
+    workload::{Lane, Worker, first_id, id_of},
 };
 
 const PAUSE: Duration = Duration::from_millis(20);
@@ -38,14 +36,15 @@ async fn watch(context: &Context, backlogs: &Backlogs) {
 }
 
 async fn produce(context: &Context, worker: Worker, backlogs: &Backlogs) {
-    let stream = u64::from(context.number) * 10 + worker as u64;
-    let mut random = fastrand::Rng::with_seed(context.setup.seed ^ stream << 32);
-    let (queue, mut ids) = (Sidekiq::new(&context.setup.queue).unwrap(), stream * IDS_OF_A_PRODUCER..);
+    let first = first_id(context.number, Some(worker));
+    let mut random = fastrand::Rng::with_seed(context.setup.seed ^ first);
+    let (queue, mut ids) = (Sidekiq::new(&context.setup.queue).unwrap(), first..);
     // The wanted backlog comes and goes, so that jobs meet both empty lanes and long ones.
     let (most, batch, keys) = match worker {
         Worker::Charge | Worker::Refund => (600, 24, 0..32),
         Worker::Ordered | Worker::Import | Worker::Export => (40, 4, context.number * 8..context.number * 8 + 8),
         Worker::Tidy => (20, 4, 0..1),
+        Worker::Prompt => (40, 6, 0..4),
         Worker::Plain => (1200, 96, 0..1),
         Worker::Shed | Worker::Solo => (110, 16, 0..4),
     };

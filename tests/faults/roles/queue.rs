@@ -1,4 +1,4 @@
-//! Sidekiq's queue, as a child process sees it: failed pushes are written down, and the process can
+//! Sidekiq's queue, as a child process sees it: failed put-backs are written down, and the process can
 //! freeze itself at one step of its first hand-over.
 
 use std::sync::{Arc, Once};
@@ -33,17 +33,9 @@ pub(super) fn watched(setup: &Setup, stall_at: Option<Step>, journal: Arc<Journa
 }
 
 impl Watched {
-    async fn hand_over(
-        &self,
-        jobs: &[Job],
-        push: impl Future<Output = Result<(), PushError>>,
-    ) -> Result<(), PushError> {
+    async fn hand_over(&self, push: impl Future<Output = Result<(), PushError>>) -> Result<(), PushError> {
         self.reach(Step::BeforePush);
-        push.await.inspect_err(|_| {
-            if let [only] = jobs {
-                self.journal.write(Event::PushFailed(id_of(only)));
-            }
-        })?;
+        push.await?;
         self.reach(Step::BeforeConfirm);
         Ok(())
     }
@@ -65,11 +57,11 @@ impl Queue for Watched {
     }
 
     async fn push(&self, jobs: &[Job]) -> Result<(), PushError> {
-        self.hand_over(jobs, self.sidekiq.push(jobs)).await
+        self.hand_over(self.sidekiq.push(jobs)).await
     }
 
     async fn push_front(&self, jobs: &[Job]) -> Result<(), PushError> {
-        self.hand_over(jobs, self.sidekiq.push_front(jobs)).await
+        self.hand_over(self.sidekiq.push_front(jobs)).await
     }
 
     async fn put_back(&self, job: &Job, attempt: &str) -> Result<(), PushError> {

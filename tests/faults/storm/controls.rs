@@ -9,7 +9,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use jobgate::{Defer, Error, Gate, JobState, Rate, testing::eventually};
+use jobgate::{Defer, Error, Gate, JobState, testing::eventually};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -18,8 +18,8 @@ use crate::{
     rig::fleet::Fleet,
     roles::producer,
     workload::{
-        ACCOUNT_KEY_LIMIT, ACCOUNTS, IDS_OF_A_PRODUCER, LONG_LANES, Lane, Semaphore, Worker, hanging_file, id_of,
-        throttled_file, unhealthy_file,
+        ACCOUNT_KEY_LIMIT, ACCOUNTS, IDS_OF_A_PRODUCER, LONG_LANES, Lane, Quota, Semaphore, Worker, hanging_file,
+        id_of, throttled_file, unhealthy_file,
     },
 };
 
@@ -84,10 +84,12 @@ async fn keep(lasting: Duration, set: impl AsyncFnMut() -> Result<(), Error>) ->
     (from, now())
 }
 
-/// Without `recover`, a job that was taken and never claimed waits for an operator.
-pub async fn replay(gate: &Gate) {
+/// Without `recover`, a job that was never claimed, or whose run was cut short, waits for an operator.
+pub async fn replay(gate: &Gate, fleet: &Fleet) {
     for worker in Worker::IN_STORM.into_iter().filter(|worker| !worker.recovers()) {
+        let from = now();
         insist(async || gate.scope(worker.name()).jobs(JobState::SetAside).replay().await).await;
+        fleet.journal.write(Event::Replayed { worker, from, until: now() });
     }
 }
 
@@ -117,7 +119,7 @@ async fn park_a_long_backlog(gate: &Gate, fleet: &Fleet, nodes: &[redis::Client]
             .map(|keys: Vec<String>| keys.len() == 1)
     };
     // An outage may have refused so many that the backlog is short.
-    if fleet.setup.asking && insist(async || key.status().await).await.parked > 120 {
+    if insist(async || key.status().await).await.parked > 120 {
         eventually("a long backlog is packed", async || nodes.iter().any(|node| has_index(node).unwrap_or(false)))
             .await;
     }
@@ -177,11 +179,12 @@ pub async fn apply(control: Control, gate: &Gate, fleet: &Fleet, nodes: &[redis:
             insist(async || key.refresh(ACCOUNT_KEY_LIMIT).await).await;
         }
         Control::Rate => {
-            let (per_second, burst) = (100, 3);
-            let rate = Rate::new(per_second, Duration::from_secs(1)).unwrap().with_burst(burst).unwrap();
+            let quota = Quota { count: 10, millis: 60 };
+            let rate = quota.rate().with_burst(random.choice([3, quota.count]).unwrap()).unwrap();
             let (from, until) = keep(lasting, async || scope.override_rate(Some(rate)).await).await;
-            fleet.journal.write(Event::Rated { worker, per_second, burst, from, until });
+            fleet.journal.write(Event::Rated { worker, quota, from, until });
             insist(async || scope.override_rate(None).await).await;
+            fleet.journal.write(Event::RateReplaced { worker, from: began, until: now() });
         }
         Control::Drop => {
             keep(lasting / 2, async || gate.drop_new_jobs(name, true).await).await;
@@ -213,6 +216,6 @@ pub async fn apply(control: Control, gate: &Gate, fleet: &Fleet, nodes: &[redis:
             std::fs::remove_file(file).unwrap();
         }
         Control::LongBacklog => park_a_long_backlog(gate, fleet, nodes).await,
-        Control::Replay => replay(gate).await,
+        Control::Replay => replay(gate, fleet).await,
     }
 }

@@ -3,14 +3,12 @@
 //! `JOBGATE_FAULTS_SEED` sets the seed, and `JOBGATE_FAULTS_SCALE` the size of the long run.
 
 mod controls;
-mod deploy;
-mod grants;
 mod run;
 mod topology;
 
 use std::{str::FromStr, time::Instant};
 
-use self::{controls::CONTROLS, deploy::Deploy, run::Storm, topology::Topology};
+use self::{controls::CONTROLS, run::Storm, topology::Topology};
 
 fn setting<T: FromStr>(name: &str, default: T) -> T {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
@@ -19,23 +17,16 @@ fn setting<T: FromStr>(name: &str, default: T) -> T {
 /// Each of the topology's faults, each harm to each role, and each control, once.
 fn quick(topology: Topology) {
     let (seed, redis_faults) = (setting("JOBGATE_FAULTS_SEED", 1), topology.faults().len());
-    let tally = Storm {
-        topology,
-        deploy: Deploy::NONE,
-        seed,
-        jobs: 3000,
-        redis_faults,
-        process_faults: 9,
-        controls: CONTROLS.len(),
-    }
-    .run()
-    .tally;
+    let tally =
+        Storm { topology, seed, jobs: 3000, redis_faults, process_faults: 9, controls: CONTROLS.len() }.run().tally;
     println!("{tally:?}");
     assert!(
         tally.runs > tally.accepted / 2
             && tally.in_order > 0
             && tally.aborted + tally.cancelled > 0
             && tally.backed_off > 0
+            && tally.replayed > 0
+            && tally.at_a_rate > 0
             && tally.permits > 0,
         "the storm checked too little: {tally:?}"
     );
@@ -62,30 +53,14 @@ fn under_sentinel() {
 }
 
 #[test]
-#[ignore = "it needs a build of the first release: scripts/rolling runs it"]
-fn rolling_deploy() {
-    let seed = setting("JOBGATE_FAULTS_SEED", 1);
-    for (deploy, size) in [(Deploy::FORWARD_AND_BACK, 5), (Deploy::ALL_FORWARD, 1), (Deploy::ALL_BACK, 1)] {
-        let (jobs, redis_faults, process_faults, controls) =
-            (6000 * size as u64, 6 * size, 6 * size, CONTROLS.len() * size);
-        let storm = Storm { topology: Topology::Single, deploy, seed, jobs, redis_faults, process_faults, controls };
-        let (started, outcome) = (Instant::now(), storm.run());
-        let (tally, faults) = (outcome.tally, outcome.faults.values().sum::<usize>());
-        println!("  {:.0?}, {faults} faults\n  {tally:?}", started.elapsed());
-        assert!((1..tally.runs).contains(&tally.runs_on_first_release), "one of the versions ran no job");
-    }
-    println!("seed {seed}: no promise broken");
-}
-
-#[test]
 #[ignore = "it takes minutes: scripts/faults runs it"]
 fn long_run() {
     let (seed, scale) = (setting("JOBGATE_FAULTS_SEED", 1), setting("JOBGATE_FAULTS_SCALE", 1.0));
     let scaled = |count: u32| (f64::from(count) * scale).ceil() as usize;
     let storm = |(topology, jobs, redis_faults, process_faults)| {
         let [jobs, redis_faults, process_faults] = [jobs, redis_faults, process_faults].map(scaled);
-        let (deploy, jobs, controls, started) = (Deploy::NONE, jobs as u64, process_faults, Instant::now());
-        let outcome = Storm { topology, deploy, seed, jobs, redis_faults, process_faults, controls }.run();
+        let (jobs, controls, started) = (jobs as u64, process_faults, Instant::now());
+        let outcome = Storm { topology, seed, jobs, redis_faults, process_faults, controls }.run();
         println!("{topology:?}: {:.0?}\n  {:?}\n  {:?}", started.elapsed(), outcome.tally, outcome.faults);
         (outcome.tally.accepted, outcome.faults.values().sum::<usize>())
     };

@@ -2,7 +2,7 @@
 //! controls. Each spreads its deeds evenly over the jobs.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     sync::Mutex,
     thread::sleep,
     time::{Duration, Instant},
@@ -14,8 +14,6 @@ use tokio::runtime::Runtime;
 
 use super::{
     controls::{self, CONTROLS, insist},
-    deploy::{Deploy, roll},
-    grants,
     topology::{Servers, Topology},
 };
 use crate::{
@@ -33,13 +31,14 @@ use crate::{
     roles::{Role, consumer::swallowed},
 };
 
+const ROLES: [(Role, usize); 3] = [(Role::Consumer, 4), (Role::Producer, 2), (Role::ResumeLoop, 2)];
+
 /// A drain that makes no progress for this long is over, and the checker says what is left.
 const STUCK: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Storm {
     pub topology: Topology,
-    pub deploy: Deploy,
     pub seed: u64,
     /// At least this many jobs are accepted.
     pub jobs: u64,
@@ -71,26 +70,15 @@ struct Stage<'a> {
 }
 
 impl<'a> Stage<'a> {
-    /// Goes through `kinds` again and again, shuffled anew once each has had a turn. Of the
-    /// `count` turns of the whole storm, it takes those that fall in this phase of the deploy.
-    fn spread<T: Copy>(
-        &self,
-        phase: usize,
-        thread: u64,
-        count: usize,
-        mut kinds: Vec<T>,
-        mut act: impl FnMut(T, &mut Rng),
-    ) {
+    /// Goes through `kinds` again and again, shuffled anew once each has had a turn.
+    fn spread<T: Copy>(&self, thread: u64, count: usize, mut kinds: Vec<T>, mut act: impl FnMut(T, &mut Rng)) {
         let mut random = Rng::with_seed(self.storm.seed ^ thread << 48);
         for turn in 0..count {
             if turn > 0 && turn % kinds.len() == 0 {
                 random.shuffle(&mut kinds);
             }
-            let mut random = random.fork();
-            if turn * self.storm.deploy.phases.len() / count == phase {
-                self.wait_for_jobs(self.storm.jobs * (turn as u64 + 1) / (count as u64 + 1));
-                act(kinds[turn % kinds.len()], &mut random);
-            }
+            self.wait_for_jobs(self.storm.jobs * (turn as u64 + 1) / (count as u64 + 1));
+            act(kinds[turn % kinds.len()], &mut random.fork());
         }
     }
 
@@ -120,12 +108,10 @@ impl<'a> Stage<'a> {
         lasting
     }
 
-    fn break_processes(&self, phase: usize, processes: &mut Vec<Process<'a>>) {
-        roll(self.fleet, processes, self.storm.deploy.phases[phase]);
-        let roles = [Role::Consumer, Role::Producer, Role::ResumeLoop];
+    fn break_processes(&self, processes: &mut Vec<Process<'a>>) {
         let kinds =
-            roles.into_iter().flat_map(|role| [Harm::Kill, Harm::Freeze, Harm::Shutdown].map(|harm| (role, harm)));
-        self.spread(phase, 1, self.storm.process_faults, kinds.collect(), |(role, harm), random| {
+            ROLES.into_iter().flat_map(|(role, _)| [Harm::Kill, Harm::Freeze, Harm::Shutdown].map(|harm| (role, harm)));
+        self.spread(1, self.storm.process_faults, kinds.collect(), |(role, harm), random| {
             let lasting = self.begin(format!("{harm:?}({role:?})"), random);
             let oldest = processes.iter().position(|process| process.role == role).unwrap();
             if let Harm::Freeze = harm {
@@ -134,15 +120,8 @@ impl<'a> Stage<'a> {
                 return thaw(processes[oldest].id());
             }
             let process = processes.remove(oldest);
-            processes.push(self.fleet.start_on(process.version, role));
-            if let Harm::Shutdown = harm {
-                return process.stop();
-            }
-            let number = process.number;
-            process.kill();
-            if role == Role::Consumer {
-                self.fleet.journal.write(self.runtime.block_on(grants::observe(self.gate, &self.fleet.setup, number)));
-            }
+            processes.push(self.fleet.start(role));
+            if let Harm::Shutdown = harm { process.stop() } else { process.kill() }
         });
     }
 
@@ -161,15 +140,9 @@ impl<'a> Stage<'a> {
     fn drain(&self, servers: &Servers, processes: Vec<Process<'a>>) {
         let Self { runtime, gate, .. } = self;
         let (producers, mut others): (Vec<_>, Vec<_>) = processes.into_iter().partition(|it| it.role == Role::Producer);
-        let finisher = self.storm.deploy.finisher;
-        // The other version is left a backlog, and no enqueue or control that would stir it.
-        if others.iter().all(|process| process.version != finisher) {
-            others.drain(..).for_each(Process::stop);
-            self.wait_for_jobs(0);
-        }
         producers.into_iter().for_each(Process::stop);
         let (mut least, mut since) = (u64::MAX, Instant::now());
-        let [running, ready, parked, ..] = loop {
+        let [running, ready, parked, set_aside, _] = loop {
             let outstanding = self.outstanding(servers);
             let sum = outstanding.iter().sum();
             if sum < least {
@@ -181,16 +154,16 @@ impl<'a> Stage<'a> {
                 }
                 others.drain(..).for_each(Process::stop);
             } else if others.is_empty() {
-                others.push(self.fleet.start_on(finisher, Role::Both));
+                others.push(self.fleet.start(Role::Both));
             } else if outstanding[3] > 0 {
-                runtime.block_on(controls::replay(gate));
+                runtime.block_on(controls::replay(gate, self.fleet));
             }
             sleep(Duration::from_millis(30));
         };
         self.fleet.journal.write(Event::Swallowed(swallowed(&servers.queue)));
         let audit = runtime.block_on(insist(async || gate.audit().await));
         assert_eq!(audit.busy_groups, [""; 0], "nothing runs, so the audit is of the whole");
-        self.fleet.journal.write(Event::Left { running, ready, parked, audit: audit.faults });
+        self.fleet.journal.write(Event::Left { running, ready, parked, set_aside, audit: audit.faults });
     }
 }
 
@@ -200,22 +173,38 @@ fn evidence(entries: &[Entry], violations: &[Violation]) -> String {
     for violation in violations.iter().take(5) {
         lines.push(format!("{violation:?}"));
         let Some(id) = violation.job() else { continue };
-        lines.extend(entries.iter().filter_map(|Entry { at, by, event }| {
+        let mut runs = HashSet::new();
+        entries.iter().for_each(|entry| match entry.event {
+            Event::Started { job, run, .. } if job == id => drop(runs.insert((entry.by, run))),
+            _ => {}
+        });
+        let mut story = Vec::from_iter(entries.iter().filter_map(|Entry { at, by, event }| {
             let what = match event {
                 Event::Sending { lane, jobs, bypass } if jobs.contains(&id) => {
                     format!("sent to {lane:?}, bypass {bypass}")
                 }
                 Event::Answered(answers) => format!("{:?}", answers.iter().find(|(job, _)| *job == id)?.1),
                 Event::Took(jobs) if jobs.contains(&id) => "taken".into(),
-                Event::Started { job, .. } | Event::NotRun(job, _) | Event::PushFailed(job) | Event::Aborted(job)
+                Event::Started { job, .. }
+                | Event::NotRun(job, _)
+                | Event::PutBackFailed(job)
+                | Event::Aborted(job)
                     if *job == id =>
                 {
                     format!("{event:?}")
                 }
+                Event::Ended(run) | Event::Cancelled(run) | Event::BackedOff(run) | Event::LostLease(run)
+                    if runs.contains(&(*by, *run)) =>
+                {
+                    format!("{event:?}")
+                }
+                Event::Died(process) if runs.iter().any(|(by, _)| by == process) => format!("{event:?}"),
                 _ => return None,
             };
             Some(format!("  {at} process {by}: {what}"))
         }));
+        story.sort();
+        lines.extend(story);
     }
     lines.join("\n")
 }
@@ -225,29 +214,27 @@ impl Storm {
     pub fn run(self) -> Outcome {
         let mut servers = Servers::start(self.topology);
         let mut fleet = Fleet::new(servers.state_url(), servers.queue_proxy.url());
-        (fleet.setup.seed, fleet.setup.asking) = (self.seed, !self.deploy.has_first_release());
+        (fleet.setup.seed, fleet.setup.permits) = (self.seed, true);
         fleet.folder.disable_cleanup(true);
         println!("{self:?} writes to {}", fleet.folder.path().display());
 
-        self.deploy.found(&fleet);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let gate = runtime.block_on(insist(async || fleet.setup.builder().connect().await));
         let stage = Stage { storm: self, fleet: &fleet, runtime: &runtime, gate: &gate, faults: Mutex::default() };
-        let mut processes: Vec<_> = self.deploy.start(&fleet);
+        let roles = ROLES.into_iter().flat_map(|(role, count)| std::iter::repeat_n(role, count));
+        let mut processes = Vec::from_iter(roles.map(|role| fleet.start(role)));
         let nodes = servers.state_nodes();
-        for phase in 0..self.deploy.phases.len() {
-            std::thread::scope(|threads| {
-                threads.spawn(|| stage.break_processes(phase, &mut processes));
-                threads.spawn(|| {
-                    stage.spread(phase, 2, self.redis_faults, self.topology.faults(), |fault, random| {
-                        servers.inflict(fault, stage.begin(format!("{fault:?}"), random), random);
-                    });
-                });
-                stage.spread(phase, 3, self.controls, CONTROLS.into(), |control, random| {
-                    runtime.block_on(controls::apply(control, &gate, &fleet, &nodes, random));
+        std::thread::scope(|threads| {
+            threads.spawn(|| stage.break_processes(&mut processes));
+            threads.spawn(|| {
+                stage.spread(2, self.redis_faults, self.topology.faults(), |fault, random| {
+                    servers.inflict(fault, stage.begin(format!("{fault:?}"), random), random);
                 });
             });
-        }
+            stage.spread(3, self.controls, CONTROLS.into(), |control, random| {
+                runtime.block_on(controls::apply(control, &gate, &fleet, &nodes, random));
+            });
+        });
         stage.wait_for_jobs(self.jobs);
         stage.drain(&servers, processes);
 

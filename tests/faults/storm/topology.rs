@@ -45,8 +45,8 @@ pub enum Fault {
     MaxMemory,
     /// A full state Redis makes consumers put jobs back, and the queue's replies to that are lost.
     LostPutBackReplies,
-    /// The rings of waiting lanes are deleted, until an operator runs a repair.
-    DeletedRings,
+    /// The lines in which lanes wait are deleted, until an operator runs a repair.
+    DeletedLines,
     Reshard,
     /// A primary is killed.
     Failover,
@@ -66,10 +66,10 @@ impl Topology {
                 [&[MaxMemory, ScriptFlush, LostPutBackReplies][..], &mishaps.map(State), &mishaps.map(Queue)].concat()
             }
             Self::Cluster => {
-                [&[Reshard, ScriptFlush, LostPutBackReplies, DeletedRings, Reshard][..], &mishaps.map(State)].concat()
+                [&[Reshard, ScriptFlush, LostPutBackReplies, DeletedLines, Reshard][..], &mishaps.map(State)].concat()
             }
             Self::ClusterWithReplicas => [&[FrozenPrimary][..], &replicated].concat(),
-            Self::Sentinel => [&[PlannedFailover, DeletedRings][..], &replicated].concat(),
+            Self::Sentinel => [&[PlannedFailover, DeletedLines][..], &replicated].concat(),
         }
     }
 }
@@ -151,11 +151,11 @@ impl Servers {
     }
 
     /// Returns whether there was one.
-    fn delete_rings(&self) -> bool {
+    fn delete_lines(&self) -> bool {
         let mut deleted = 0;
         for primary in self.nodes().iter().filter(|node| is_primary(node)) {
-            for ring in ask::<Vec<String>>(primary, &["KEYS", "*:ring:*"]).unwrap() {
-                deleted += ask::<u64>(primary, &["DEL", &ring]).unwrap();
+            for line in ask::<Vec<String>>(primary, &["KEYS", "*:line:*"]).unwrap() {
+                deleted += ask::<u64>(primary, &["DEL", &line]).unwrap();
             }
         }
         deleted > 0
@@ -184,8 +184,8 @@ impl Servers {
                 self.inflict(Fault::MaxMemory, lasting, random);
                 self.queue_proxy.cut(Mode::Pass);
             }
-            (Fault::DeletedRings, _) => {
-                wait_until("a ring is deleted", || self.delete_rings());
+            (Fault::DeletedLines, _) => {
+                wait_until("a line is deleted", || self.delete_lines());
                 sleep(lasting);
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
                 runtime.block_on(repair(&self.state_url()));
