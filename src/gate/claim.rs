@@ -14,7 +14,7 @@ use crate::{
         fleet::registry::Flagged,
         ids::{CopyId, LaneId},
     },
-    runtime::session::{Fate, Holding, job_queue::put_back},
+    runtime::session::{Fate, Holding, Unanswered},
     telemetry,
 };
 
@@ -147,11 +147,12 @@ impl Gate {
             let is_back = match session.claim(claim, on_outage).await {
                 Ok(verdict) => {
                     route.answered(&lane, &job, answers, verdict.stale, false).await;
-                    if let Some(claimed) = conclude(route, verdict.fate, &lane, &copy)? {
-                        return Ok(claimed);
-                    }
+                    let refused = match conclude(route, verdict.fate, &lane, &copy)? {
+                        Ok(claimed) => return Ok(claimed),
+                        Err(refused) => refused,
+                    };
                     self.core.rounds.pace(session, &copy).await;
-                    put_back(self.core.job_queue.as_ref(), stamped()).await
+                    refused.put_back(session, stamped()).await
                 }
                 Err(unanswered) if on_outage == OnOutage::RunUnlimited => {
                     unanswered.forget();
@@ -172,8 +173,13 @@ impl Gate {
     }
 }
 
-/// What to tell the runner; `None` if the job has to go back on its queue.
-fn conclude(route: &Route, fate: Fate, lane: &LaneId, copy: &CopyId) -> Result<Option<Claimed>, Option<Holding>> {
+/// What to tell the runner, or the job that has to go back on its queue.
+fn conclude(
+    route: &Route,
+    fate: Fate,
+    lane: &LaneId,
+    copy: &CopyId,
+) -> Result<Result<Claimed, Unanswered>, Option<Holding>> {
     let claimed = match fate {
         Fate::Granted(mut holding) => {
             let rule = route.rule.as_deref();
@@ -186,11 +192,11 @@ fn conclude(route: &Route, fate: Fate, lane: &LaneId, copy: &CopyId) -> Result<O
         Fate::SetAside => Claimed::SetAside,
         Fate::Duplicate(survivor) => Claimed::Duplicate(survivor),
         Fate::Moved(holding) => return Err(holding),
-        Fate::Refused => return Ok(None),
+        Fate::Refused(refused) => return Ok(Err(refused)),
     };
     if matches!(claimed, Claimed::Parked | Claimed::Void | Claimed::SetAside | Claimed::Duplicate(_)) {
         route.session.tell(Op::Seen { copy: copy.clone() });
     }
     log!(debug, key = lane.key(), outcome = ?claimed, "claimed");
-    Ok(Some(claimed))
+    Ok(Ok(claimed))
 }

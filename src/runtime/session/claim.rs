@@ -28,7 +28,7 @@ pub(crate) enum Fate {
     /// The worker is in another group now. If this one had the job, it holds it until the other has.
     Moved(Option<Holding>),
     /// Redis can neither start it nor park it, so it has to go back on its queue.
-    Refused,
+    Refused(Unanswered),
 }
 
 pub(crate) struct Verdict {
@@ -127,11 +127,11 @@ impl Claiming {
             Outcome::SetAside => Fate::SetAside,
             Outcome::Duplicate(survivor) => Fate::Duplicate(survivor),
             Outcome::Moved => Fate::Moved(None),
-            Outcome::OutOfMemory => Fate::Refused,
+            Outcome::OutOfMemory => Fate::Refused(Unanswered::turned_away(session, &self.claim, self.waiter.is_some())),
             other => {
                 let (job, error) = (self.claim.job.id(), other.into_error());
                 log!(error, group = session.group, job, %error, "a job cannot be claimed");
-                Fate::Refused
+                Fate::Refused(Unanswered::turned_away(session, &self.claim, self.waiter.is_some()))
             }
         };
         if let Some(grant) = &self.granted {

@@ -44,7 +44,8 @@ impl Holding {
         // Without a stamp, the job may still be its runner's to deliver again, so it does not return by itself.
         let how = if claim.stamped { Ending::Unstarted } else { Ending::Cancelled };
         let release = Release::of(&claim, grant.job.clone(), how);
-        let lease = Lease::new(session.leases.occupy(release.lease(), renewed), &grant, claim.admission.ruled);
+        let lease = Lease::new(session.leases.occupy(release.lease(), renewed), &grant, claim.admission.ruled)
+            .in_lane(&release.lane);
         Self { session, claim: Some(claim), release: Some(release), lease, runs_again_if_lost: false }
     }
 

@@ -45,7 +45,6 @@ use self::{
     permit::Permits,
     pusher::Pushes,
     renewal::Leases,
-    unanswered::Unanswered,
 };
 pub(crate) use crate::runtime::session::{
     claim::{Fate, Verdict},
@@ -54,6 +53,7 @@ pub(crate) use crate::runtime::session::{
     pending::{Answered, Refused},
     permit::PermitRequest,
     rounds::Rounds,
+    unanswered::Unanswered,
 };
 use crate::{
     Error, OnOutage,

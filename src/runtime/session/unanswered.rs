@@ -1,4 +1,4 @@
-//! A fetched job whose claim has been given up.
+//! A fetched job whose claim has been given up, or turned away.
 
 use std::sync::Arc;
 
@@ -19,6 +19,14 @@ pub(crate) struct Unanswered {
 impl Unanswered {
     pub(super) fn new(session: &Session, claim: Arc<Claim>, refused: Refused) -> Self {
         Self { inbox: session.inbox.clone(), claim: Some(claim), refused }
+    }
+
+    /// Redis has answered that it cannot take the job. If its consumer still `has_job` and then drops this, the job
+    /// has nowhere else to go, so it comes once more as one that nothing turns away.
+    pub(super) fn turned_away(session: &Session, claim: &Arc<Claim>, has_job: bool) -> Self {
+        let mut claim = (has_job && !claim.accepted).then(|| claim.clone());
+        claim.iter_mut().for_each(|claim| Arc::make_mut(claim).accepted = true);
+        Self { inbox: session.inbox.clone(), claim, refused: Refused::unanswered() }
     }
 
     /// Says that the job has been dealt with.
