@@ -4,7 +4,8 @@
 --   a tab and KEY   if it has a key
 --
 -- An open lane has its `limits`: its keys, then its worker and its group. It is counted as a limit is, and also has:
---   place         the place of the last job that has left it. Places say in which order jobs go
+--   place         the place of the last job of normal priority that has left it. Places say in which order jobs go.
+--                 `extra.high` and `extra.low` are the same for the other priorities
 --   since         when its oldest parked job arrived
 --   line          the limit in whose line it waits, with its `turn` and its `level` there
 --   extra         a map of what most lanes lack, such as the `slots` and the `cost` of its next job

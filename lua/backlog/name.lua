@@ -13,9 +13,12 @@ end
 
 -- The job that has this job's name, or nil. If that has started and left only its name, it has only its `id`.
 local function owner(lane, job)
-  local stored = store.get("names", field_of(lane, job))
+  local field = field_of(lane, job)
+  local stored = store.get("names", field)
   if not stored then return nil end
-  return stored:sub(1, 1) == "@" and { id = stored:sub(2) } or records.open(stored)
+  if stored:sub(1, 1) ~= "@" then return records.open(stored) end
+  -- Its time may be up before its timer has fired.
+  return (due.time_of("name", field) or 0) > now and { id = stored:sub(2) } or nil
 end
 
 local function give(lane, job)

@@ -113,7 +113,8 @@ local function first_in(lane, kind)
   local tier = lane.tiers[kind]
   if not tier then return nil end
   local listed, job = first_listed(lane, kind, tier), tier.sorted and first_sorted(lane, kind, tier)
-  if job and (not listed or job.place <= math.max(lane.place, listed.arrived * 1000 + 999)) then return job end
+  local last = kind == "lane" and lane.place or lane.extra[kind] or 0
+  if job and (not listed or job.place <= math.max(last, listed.arrived * 1000 + 999)) then return job end
   return listed
 end
 

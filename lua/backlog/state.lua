@@ -41,8 +41,10 @@ local function move(job, state)
   if state then
     job.at = group.next_turn()
     -- A job that leaves its lane for the first time takes its place there along, in case it comes back.
-    job.place = job.place or state == "parked" and job.at or math.max(lane.place + 1, job.arrived * 1000)
-    if state ~= "parked" and job.arrived <= now then lane.place = math.max(lane.place, job.place) end
+    local places, tier = job.priority and lane.extra or lane, job.priority or "place"
+    local last = places[tier] or 0
+    job.place = job.place or state == "parked" and job.at or math.max(last + 1, job.arrived * 1000)
+    if state ~= "parked" and job.arrived <= now then places[tier] = math.max(last, job.place) end
     enter(lane, job, 1)
     records.touch(job)
   else

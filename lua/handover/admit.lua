@@ -65,7 +65,7 @@ end
 
 -- Whether a newcomer may have its slots now, once the jobs that were waiting have had their chance.
 local function lets_in(lane, job)
-  local is_next = resume.run() and (lane.parked == 0 or lane.for_permits or lane.extra.joins and not lane.line)
+  local is_next = resume.run() and (lane.parked == 0 or lane.for_permits or not (lane.line or lane.extra.awaits_chunk))
   return is_next and not blocker(lane, job)
 end
 

@@ -68,7 +68,7 @@ local function admit_job(op, lane, job, entry, is_later)
     if otherwise == "dropped" then return overflow.drop(lane, 1) end
     if room == 0 or request.out_of_memory then return "out_of_memory" end
   end
-  if entry and (op.failure or job.unique) then records.create(job, lane, entry) end
+  if entry and (op.failure or job.unique or job.place) then records.create(job, lane, entry) end
   if op.failure then
     back.aside(job, "key_failed", op.failure)
     return taken(op, lane, job, "set_aside")
@@ -82,14 +82,15 @@ local function admit_job(op, lane, job, entry, is_later)
 end
 
 -- `earlier` is a run of the same job that has not ended. The runner has brought the job back, so the death of that
--- run's holder must not bring it back as well.
+-- run's holder must not bring it back as well. The job keeps its age and its place.
 local function claim_newcomer(op, lane, earlier)
   if not op.entries then return "needs_entry" end
   local entry = ARGV[op.entry]
   local job = entries.job(entry)
   job.arrived, op.accepted = math.min(job.arrived, now), op.accepted or earlier ~= nil
   if earlier and not earlier.bare then
-    earlier.bare = true
+    earlier.bare, job.arrived = true, earlier.arrived
+    if earlier.lane == lane.id then job.place = earlier.place end
     store.put("entries", earlier.name, false)
     records.touch(earlier)
   end

@@ -35,7 +35,7 @@ end
 local function take_arguments(owner, lane, job, entry)
   if owner.identity and store.get("jobs", owner.identity) == owner.name then store.put("jobs", owner.identity, false) end
   owner.lane, owner.id, owner.queue, owner.cost, owner.slots = lane.id, job.id, job.queue, job.cost, job.slots
-  owner.identity, owner.holder, owner.back_offs, owner.recoveries = nil, nil, nil, nil
+  owner.identity, owner.back_offs, owner.recoveries = nil, nil, nil
   owner.renewed = owner.arrived <= now and now or nil
   store.put("entries", owner.name, entry)
 end
@@ -74,7 +74,10 @@ local function merge(op, lane, job, entry)
   if not (has_started or owner.settled) then
     local newer = (rule.keep_newest or rule.debounce) and entry
     if newer and request.out_of_memory then return "out_of_memory" end
-    (owner.state == "parked" and merge_into_parked or merge_into_ready)(owner, lane, job, newer)
+    -- A reaped holder that says late that it has finished must not end the job, which now stands for this one too.
+    owner.holder = nil
+    local merge_into = owner.state == "parked" and merge_into_parked or merge_into_ready
+    merge_into(owner, lane, job, newer)
   end
   return { duplicate = owner.id }
 end
