@@ -6,6 +6,8 @@ pub(crate) mod clock;
 pub(crate) mod fleet;
 pub(crate) mod group;
 pub(crate) mod ids;
+#[cfg(test)]
+mod model;
 pub(crate) mod reports;
 mod script;
 mod server;

@@ -18,6 +18,9 @@ macro_rules! lua {
 /// Every file in the folders of `lua/`, as its name for `require` and its text. `build.rs` lists them.
 const MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/lua_modules.rs"));
 
+/// What follows the last module. The model test puts one of its own before it.
+pub(super) const UNKNOWN_MODULE: &str = "error('no module ' .. name)";
+
 pub(super) struct Script {
     source: String,
     sha: String,
@@ -41,7 +44,7 @@ fn link<'a>(modules: impl IntoIterator<Item = &'a (&'a str, &'a str)>) -> String
     for (file, text) in modules {
         let _ = write!(source, "if name == {file:?} then\n{text}end\n");
     }
-    source + "error('no module ' .. name)\nend\n"
+    source + UNKNOWN_MODULE + "\nend\n"
 }
 
 impl Scripts {
