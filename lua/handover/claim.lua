@@ -89,7 +89,7 @@ local function claim_newcomer(op, lane, earlier)
   local job = entries.job(entry)
   job.arrived, op.accepted = math.min(job.arrived, now), op.accepted or earlier ~= nil
   if earlier and not earlier.bare then
-    earlier.bare, job.arrived = true, earlier.arrived
+    earlier.bare, job.arrived, job.back_offs = true, earlier.arrived, earlier.back_offs
     if earlier.lane == lane.id then job.place = earlier.place end
     store.put("entries", earlier.name, false)
     records.touch(earlier)
