@@ -25,7 +25,8 @@ end
 local function stands(key)
   local kept = key.extra.kept
   local lane = lanes.open(kept.lane)
-  if lane.turn == kept.turn and not is_stopped_for_long(lane, key) then return true end
+  -- While it waits in the key's own line, the lanes behind it cannot move until it has had room there.
+  if lane.turn == kept.turn and (lane.line == key or not is_stopped_for_long(lane, key)) then return true end
   key.extra.kept, limits.freed[#limits.freed + 1] = nil, key
   return false
 end

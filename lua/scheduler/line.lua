@@ -63,6 +63,7 @@ end
 local function count(lane, change)
   local limit, whole = lane.line, limits.whole
   limit.waiting, firsts[limit] = math.max(limit.waiting + change, 0), nil
+  limits.freed[#limits.freed + 1] = limit
   if limit.is_key then return end
   local weight = change * (lane.extra.weight or 1)
   limit.weights, whole.weights = math.max(limit.weights + weight, 0), math.max(whole.weights + weight, 0)
@@ -72,7 +73,6 @@ end
 local function join(lane, limit, level, weight)
   lane.line, lane.level, lane.extra.weight = limit, level, weight > 1 and weight or nil
   count(lane, 1)
-  limits.freed[#limits.freed + 1] = limit
 end
 
 local function leave(lane)

@@ -53,7 +53,8 @@ local function look_ahead(limit, is_idle)
   if extra.keep_until and extra.keep_until <= now then extra.keep_until = nil end
   if limit.parked == 0 then extra.kept, extra.sample_at, extra.too_deep = nil, nil, nil end
   local time = earlier(earlier(extra.review_at, extra.hold and extra.hold.ends), extra.shrink and now)
-  if limit.waiting > 0 then time = earlier(time, limit.wake_at) end
+  if extra.wake_at and (extra.wake_at <= now or limit.waiting == 0) then extra.wake_at = nil end
+  time = earlier(time, extra.wake_at)
   set_timer("limit", limit, is_idle and earlier(time, earlier(forgotten, extra.keep_until)) or time)
 end
 
@@ -83,7 +84,7 @@ end
 
 local function save_limit(limit)
   local is_idle = limit.is_key and not (limit.lane or limit.extra.lanes)
-  if limit.wake_at or next(limit.extra) then look_ahead(limit, is_idle) end
+  if next(limit.extra) then look_ahead(limit, is_idle) end
   if limit.waiting > 0 or limit.extra.asking then set_asking(limit) end
   if limit.parked == 0 then limit.weights = 0 end
   local stays = not limit.is_forgotten or limit.rule.declared or limit.parked + limit.ready + limit.running > 0

@@ -124,7 +124,7 @@ end
 -- A limit has no room for the first of its line. `wait` is the milliseconds until its rates have.
 local function stop_at(limit, wait)
   if limit.extra.kept then wait = math.min(wait or KEPT_CHECK, KEPT_CHECK) end
-  is_candidate[limit], limit.wake_at = false, wait and wait < math.huge and now + math.ceil(wait) or nil
+  is_candidate[limit], limit.extra.wake_at = false, wait and wait < math.huge and now + math.ceil(wait) or nil
   for i = #candidates, 1, -1 do
     if candidates[i] == limit then table.remove(candidates, i) end
   end
@@ -168,7 +168,7 @@ local function look_at_worker(worker, lane)
   end
   if lane.key.used > 0 and (worker.size > 0 or whole.size > 0) and rank(lane) then return false end
   why, wait = limits.lack(whole, lane.extra)
-  whole.wake_at = wait and wait < math.huge and now + math.ceil(wait) or nil
+  whole.extra.wake_at = wait and wait < math.huge and now + math.ceil(wait) or nil
   why = why or needs_queue and room.is_window_full()
   is_behind = not why and needs_queue and (request.congested or not room.can_push())
   first_at_group = (why or is_behind) and lane or nil
@@ -201,9 +201,10 @@ local function run(serve)
   end
 end
 
--- The job that a newcomer has to leave room for in a limit, or nil. Kept slots do that for a key.
+-- The job that a newcomer has to leave room for in a limit, or nil. Where slots are kept, `room.lack` sees to that.
 local function ahead_at(limit)
-  local lane = limit == whole and first_at_group or limit ~= whole and not limit.is_key and lines.first(limit)
+  if limit.extra.kept or is_full(limit) then return nil end
+  local lane = limit == whole and first_at_group or limit ~= whole and lines.first(limit)
   return lane and lane.extra or nil
 end
 
