@@ -29,6 +29,7 @@ pub(crate) struct Holding {
     lease: Lease,
     /// Whether a release that is lost would make the job run again.
     runs_again_if_lost: bool,
+    is_ordered: bool,
 }
 
 /// Where a job's end has gone.
@@ -46,12 +47,19 @@ impl Holding {
         let release = Release::of(&claim, grant.job.clone(), how);
         let lease = Lease::new(session.leases.occupy(release.lease(), renewed), &grant, claim.admission.ruled)
             .in_lane(&release.lane);
-        Self { session, claim: Some(claim), release: Some(release), lease, runs_again_if_lost: false }
+        Self {
+            session,
+            claim: Some(claim),
+            release: Some(release),
+            lease,
+            runs_again_if_lost: false,
+            is_ordered: false,
+        }
     }
 
     pub(super) fn of_permit(session: Arc<Session>, release: Release, renewed: Instant) -> Self {
         let lease = Lease::new(session.leases.occupy(release.lease(), renewed), &Grant::default(), false);
-        Self { session, claim: None, release: Some(release), lease, runs_again_if_lost: false }
+        Self { session, claim: None, release: Some(release), lease, runs_again_if_lost: false, is_ordered: false }
     }
 
     fn if_dropped(&mut self, how: Ending) {
@@ -60,7 +68,7 @@ impl Holding {
 
     /// Says that the job has been handed to the application, and whether its rule `recovers` it or is `ordered`.
     pub fn start(&mut self, recovers: bool, ordered: bool) {
-        self.runs_again_if_lost = recovers || ordered;
+        (self.runs_again_if_lost, self.is_ordered) = (recovers || ordered, ordered);
         self.lease.retry_in_order(ordered);
         self.if_dropped(Ending::Cancelled);
     }
@@ -109,7 +117,7 @@ impl Holding {
     async fn end_and_wait(&mut self, how: Ending) -> Ended {
         match (self.end(Some(how)), &self.claim) {
             (Some(release), Some(claim)) if release.how.returns_job() => {
-                return return_job(self.session.clone(), claim.clone(), release).await;
+                return return_job(self.session.clone(), claim.clone(), release, self.is_ordered).await;
             }
             (Some(release), _) => drop(self.session.send(Op::Release(release)).await),
             (None, _) => {}
@@ -139,21 +147,24 @@ impl Holding {
     }
 }
 
-/// Sends a release that returns a job to its lane. If the process stops before Redis has answered, the job goes
-/// back on its queue instead, as the copy that the release makes void if it has run. It goes on if the future is
-/// dropped, and a shutdown waits for it.
-async fn return_job(session: Arc<Session>, claim: Arc<Claim>, release: Release) -> Ended {
-    let finished = Op::Release(Release { how: Ending::Finished, ..release.clone() });
-    let (runtime, returns, answered) =
-        (session.runtime.clone(), session.returns.clone(), session.send(Op::Release(release)));
+/// Sends a release that returns a job to its lane. If the process stops before Redis has answered, the job also goes
+/// back on its queue. Whichever Redis meets first counts: the release makes that copy void, and the copy's claim
+/// leaves the release only the slots to free. It goes on if the future is dropped, and a shutdown waits for it.
+///
+/// A job that `is_ordered` needs no such copy, as the gate tries it again when its lease ends.
+async fn return_job(session: Arc<Session>, claim: Arc<Claim>, release: Release, is_ordered: bool) -> Ended {
+    let (runtime, returns, release) = (session.runtime.clone(), session.returns.clone(), Op::Release(release));
+    let answered = session.send(release.clone());
     let returning = runtime.spawn(returns.track_future(async move {
         let Err(refused) = answered.await else { return Ended::InTheGate };
-        refused.settled().await;
-        let job = claim.job.clone().with_stamp(Some(claim.copy.stamp()));
-        while !put_back(session.job_queue.as_ref(), job.clone()).await {}
-        telemetry::outside_the_gate(&session.group, &job, "requeued");
-        session.tell(finished);
-        Ended::Requeued
+        if !is_ordered {
+            refused.settled().await;
+            let job = claim.job.clone().with_stamp(Some(claim.copy.stamp()));
+            while !put_back(session.job_queue.as_ref(), job.clone()).await {}
+            telemetry::outside_the_gate(&session.group, &job, "requeued");
+        }
+        session.tell(release);
+        if is_ordered { Ended::InTheGate } else { Ended::Requeued }
     }));
     returning.await.unwrap_or(Ended::InTheGate)
 }

@@ -20,7 +20,7 @@ use crate::{
         proxy::{Mode, Proxy},
     },
     roles::Role,
-    support::{assert_sound, counts, counts_become, keyed, redis, resume_loop, start},
+    support::{assert_sound, by_key, counts, counts_become, keyed, redis, resume_loop, start},
     workload::{Lane, Worker},
 };
 
@@ -173,7 +173,7 @@ async fn back_off_in_an_outage(rule: Rule, arrives: bool) {
     staying.scope("W").pause(None).await.unwrap();
 
     if arrives {
-        rig.proxy.set(Mode::LoseRepliesAfter("its payload"))
+        rig.proxy.set(Mode::LoseRepliesAfter("back_off"))
     } else {
         rig.proxy.cut(Mode::Refuse)
     };
@@ -211,7 +211,29 @@ async fn a_shutdown_waits_for_a_job_that_has_backed_off_though_its_runner_does_n
     eventually("the call is lost", async || rig.proxy.losses() > 0).await;
     rig.proxy.cut(Mode::Pass);
     gate.shutdown().await.unwrap();
-    assert_eq!(rig.bench.queued(), ["0"]);
+    assert_eq!(counts(&gate).await.0, 0);
+    assert_eq!(drain(&rig, &rig.bench.gate([Rule::worker("W").limit(1)]).await).await, ["0"]);
+}
+
+#[tokio::test]
+async fn a_job_that_is_put_back_after_a_back_off_runs_although_its_release_arrives_after_its_lease() {
+    for rule in [Rule::worker("W").limit(1), Rule::worker("W").limit(1).recover(3), by_key().ordered(true)] {
+        let rig = Proxied::new();
+        let leaving = rig.builder().lease(LEASE).rule(rule.clone()).connect().await.unwrap();
+        let staying = rig.bench.gate([rule]).await;
+        staying.enqueue(keyed("backs-off", "")).await.unwrap();
+        let running = start(&leaving, rig.bench.pop().await).await.unwrap();
+        running.lease.back_off(Duration::ZERO).unwrap();
+        rig.proxy.cut(Mode::Refuse);
+        leaving.quiet();
+        assert_ne!(running.end().await, Performed::Ran(()));
+        let _resume = resume_loop(&staying);
+        eventually("its lease is reaped", async || counts(&staying).await.0 == 0).await;
+
+        rig.proxy.cut(Mode::Pass);
+        eventually("the release has arrived", async || leaving.shutdown().await.is_ok()).await;
+        assert_eq!(drain(&rig, &staying).await, ["backs-off"]);
+    }
 }
 
 #[tokio::test]
