@@ -30,6 +30,16 @@ pub enum Worker {
     Tidy,
     /// Its rates bind: one of its own, and one that a function gives each key. Jobs have costs, and keys weights.
     Prompt,
+    /// Each job has a tenant and a host, and some take several slots.
+    Webhook,
+    /// `ordered`, and some of its jobs fail once.
+    Ledger,
+    /// Each key has a breaker, and some jobs fail.
+    Call,
+    /// Unique for each key, with a debounce.
+    Reindex,
+    /// Unique for each key, and scheduled.
+    Remind,
 }
 
 pub const ACCOUNTS: &str = "accounts";
@@ -49,6 +59,14 @@ const LONG_LANE_BYTES: usize = 16 << 10;
 /// A job that backs off does so once, for this long.
 pub const HOLD: Duration = Duration::from_millis(5);
 
+/// How long a job of `Reindex` or `Remind` is put off, and the longest that further requests put one of `Reindex` off.
+pub const DELAY: Duration = Duration::from_millis(150);
+pub const MAX_DELAY: Duration = Duration::from_millis(400);
+
+/// A key of `Webhook` is a tenant, plus this many times a host.
+pub const TENANTS: u32 = 4;
+pub const HOSTS: u32 = 6;
+
 /// A job of this length runs until [`finish`] is called for it.
 pub const UNTIL_FINISHED: u64 = u64::MAX;
 
@@ -63,6 +81,8 @@ pub enum Semaphore {
     Key(Lane),
     Shop,
     Customer(u32),
+    Tenant(u32),
+    Host(u32),
 }
 
 /// A rate: at most `count` in any span of `millis`.
@@ -70,26 +90,33 @@ pub enum Semaphore {
 pub struct Quota {
     pub count: u32,
     pub millis: u64,
+    /// Whether it counts jobs, whatever they cost.
+    pub of_jobs: bool,
 }
 
-const CHARGE_QUOTAS: [Quota; 2] = [Quota { count: 5000, millis: 1000 }, Quota { count: 40_000, millis: 10_000 }];
-const PROMPT_QUOTA: Quota = Quota { count: 60, millis: 250 };
+const CHARGE_QUOTAS: [Quota; 2] = [Quota::of_costs(5000, 1000), Quota::of_costs(40_000, 10_000)];
+const PROMPT_QUOTAS: [Quota; 2] = [Quota::of_costs(60, 250), Quota { count: 40, millis: 400, of_jobs: true }];
 
 impl Quota {
+    pub const fn of_costs(count: u32, millis: u64) -> Self {
+        Self { count, millis, of_jobs: false }
+    }
+
     fn of_tenant(tenant: u32) -> Self {
-        Self { count: 10 + 5 * tenant, millis: 200 }
+        Self::of_costs(10 + 5 * tenant, 200)
     }
 
     /// All of it may be used at once, so that only the count holds jobs back.
     pub fn rate(self) -> Rate {
-        Rate::new(self.count, Duration::from_millis(self.millis)).unwrap().with_burst(self.count).unwrap()
+        let rate = Rate::new(self.count, Duration::from_millis(self.millis)).unwrap().with_burst(self.count).unwrap();
+        if self.of_jobs { rate.of_jobs() } else { rate }
     }
 }
 
 impl Worker {
-    pub const IN_STORM: [Self; 9] = {
+    pub const IN_STORM: [Self; 14] = {
         use Worker::*;
-        [Charge, Refund, Ordered, Plain, Shed, Import, Export, Tidy, Prompt]
+        [Charge, Refund, Ordered, Plain, Shed, Import, Export, Tidy, Prompt, Webhook, Ledger, Call, Reindex, Remind]
     };
 
     pub fn of(job: &Job) -> Self {
@@ -119,12 +146,44 @@ impl Worker {
             Self::Import => 5,
             Self::Export => 7,
             Self::Tidy => 3,
-            Self::Prompt => 6,
+            Self::Prompt | Self::Ledger | Self::Call => 6,
+            Self::Webhook => 8,
+            Self::Reindex | Self::Remind => 2,
         }
     }
 
+    /// Whether a job that is cut short runs again without an operator.
     pub fn recovers(self) -> bool {
-        matches!(self, Self::Charge | Self::Refund | Self::Ordered | Self::Import | Self::Export)
+        use Worker::*;
+        matches!(self, Charge | Refund | Ordered | Import | Export | Ledger | Reindex | Remind)
+    }
+
+    /// Whether all of a lane's jobs have one name, so that a run stands for every request before it.
+    pub fn merges(self) -> bool {
+        matches!(self, Self::Reindex | Self::Remind)
+    }
+
+    /// Three slots are more than a host has.
+    pub fn slots(self, job: u64) -> u32 {
+        match (self, job % 16) {
+            (Self::Webhook, 1) => 3,
+            (Self::Webhook, 2 | 9) => 2,
+            _ => 1,
+        }
+    }
+
+    /// Whether a job fails at its first try.
+    pub fn fails(self, job: u64) -> bool {
+        self == Self::Ledger && job % 50 == 13 || self == Self::Call && job % 16 < 3
+    }
+
+    /// After how many failures in a row a key is held, and for at least how long.
+    pub fn held_after(self) -> Option<(u32, Duration)> {
+        match self {
+            Self::Ledger => Some((1, Duration::from_secs(1))),
+            Self::Call => Some((2, Duration::from_millis(100))),
+            _ => None,
+        }
     }
 
     /// What a job is estimated to cost.
@@ -155,12 +214,17 @@ impl Lane {
             Worker::Charge | Worker::Refund => {
                 vec![(Semaphore::Accounts, ACCOUNTS_LIMIT), own, (Semaphore::Account(self.1), ACCOUNT_KEY_LIMIT)]
             }
-            Worker::Ordered => vec![own, (Semaphore::Key(self), 1)],
+            Worker::Ordered | Worker::Ledger | Worker::Call => vec![own, (Semaphore::Key(self), 1)],
+            Worker::Webhook => {
+                vec![own, (Semaphore::Tenant(self.1 % TENANTS), 3), (Semaphore::Host(self.1 / TENANTS), 2)]
+            }
             Worker::Import | Worker::Export => {
                 vec![(Semaphore::Shop, SHOP_LIMIT), own, (Semaphore::Customer(self.1), 1)]
             }
             Worker::Tidy => vec![(Semaphore::Shop, SHOP_LIMIT), own],
-            Worker::Plain | Worker::Shed | Worker::Solo | Worker::Prompt => vec![own],
+            Worker::Plain | Worker::Shed | Worker::Solo | Worker::Prompt | Worker::Reindex | Worker::Remind => {
+                vec![own]
+            }
         }
     }
 
@@ -169,7 +233,10 @@ impl Lane {
         let own = Semaphore::Worker(self.0);
         match self.0 {
             Worker::Charge => CHARGE_QUOTAS.map(|quota| (own, quota)).into(),
-            Worker::Prompt => vec![(own, PROMPT_QUOTA), (Semaphore::Key(self), Quota::of_tenant(self.1))],
+            Worker::Prompt => {
+                let [costs, jobs] = PROMPT_QUOTAS;
+                vec![(own, costs), (own, jobs), (Semaphore::Key(self), Quota::of_tenant(self.1))]
+            }
             _ => Vec::new(),
         }
     }
@@ -187,7 +254,8 @@ impl Lane {
         };
         let more = if padding > 0 { format!(r#","{}""#, "x".repeat(padding)) } else { String::new() };
         let args = format!("[{key},{millis}{more}]");
-        Sidekiq::parse(format!(r#"{{"class":"{worker:?}","jid":"{id}","args":{args},{rest}}}"#)).unwrap()
+        let job = Sidekiq::parse(format!(r#"{{"class":"{worker:?}","jid":"{id}","args":{args},{rest}}}"#)).unwrap();
+        if worker == Worker::Remind { Sidekiq::delay(job, DELAY).unwrap() } else { job }
     }
 }
 
@@ -247,9 +315,11 @@ pub fn unhealthy_file(folder: &Path) -> PathBuf {
 pub fn rules(folder: &Path) -> Vec<Rule> {
     let rule = |worker: Worker| {
         let rule = Rule::worker(worker.name()).limit(worker.limit());
-        if worker.recovers() { rule.recover(1000) } else { rule }
+        if worker.recovers() && worker != Worker::Ledger { rule.recover(1000) } else { rule }
     };
-    let keyed = |worker| rule(worker).key(|job| Ok(job.arg::<u32>(0)?.to_string()));
+    let key = |job: &Job| Ok(job.arg::<u32>(0)?.to_string());
+    let keyed = |worker| rule(worker).key(key);
+    let (failures, hold) = Worker::Call.held_after().unwrap();
     let (unhealthy, folder) = (unhealthy_file(folder), folder.to_owned());
     vec![
         Rule::group(ACCOUNTS).limit(ACCOUNTS_LIMIT).key_limit_with(move |job| {
@@ -282,8 +352,17 @@ pub fn rules(folder: &Path) -> Vec<Rule> {
         rule(Worker::Tidy).in_group(SHOP),
         keyed(Worker::Prompt)
             .cost(|job| Ok(Worker::Prompt.cost(id_of(job))))
-            .rates([PROMPT_QUOTA.rate()])
+            .rates(PROMPT_QUOTAS.map(Quota::rate))
             .key_rate_with(|job| async move { Ok(Quota::of_tenant(job.arg(0)?).rate()) })
             .key_weight_with(|job| async move { Ok(1 + job.arg::<u32>(0)?) }),
+        rule(Worker::Webhook)
+            .key(|job| Ok((job.arg::<u32>(0)? % TENANTS).to_string()))
+            .key_limit(3)
+            .per("host", |host| host.key(|job| Ok((job.arg::<u32>(0)? / TENANTS).to_string())).limit(2))
+            .slots(|job| Ok(Worker::Webhook.slots(id_of(job)))),
+        keyed(Worker::Ledger).ordered(true),
+        keyed(Worker::Call).key_limit(1).breaker(failures, hold),
+        keyed(Worker::Reindex).unique(key).debounce(DELAY).max_delay(MAX_DELAY),
+        keyed(Worker::Remind).unique(key),
     ]
 }

@@ -119,7 +119,7 @@ async fn no_copy_is_missed_when_the_queue_changes_between_looks() {
 }
 
 #[tokio::test]
-async fn jobs_at_the_front_hide_no_copy_from_this_release_or_the_first() {
+async fn jobs_at_the_front_hide_no_copy() {
     let (rig, behind) = (Rig::start(), stamped(60, 0));
     rig.others(300, 0, 70);
     rig.push(&behind).await;
@@ -127,9 +127,6 @@ async fn jobs_at_the_front_hide_no_copy_from_this_release_or_the_first() {
         rig.queue.push_front(&Vec::from_iter((0..50).map(|number| stamped(0, number)))).await.unwrap();
     }
     rig.finds_only_the_lost(&[&behind], async || ()).await;
-    // The first release goes by the oldest of these.
-    let entries: Vec<String> = redis(&rig.redis, &["LRANGE", "queue:q", "-256", "-1"]);
-    assert_eq!(entries.iter().filter(|entry| entry.contains("Mail")).count(), 192);
 }
 
 #[tokio::test]

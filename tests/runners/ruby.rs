@@ -132,6 +132,7 @@ async fn a_namespace_and_several_queues_share_one_limit() {
     consumer.stop().await;
 
     app.gate.scope("Probe").override_limit(6, None).await.unwrap();
+    app.gate.scope("Probe").unpause().await.unwrap();
     app.gate.shutdown().await.unwrap();
     for (queue, jobs) in [("high", 3), ("low", 2), ("bulk", 1)] {
         let shown = app.ruby(&["show", queue]).await;

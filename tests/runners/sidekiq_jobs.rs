@@ -91,7 +91,7 @@ fn a_job_that_rusty_sidekiq_cannot_read_is_refused_with_the_cause() {
 #[tokio::test]
 async fn an_unreadable_job_that_is_already_parked_is_set_aside() {
     let app = App::start([Rule::worker("Report").limit(0)]).await;
-    // `Job::new` checks nothing, so this parks what the first release would have.
+    // `Job::new` checks nothing, so these park.
     for (number, (json, _)) in unreadable().into_iter().enumerate() {
         let job = Job::new(number.to_string(), "Report", "default", json);
         assert_eq!(app.gate.enqueue(job).await.unwrap(), Enqueued::Parked);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jobgate::{
-    Gate, JobState,
+    Enqueued, Gate, JobState,
     testing::{TestRedis, eventually},
 };
 
@@ -208,6 +208,39 @@ async fn a_job_that_its_runner_brings_back_is_no_longer_set_aside() {
 async fn a_job_that_its_runner_brings_back_within_its_lease_is_neither_set_aside_nor_recovered() {
     the_runner_brings_six_jobs_back(Worker::Plain, false).await;
     the_runner_brings_six_jobs_back(Worker::Ordered, false).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn an_ordered_job_that_its_runner_brings_back_is_still_first() {
+    let scene = Scene::with(Lane(Worker::Ledger, 0), 2).await;
+    let fetched: String = redis(&scene.queue, &["LINDEX", "queue:default", "0"]);
+    let first = scene.fleet.start(Role::Consumer);
+    scene.starts(first.number, 1);
+    first.kill();
+
+    redis::<()>(&scene.queue, &["LPUSH", "queue:default", &fetched]);
+    let _second = scene.fleet.start(Role::Consumer);
+    counts_become(&scene.gate, (1, 0, 2)).await;
+    let _resume = resume_loop(&scene.gate);
+    eventually("another job starts", async || scene.started().len() == 2).await;
+    assert_eq!(scene.started(), [1, 1]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_late_finish_does_not_discard_a_request_that_was_merged_into_the_recovered_job() {
+    let lane = Lane(Worker::Remind, 0);
+    let scene = Scene::with(lane, 1).await;
+    let (_resume, first) = (resume_loop(&scene.gate), scene.fleet.start(Role::Consumer));
+    scene.starts(first.number, 1);
+    freeze(first.id());
+    scene.gate.scope("Remind").pause(None).await.unwrap();
+    counts_become(&scene.gate, (0, 0, 1)).await;
+    assert!(matches!(scene.gate.enqueue(lane.job(2, 0)).await, Ok(Enqueued::Duplicate(_))));
+
+    thaw(first.id());
+    scene.finish(1);
+    first.stop();
+    assert_eq!(counts(&scene.gate).await, (0, 0, 1));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]

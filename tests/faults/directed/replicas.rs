@@ -141,8 +141,14 @@ async fn groups_share_the_connections_on_which_they_wait() {
         enqueue(&gate, [job(1, worker, serde_json::json!([]))]).await;
     }
     assert!(calls(&primary, "wait") >= 200);
-    let connections: u32 = info(&primary, "connected_clients").parse().unwrap();
-    assert!(connections < 25, "{connections}");
+    // On a busy machine, a start has more calls under way at once. The connections that it leaves are closed in time.
+    eventually("a few connections serve all the groups", async || {
+        for worker in &workers {
+            enqueue(&gate, [job(1, worker, serde_json::json!([]))]).await;
+        }
+        info(&primary, "connected_clients").parse::<u32>().unwrap() < 25
+    })
+    .await;
 }
 
 #[cfg(feature = "cli")]

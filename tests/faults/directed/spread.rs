@@ -1,6 +1,6 @@
 //! Faults while a long backlog is moved into chunks, and back.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jobgate::{
     Gate, Job, Rule,
@@ -81,11 +81,16 @@ async fn stop_at(step: &'static str, packs: bool, thaws: bool) {
     // It has no queue, so that no push of its own can change the order.
     let stopped = Gate::builder(proxy.url()).timeout(Duration::from_secs(60)).patience(Duration::from_secs(60));
     let stopped = stopped.connect().await.unwrap();
-    proxy.set(Mode::LoseRepliesAfter(step));
+    let proxy = Arc::new(proxy);
+    let stopping = proxy.clone();
+    let stop = move || stopping.set(Mode::LoseRepliesAfter(step));
     let work = tokio::spawn(async move {
-        if !packs {
-            // A filtered purge that discards nothing loads each chunk.
-            let _ = stopped.scope("W").jobs(jobgate::JobState::Parked).matching(|_| false).purge().await;
+        if packs {
+            stop();
+        } else {
+            // The lane's head has one job. The process that purges it is asked to load the next chunk.
+            let is_first = move |job: &Job| (job.id() == "0").then(&stop).is_some();
+            let _ = stopped.scope("W").jobs(jobgate::JobState::Parked).matching(is_first).purge().await;
         }
         let _ = stopped.resume_loop().pass().await;
     });
@@ -102,18 +107,19 @@ async fn stop_at(step: &'static str, packs: bool, thaws: bool) {
     assert_sound(&gate).await;
     let _tending = resume_loop(&gate);
     gate.scope("W").key("a").unpause().await.unwrap();
-    run_in_order(&gate, &bench.queue, 0..JOBS).await;
+    run_in_order(&gate, &bench.queue, u32::from(!packs)..JOBS).await;
 
     // A chunk that was noted has a minute to be put in its place.
-    let moves = "jobgate:group:{W}:moves";
-    for member in ask::<Vec<String>>(&bench.redis, &["ZRANGE", moves, "0", "-1"]).unwrap() {
-        order(&bench.redis, &["ZADD", moves, "XX", "INCR", "-60000", &member]);
+    let due = "jobgate:group:{W}:due";
+    let members: Vec<String> = ask(&bench.redis, &["ZRANGE", due, "0", "-1"]).unwrap();
+    for member in members.iter().filter(|member| member.starts_with("new:")) {
+        order(&bench.redis, &["ZADD", due, "XX", "INCR", "-60000", member]);
     }
     leaves_nothing(&gate, servers).await;
 }
 
-const PACKING: [&str; 6] = ["ops.pack_begin", "tail", "jobgate:chunk:", "ops.pack_note", "PERSIST", "ops.pack_end"];
-const LOADING: [&str; 3] = ["jobgate:chunk:", "ops.load", "$3\r\nDEL\r\n"];
+const PACKING: [&str; 6] = ["pack.begin", "jobs.tail", "jobgate:chunk:", "pack.note", "PERSIST", "pack.finish"];
+const LOADING: [&str; 3] = ["jobgate:chunk:", "pack.load", "$3\r\nDEL\r\n"];
 
 async fn stop_at_each_step(thaws: bool) {
     let steps = PACKING.map(|step| (step, true)).into_iter().chain(LOADING.map(|step| (step, false)));

@@ -10,14 +10,17 @@ use super::{
     Answer, Entry, Event, Time,
     facts::{Facts, JobFacts, Run},
 };
-use crate::workload::{Lane, Quota, Semaphore, Worker, is_permit};
+use crate::workload::{DELAY, Lane, MAX_DELAY, Quota, Semaphore, Worker, is_permit};
+
+/// The gate keeps its times in whole milliseconds.
+const ROUNDING: Time = 1000;
 
 #[derive(Debug, PartialEq)]
 pub enum Violation {
     OverLimit {
         job: u64,
         semaphore: Semaphore,
-        running: usize,
+        slots: u32,
         limit: u32,
     },
     /// So much was spent within one period, from this job's start on.
@@ -32,6 +35,8 @@ pub enum Violation {
     /// It ran, though the gate said that it had refused or dropped it.
     RanAfterAll(u64),
     DroppedWithoutFlag(u64),
+    /// It started while its key was held, or before the time for which it was put off.
+    TooEarly(u64),
     /// Purges reported more or fewer jobs than are gone.
     Miscounted {
         reported: u64,
@@ -58,7 +63,11 @@ impl Violation {
             Self::OverLimit { job, .. } | Self::OverRate { job, .. } | Self::OutOfOrder { overtook: job, .. } => {
                 Some(job)
             }
-            Self::Lost(job) | Self::RunTwice(job) | Self::RanAfterAll(job) | Self::DroppedWithoutFlag(job) => Some(job),
+            Self::Lost(job)
+            | Self::RunTwice(job)
+            | Self::RanAfterAll(job)
+            | Self::DroppedWithoutFlag(job)
+            | Self::TooEarly(job) => Some(job),
             _ => None,
         }
     }
@@ -91,6 +100,10 @@ pub struct Tally {
     /// Starts after which a rate's period was used to the full.
     pub at_a_rate: u64,
     pub in_order: u64,
+    /// Starts that waited for a key which failures had held.
+    pub after_a_hold: u64,
+    /// Requests for a debounced or scheduled job that a run of another stood for.
+    pub merged: u64,
 }
 
 pub struct Verdict {
@@ -115,6 +128,8 @@ pub fn check(entries: &[Entry], lease: Duration) -> Verdict {
     check.refusals();
     check.losses();
     check.order();
+    check.holds();
+    check.merges();
     check.leftovers();
     Verdict { violations: check.violations, tally: check.tally }
 }
@@ -127,7 +142,7 @@ impl<'a> Check<'a> {
     /// Until when a run certainly held its slots. Even a lease that was reaped lasted its length.
     fn held_until(&self, run: &Run) -> Time {
         let end = run.ended.or(self.facts.died.get(&run.by).copied()).unwrap_or(Time::MAX);
-        if self.facts.may_be_reaped(run) { end.min(run.asked + self.lease - 1000) } else { end }
+        if self.facts.may_be_reaped(run) { end.min(run.asked + self.lease - ROUNDING) } else { end }
     }
 
     /// Of the runs that hold a semaphore as one starts, the last to be claimed saw all the others,
@@ -141,22 +156,24 @@ impl<'a> Check<'a> {
         }
         let mut runs: Vec<_> = self.facts.runs.iter().collect();
         runs.sort_by_key(|run| run.started);
-        let mut holders: HashMap<Semaphore, BinaryHeap<Reverse<Time>>> = HashMap::new();
+        let mut holders: HashMap<Semaphore, BinaryHeap<(Reverse<Time>, u32)>> = HashMap::new();
         for run in runs {
-            let until = self.held_until(run);
-            for (semaphore, highest) in self.facts.jobs[&run.job].lane.semaphores() {
+            let (until, lane) = (self.held_until(run), self.facts.jobs[&run.job].lane);
+            let own = lane.0.slots(run.job);
+            for (semaphore, highest) in lane.semaphores() {
                 let others = holders.entry(semaphore).or_default();
-                while others.peek().is_some_and(|Reverse(end)| *end <= run.started) {
+                while others.peek().is_some_and(|(Reverse(end), _)| *end <= run.started) {
                     others.pop();
                 }
                 let limit = (lowered.get(&semaphore).into_iter().flatten())
                     .filter(|(_, from, until)| *from <= run.asked && run.started <= *until)
                     .fold(highest, |limit, (to, ..)| limit.min(*to));
-                let running = if until < run.started { 1 } else { others.len() + 1 };
-                if running > limit as usize {
-                    self.violations.push(Violation::OverLimit { job: run.job, semaphore, running, limit });
+                let beside: u32 = if until < run.started { 0 } else { others.iter().map(|(_, slots)| slots).sum() };
+                // A job that is larger than a limit runs alone there.
+                if beside + own > limit && (beside > 0 || limit == 0) {
+                    self.violations.push(Violation::OverLimit { job: run.job, semaphore, slots: beside + own, limit });
                 }
-                others.push(Reverse(until));
+                others.push((Reverse(until), own));
             }
         }
     }
@@ -171,7 +188,10 @@ impl<'a> Check<'a> {
         }));
         for &run in &runs {
             for rate in self.facts.jobs[&run.job].lane.quotas() {
-                if !replaced.iter().any(|&(of, from, until)| of == rate.0 && from <= run.started && run.asked <= until)
+                if rate.1.of_jobs
+                    || !replaced
+                        .iter()
+                        .any(|&(of, from, until)| of == rate.0 && from <= run.started && run.asked <= until)
                 {
                     under.entry(rate).or_default().push(run);
                 }
@@ -194,7 +214,11 @@ impl<'a> Check<'a> {
     fn rate(&mut self, semaphore: Semaphore, quota: Quota, runs: &[&Run]) {
         let cost = |run: &Run| {
             let worker = self.facts.jobs[&run.job].lane.0;
-            if is_permit(run.job) { 1 } else { worker.reported_cost(run.job).unwrap_or(worker.cost(run.job)) }
+            if quota.of_jobs || is_permit(run.job) {
+                1
+            } else {
+                worker.reported_cost(run.job).unwrap_or(worker.cost(run.job))
+            }
         };
         let mut by_start = Vec::from_iter(0..runs.len());
         by_start.sort_by_key(|&position| runs[position].started);
@@ -229,7 +253,7 @@ impl<'a> Check<'a> {
             _ => None,
         }));
         for (&id, job) in facts.jobs.iter().filter(|(_, job)| job.runs.len() > 1) {
-            let runs: Vec<_> = job.runs.iter().map(|&run| &facts.runs[run]).collect();
+            let runs: Vec<_> = facts.runs_of(job).collect();
             let last_start = runs.iter().map(|run| run.started).max().unwrap();
             let is_replayed = |run: &Run| {
                 replays
@@ -253,14 +277,16 @@ impl<'a> Check<'a> {
     fn refusals(&mut self) {
         let flags: Vec<_> = self.events().filter(|event| matches!(event, Event::Dropping { .. })).collect();
         for (&id, job) in &self.facts.jobs {
-            let refused = matches!(job.answer, Some((Answer::Refused, _)));
+            // A debounce runs the newest request.
+            let is_duplicate = matches!(job.answer, Some((Answer::Merged, _))) && job.lane.0 != Worker::Reindex;
+            let refused = is_duplicate || matches!(job.answer, Some((Answer::Refused, _)));
             let dropped = job.answer.filter(|(answer, _)| *answer == Answer::Dropped).map(|(_, at)| at).or(job.dropped);
             self.tally.refused += u64::from(refused);
             self.tally.dropped += u64::from(dropped.is_some());
             self.tally.doubted += u64::from(job.doubted);
             self.tally.requeued += u64::from(job.requeued);
             // A job that was put back, and is then dropped, may have had a run that did not finish it.
-            let mut runs = job.runs.iter().map(|&run| &self.facts.runs[run]);
+            let mut runs = self.facts.runs_of(job);
             let ran = runs.any(|run| job.dropped.is_none() || !run.cancelled && !self.facts.may_be_reaped(run));
             if ran && (refused || dropped.is_some()) {
                 self.violations.push(Violation::RanAfterAll(id));
@@ -272,29 +298,24 @@ impl<'a> Check<'a> {
                 })
             };
             // The server layer never drops a job that has a ticket.
-            let ticketed = job.dropped.is_some() && !job.bypass && !self.is_given_back(job);
+            let ticketed = job.dropped.is_some() && !job.bypass;
             if ticketed || dropped.is_some_and(|at| !flagged(at)) {
                 self.violations.push(Violation::DroppedWithoutFlag(id));
             }
         }
     }
 
-    /// Whether a process that was stopping could not return it to its lane after a run, and so left it to the runner.
-    fn is_given_back(&self, job: &JobFacts) -> bool {
-        job.requeued && job.runs.iter().any(|&run| self.facts.runs[run].backed_off)
-    }
-
     /// Whether the runner lost it on its way to a gate that did not have it. Once a job is parked or has started, the
     /// gate has it, whatever becomes of the process.
     fn died_with_runner(&self, job: &JobFacts) -> bool {
-        let is_unknown = job.bypass && !job.kept && job.runs.is_empty() || self.is_given_back(job);
+        let is_unknown = job.bypass && !job.kept && job.runs.is_empty();
         is_unknown && (job.swallowed || job.in_hand.iter().any(|process| self.facts.died.contains_key(process)))
     }
 
     /// Whether a job that was put back, and so had no ticket, was last claimed under a drop flag by a
     /// `perform` that did not stay to hear the answer.
     fn dropped_unheard(&self, job: &JobFacts) -> bool {
-        let Some(at) = job.aborted.filter(|_| job.requeued && (job.bypass || self.is_given_back(job))) else {
+        let Some(at) = job.aborted.filter(|_| job.requeued && job.bypass) else {
             return false;
         };
         self.events().any(|event| {
@@ -312,10 +333,9 @@ impl<'a> Check<'a> {
             unreported += if count.is_none() { jobs.len() as u64 } else { 0 };
         }
         self.tally.accepted = self.facts.accepted.len() as u64;
-        let finished = |run: &Run| run.ended.is_some() && !run.cancelled;
         for id in &self.facts.accepted {
             let job = &self.facts.jobs[id];
-            if job.dropped.is_some() || job.runs.iter().map(|&run| &self.facts.runs[run]).any(finished) {
+            if job.dropped.is_some() || job.lane.0.merges() || self.facts.runs_of(job).any(Run::is_finished) {
                 continue;
             }
             if self.died_with_runner(job) {
@@ -336,21 +356,82 @@ impl<'a> Check<'a> {
         }
     }
 
-    /// Each limit-1 lane has one producer. A job that was put back on its queue comes as a newcomer.
+    /// Each of these lanes has one producer, and a limit of 1. No job starts before the one ahead of it has, or under
+    /// `ordered` before the run that finishes that one. A job whose enqueue was repeated
+    /// has no certain place.
     fn order(&mut self) {
+        use Worker::*;
         let mut latest: HashMap<Lane, (Time, u64)> = HashMap::new();
         for &id in &self.facts.accepted {
             let job = &self.facts.jobs[&id];
-            let one_at_a_time = matches!(job.lane.0, Worker::Ordered | Worker::Solo | Worker::Import | Worker::Export);
-            let first_start = job.runs.iter().map(|&run| self.facts.runs[run].started).min();
-            let Some(started) = first_start.filter(|_| one_at_a_time && !job.doubted && !job.requeued) else {
+            let one_at_a_time = matches!(job.lane.0, Ordered | Solo | Import | Export | Ledger);
+            let runs = self.facts.runs_of(job);
+            let first_start = runs.clone().map(|run| run.started).min();
+            let Some(started) = first_start.filter(|_| one_at_a_time && !job.doubted) else {
                 continue;
             };
-            match latest.insert(job.lane, (started, id)) {
+            // A process that was frozen may have written its start down long after its claim.
+            let claimed = |run: &Run| if self.facts.may_be_reaped(run) { run.asked } else { run.started };
+            let lets_pass = runs.filter(|run| job.lane.0 != Ledger || run.is_finished()).map(claimed).min();
+            match latest.insert(job.lane, (lets_pass.unwrap_or(Time::MAX), id)) {
                 Some((before, overtook)) if before > started => {
                     self.violations.push(Violation::OutOfOrder { job: id, overtook })
                 }
                 _ => self.tally.in_order += 1,
+            }
+        }
+    }
+
+    /// The runs of the workers that are wanted, by lane and in the order of their starts.
+    fn runs_by_lane(&self, wanted: impl Fn(Worker) -> bool) -> HashMap<Lane, Vec<&'a Run>> {
+        let mut lanes: HashMap<Lane, Vec<&Run>> = HashMap::new();
+        for job in self.facts.jobs.values().filter(|job| wanted(job.lane.0)) {
+            lanes.entry(job.lane).or_default().extend(self.facts.runs_of(job));
+        }
+        lanes.values_mut().for_each(|runs| runs.sort_by_key(|run| run.started));
+        lanes
+    }
+
+    /// A key that runs one job at a time is held after its failures. A run that was reaped may not have been counted.
+    fn holds(&mut self) {
+        let facts = self.facts;
+        for (lane, runs) in self.runs_by_lane(|worker| worker.held_after().is_some()) {
+            let (failures, hold) = lane.0.held_after().unwrap();
+            for runs in runs.windows(failures as usize + 1) {
+                let (next, before) = runs.split_last().unwrap();
+                if before.iter().all(|run| run.failed) && !runs.iter().any(|run| facts.may_be_reaped(run)) {
+                    self.tally.after_a_hold += 1;
+                    let ends = before[before.len() - 1].ended.unwrap() + hold.as_micros() as Time - ROUNDING;
+                    self.violations.extend((next.started < ends).then_some(Violation::TooEarly(next.job)));
+                }
+            }
+        }
+    }
+
+    /// Each request for a debounced or scheduled job is followed by a run, under a debounce with arguments at least as
+    /// new. No job starts before its time, which each request that comes before then puts off under a debounce.
+    fn merges(&mut self) {
+        let (runs, [delay, max_delay]) =
+            (self.runs_by_lane(Worker::merges), [DELAY, MAX_DELAY].map(|time| time.as_micros() as Time - ROUNDING));
+        let mut requests = Vec::from_iter(self.facts.jobs.iter().filter(|(_, job)| job.lane.0.merges()));
+        requests.sort_by_key(|(id, _)| **id);
+        let mut times: HashMap<Lane, (Time, Time)> = HashMap::new();
+        for (&id, job) in requests {
+            let Some((answer @ (Answer::Accepted | Answer::Merged), answered)) = job.answer else { continue };
+            let ((due, latest), debounces) = (times.entry(job.lane).or_default(), job.lane.0 == Worker::Reindex);
+            if answer == Answer::Accepted {
+                (*due, *latest) = (job.sent + delay, job.sent + max_delay);
+            } else if debounces && answered < *due {
+                *due = (job.sent + delay).min(*latest);
+            }
+            self.tally.merged += u64::from(answer == Answer::Merged);
+            if self.facts.runs_of(job).any(|run| run.started < *due) {
+                self.violations.push(Violation::TooEarly(id));
+            }
+            let stands_for_it =
+                |run: &Run| run.is_finished() && run.started > job.sent && (run.job >= id || !debounces);
+            if !runs[&job.lane].iter().rev().any(|run| stands_for_it(run)) {
+                self.violations.push(Violation::Lost(id));
             }
         }
     }

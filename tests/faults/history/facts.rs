@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Answer, Entry, Event, NotRun, Time};
-use crate::workload::Lane;
+use crate::workload::{Lane, Worker};
 
 pub struct Run {
     pub job: u64,
@@ -11,11 +11,18 @@ pub struct Run {
     pub asked: Time,
     pub started: Time,
     pub ended: Option<Time>,
-    /// Whether it ended without finishing its job: it was cancelled, or it backed off.
+    /// Whether it ended without finishing its job: it was cancelled, or it `backed_off`, as a failed ordered job does too.
     pub cancelled: bool,
     pub backed_off: bool,
+    pub failed: bool,
     pub lost_lease: bool,
     pub released: bool,
+}
+
+impl Run {
+    pub fn is_finished(&self) -> bool {
+        self.ended.is_some() && !self.cancelled
+    }
 }
 
 pub struct JobFacts {
@@ -113,6 +120,7 @@ impl Facts {
                     ended: None,
                     cancelled: false,
                     backed_off: false,
+                    failed: false,
                     lost_lease: false,
                     released: false,
                 });
@@ -121,6 +129,11 @@ impl Facts {
             Event::Cancelled(run) | Event::BackedOff(run) => {
                 let run = &mut self.runs[positions[&(by, run)]];
                 (run.ended, run.cancelled, run.backed_off) = (Some(at), true, matches!(event, Event::BackedOff(_)));
+            }
+            Event::Failed(run) => {
+                let run = &mut self.runs[positions[&(by, run)]];
+                let is_retried = self.jobs[&run.job].lane.0 == Worker::Ledger;
+                (run.ended, run.failed, run.cancelled, run.backed_off) = (Some(at), true, is_retried, is_retried);
             }
             Event::Aborted(id) => self.put_down(id, by).aborted = Some(at),
             Event::LostLease(run) => self.runs[positions[&(by, run)]].lost_lease = true,
@@ -135,6 +148,10 @@ impl Facts {
             Event::Died(process) => drop(self.died.insert(process, at)),
             _ => {}
         }
+    }
+
+    pub fn runs_of<'a>(&'a self, job: &'a JobFacts) -> impl Iterator<Item = &'a Run> + Clone {
+        job.runs.iter().map(|&run| &self.runs[run])
     }
 
     /// Whether this very run's lease may have been reaped: it was told so, or its process died

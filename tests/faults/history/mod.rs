@@ -27,6 +27,8 @@ pub struct Entry {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Answer {
     Accepted,
+    /// It is the duplicate of a unique job.
+    Merged,
     Dropped,
     Refused,
     Unknown,
@@ -66,6 +68,8 @@ pub enum Event {
     Cancelled(u64),
     /// The run has ended, and its job is to run again.
     BackedOff(u64),
+    /// The run has ended with a failure. Only an ordered job is tried again, as this runner has no retries.
+    Failed(u64),
     /// The future of `perform` was dropped before this job had started.
     Aborted(u64),
     /// The gate told this run that it had lost its lease.

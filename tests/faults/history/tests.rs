@@ -50,7 +50,7 @@ impl Story {
 }
 
 fn over(job: u64) -> Violation {
-    OverLimit { job, semaphore: Semaphore::Key(ORDERED), running: 2, limit: 1 }
+    OverLimit { job, semaphore: Semaphore::Key(ORDERED), slots: 2, limit: 1 }
 }
 
 #[test]
@@ -70,12 +70,12 @@ fn a_start_during_a_pause_is_caught() {
     let paused =
         Story::accepted(PLAIN, &[1]).and(0, 0, Event::Limited { semaphore, to: 0, from: 20 * MS, until: 40 * MS });
     assert_eq!(paused.clone().run(1, 1, 10, 30).violations(), []);
-    assert_eq!(paused.run(1, 1, 30, 35).violations(), [OverLimit { job: 1, semaphore, running: 1, limit: 0 }]);
+    assert_eq!(paused.run(1, 1, 30, 35).violations(), [OverLimit { job: 1, semaphore, slots: 1, limit: 0 }]);
 }
 
 #[test]
 fn one_start_too_many_in_any_span_is_caught() {
-    let (quota, semaphore) = (Quota { count: 2, millis: 100 }, Semaphore::Worker(Worker::Plain));
+    let (quota, semaphore) = (Quota::of_costs(2, 100), Semaphore::Worker(Worker::Plain));
     let rated = Event::Rated { worker: Worker::Plain, quota, from: 0, until: 900 * MS };
     let story = Story::accepted(PLAIN, &[1, 2, 3]).and(0, 0, rated).run(1, 1, 90, 91).run(1, 2, 120, 121);
     assert_eq!(story.clone().run(1, 3, 190, 191).violations(), []);
@@ -87,7 +87,7 @@ fn a_keys_rate_counts_costs_as_they_were_reported() {
     let lane = Lane(Worker::Prompt, 0);
     let beside_one_of_cost_2 =
         |job| Story::accepted(lane, &[1, job]).run(1, 1, 10, 11).run(1, job, 20, 21).violations();
-    let (semaphore, quota) = (Semaphore::Key(lane), Quota { count: 10, millis: 200 });
+    let (semaphore, quota) = (Semaphore::Key(lane), Quota::of_costs(10, 200));
     assert_eq!(beside_one_of_cost_2(21), [OverRate { job: 1, semaphore, spent: 11, quota }]);
     assert_eq!(beside_one_of_cost_2(5), []);
 }
@@ -150,10 +150,57 @@ fn without_recover_a_second_run_takes_a_replay_of_one_that_was_cut_short() {
 }
 
 #[test]
-fn overtaking_is_caught_unless_the_job_was_put_back() {
+fn overtaking_is_caught_even_if_the_job_was_put_back() {
     let swapped = Story::accepted(ORDERED, &[1, 2]).run(1, 2, 10, 20).run(1, 1, 30, 40);
-    assert_eq!(swapped.clone().violations(), [OutOfOrder { job: 2, overtook: 1 }]);
-    assert_eq!(swapped.and(5, 1, Event::NotRun(1, NotRun::Requeued)).violations(), []);
+    let put_back = swapped.clone().and(5, 1, Event::NotRun(1, NotRun::Requeued));
+    assert_eq!(swapped.violations(), [OutOfOrder { job: 2, overtook: 1 }]);
+    assert_eq!(put_back.violations(), [OutOfOrder { job: 2, overtook: 1 }]);
+}
+
+#[test]
+fn slots_count_at_each_key_and_a_large_job_runs_alone() {
+    let (host, other_tenant) = (Semaphore::Host(0), Lane(Worker::Webhook, 1));
+    let beside = |large, from| {
+        let mut story = Story::accepted(Lane(Worker::Webhook, 0), &[large]);
+        story.0.extend(Story::accepted(other_tenant, &[3]).0);
+        story.run(1, large, 10, 20).run(1, 3, from, 40).violations()
+    };
+    assert_eq!(beside(4, 15), []);
+    assert_eq!(beside(2, 15), [OverLimit { job: 3, semaphore: host, slots: 3, limit: 2 }]);
+    assert_eq!(beside(1, 30), []);
+}
+
+#[test]
+fn an_ordered_job_that_fails_stays_first_and_waits_out_its_hold() {
+    let failed = Story::accepted(Lane(Worker::Ledger, 0), &[1, 2]).start(1, 1, 10).and(20, 1, Event::Failed(10));
+    let then = |first, second| failed.clone().run(1, 1, first, first + 1).run(1, 2, second, second + 1).violations();
+    assert_eq!(then(1020, 1030), []);
+    assert_eq!(then(900, 1030), [TooEarly(1)]);
+    assert_eq!(then(1030, 1020), [OutOfOrder { job: 2, overtook: 1 }]);
+}
+
+#[test]
+fn a_start_behind_a_breaker_is_caught() {
+    let one = Story::accepted(Lane(Worker::Call, 0), &[1, 2, 3]).start(1, 1, 10).and(11, 1, Event::Failed(10));
+    assert_eq!(one.clone().run(1, 2, 20, 21).run(1, 3, 30, 31).violations(), []);
+    let two = one.start(1, 2, 20).and(21, 1, Event::Failed(20));
+    assert_eq!(two.clone().run(1, 3, 121, 122).violations(), []);
+    assert_eq!(two.run(1, 3, 30, 31).violations(), [TooEarly(3)]);
+}
+
+#[test]
+fn a_merged_request_needs_a_run_after_it_and_a_debounce_the_newest_arguments() {
+    let asked_again = |worker, at| {
+        let lane = Lane(worker, 0);
+        let sent = Story::accepted(lane, &[1]).and(at, 9, Event::Sending { lane, jobs: vec![2], bypass: false });
+        sent.and(at, 9, Event::Answered(vec![(2, Answer::Merged)]))
+    };
+    assert_eq!(asked_again(Worker::Remind, 100).run(1, 1, 150, 151).violations(), []);
+    assert_eq!(asked_again(Worker::Remind, 100).run(1, 1, 120, 121).violations(), [TooEarly(1)]);
+    assert_eq!(asked_again(Worker::Remind, 200).run(1, 1, 150, 151).violations(), [Lost(2)]);
+    assert_eq!(asked_again(Worker::Reindex, 100).run(1, 2, 250, 251).violations(), []);
+    assert_eq!(asked_again(Worker::Reindex, 100).run(1, 2, 200, 201).violations(), [TooEarly(2)]);
+    assert_eq!(asked_again(Worker::Reindex, 100).run(1, 1, 250, 251).violations(), [Lost(2)]);
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -110,10 +110,10 @@ async fn consume(context: &Arc<Context>, ended: &Arc<Ended>) {
 
 async fn perform(context: &Context, job: Job, run: u64, ended: &Ended) {
     let (id, worker, millis, journal) = (id_of(&job), Worker::of(&job), job.arg(1).unwrap(), &context.journal);
-    let (asked, started, over) = (now(), AtomicBool::new(false), AtomicBool::new(false));
+    let (asked, started, over) = (now(), OnceLock::new(), AtomicBool::new(false));
     let work = async |lease: Lease| {
         journal.write(Event::Started { job: id, run, asked });
-        started.store(true, Relaxed);
+        started.set(lease.clone()).unwrap();
         match millis {
             0 => tokio::task::yield_now().await,
             UNTIL_FINISHED => {
@@ -131,11 +131,13 @@ async fn perform(context: &Context, job: Job, run: u64, ended: &Ended) {
         if worker.backs_off(id) && lease.back_offs() == 0 {
             lease.back_off(HOLD).unwrap();
             journal.write(Event::BackedOff(run));
+        } else if worker.fails(id) && lease.back_offs() == 0 {
+            lease.report_failure();
+            journal.write(Event::Failed(run));
         } else {
             journal.write(Event::Ended(run));
         }
         over.store(true, Relaxed);
-        lease
     };
     // A job without a stamp would be its runner's to deliver again, and this runner never does.
     let doomed = job.stamp().is_some() && is_of_a_storm(id) && fastrand::u32(..ABORT_ONE_IN) == 0;
@@ -144,22 +146,24 @@ async fn perform(context: &Context, job: Job, run: u64, ended: &Ended) {
         // A process that is stopping may be putting the job back, which the history would not show.
         !over.load(Relaxed) && !context.stop.is_cancelled()
     };
-    let mut performing = std::pin::pin!(context.gate.perform(job, work));
-    let performed = tokio::select! {
+    let mut performing = Box::pin(context.gate.perform(job, work));
+    tokio::select! {
         biased;
-        performed = &mut performing => performed,
+        performed = &mut performing => match performed {
+            Performed::Ran(()) => {}
+            Performed::Void => journal.write(Event::NotRun(id, NotRun::Void)),
+            Performed::Dropped => journal.write(Event::NotRun(id, NotRun::Dropped)),
+            Performed::Requeued => journal.write(Event::NotRun(id, NotRun::Requeued)),
+            _ => journal.write(Event::NotRun(id, NotRun::Kept)),
+        },
         true = abort, if doomed => {
-            return journal.write(if started.load(Relaxed) { Event::Cancelled(run) } else { Event::Aborted(id) });
+            journal.write(if started.get().is_some() { Event::Cancelled(run) } else { Event::Aborted(id) });
         }
-    };
-    let why = match performed {
-        Performed::Ran(lease) => return ended.lock().unwrap().entry(worker.name()).or_default().push((run, lease)),
-        Performed::Void => NotRun::Void,
-        Performed::Dropped => NotRun::Dropped,
-        Performed::Requeued => NotRun::Requeued,
-        _ => NotRun::Kept,
-    };
-    journal.write(Event::NotRun(id, why));
+    }
+    drop(performing);
+    if let Some(lease) = started.get() {
+        ended.lock().unwrap().entry(worker.name()).or_default().push((run, lease.clone()));
+    }
 }
 
 fn note_released(context: &Context, runs: &[(u64, Lease)]) {

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::Context;
 use crate::{
     history::{Answer, Event, journal::Journal},
-    workload::{Lane, Worker, first_id, id_of},
+    workload::{HOSTS, Lane, TENANTS, Worker, first_id, id_of},
 };
 
 const PAUSE: Duration = Duration::from_millis(20);
@@ -45,6 +45,10 @@ async fn produce(context: &Context, worker: Worker, backlogs: &Backlogs) {
         Worker::Ordered | Worker::Import | Worker::Export => (40, 4, context.number * 8..context.number * 8 + 8),
         Worker::Tidy => (20, 4, 0..1),
         Worker::Prompt => (40, 6, 0..4),
+        Worker::Webhook => (60, 3, 0..TENANTS * HOSTS),
+        Worker::Ledger => (20, 4, context.number * 8..context.number * 8 + 4),
+        Worker::Call => (20, 6, 0..6),
+        Worker::Reindex | Worker::Remind => (0, 1, context.number * 8..context.number * 8 + 1),
         Worker::Plain => (1200, 96, 0..1),
         Worker::Shed | Worker::Solo => (110, 16, 0..4),
     };
@@ -58,9 +62,10 @@ async fn produce(context: &Context, worker: Worker, backlogs: &Backlogs) {
             1..40 => 20,
             other => u64::from(other % 2),
         };
-        let jobs: Vec<_> = ids.by_ref().take(count).map(|id| lane.job(id, length())).collect();
+        let ids = Vec::from_iter(ids.by_ref().take(count));
         if count > 0 {
-            context.journal.write(Event::Sending { lane, jobs: jobs.iter().map(id_of).collect(), bypass });
+            context.journal.write(Event::Sending { lane, jobs: ids.clone(), bypass });
+            let jobs = Vec::from_iter(ids.into_iter().map(|id| lane.job(id, length())));
             *backlogs.borrow_mut().entry(worker.name()).or_default() += count as u64;
             if bypass {
                 let answer = if queue.push(&jobs).await.is_ok() { Answer::Accepted } else { Answer::Unknown };
@@ -79,9 +84,9 @@ pub async fn enqueue(gate: &Gate, journal: &Journal, stop: &CancellationToken, m
     loop {
         let answer = |result: Result<Enqueued, jobgate::EnqueueError>| match result.as_ref().map_err(|e| e.reason()) {
             Ok(Enqueued::Dropped) => Answer::Dropped,
-            Ok(Enqueued::Ready | Enqueued::Parked) => Answer::Accepted,
-            // A duplicate must never run.
-            Ok(_) => Answer::Refused,
+            Ok(Enqueued::Ready | Enqueued::Parked | Enqueued::Scheduled) => Answer::Accepted,
+            Ok(Enqueued::Duplicate(_)) => Answer::Merged,
+            Ok(other) => panic!("a job of a storm is {other:?}"),
             Err(Error::OutcomeUnknown(_)) => Answer::Unknown,
             Err(Error::BacklogFull | Error::OutOfMemory | Error::Unavailable(_)) => Answer::Refused,
             Err(error) => panic!("{error}"),

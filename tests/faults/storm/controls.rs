@@ -18,8 +18,8 @@ use crate::{
     rig::fleet::Fleet,
     roles::producer,
     workload::{
-        ACCOUNT_KEY_LIMIT, ACCOUNTS, IDS_OF_A_PRODUCER, LONG_LANES, Lane, Quota, Semaphore, Worker, hanging_file,
-        id_of, throttled_file, unhealthy_file,
+        ACCOUNT_KEY_LIMIT, ACCOUNTS, HOSTS, IDS_OF_A_PRODUCER, LONG_LANES, Lane, Quota, Semaphore, Worker,
+        hanging_file, id_of, throttled_file, unhealthy_file,
     },
 };
 
@@ -36,13 +36,14 @@ pub enum Control {
     Health,
     Replay,
     PauseStorm,
+    PauseHost,
     Repair,
     HangingFunction,
     /// A paused lane gets so many jobs that they are packed into chunks, and then drains.
     LongBacklog,
 }
 
-pub const CONTROLS: [Control; 14] = {
+pub const CONTROLS: [Control; 15] = {
     use Control::*;
     [
         LongBacklog,
@@ -57,6 +58,7 @@ pub const CONTROLS: [Control; 14] = {
         Health,
         Replay,
         PauseStorm,
+        PauseHost,
         Repair,
         HangingFunction,
     ]
@@ -143,6 +145,12 @@ pub async fn apply(control: Control, gate: &Gate, fleet: &Fleet, nodes: &[redis:
                 insist(async || scope.unpause().await).await;
             }
         }
+        Control::PauseHost => {
+            let host = random.u32(..HOSTS);
+            let scope = gate.scope(Worker::Webhook.name()).per("host", host.to_string());
+            limited(Semaphore::Host(host), 0, keep(lasting, async || scope.pause(None).await).await);
+            insist(async || scope.unpause().await).await;
+        }
         // A fault of Redis ends a repair wherever it is, and the fleet must go on from there.
         Control::Repair => match gate.repair().await {
             Ok(repair) => assert_eq!(repair.lost, [""; 0]),
@@ -179,7 +187,7 @@ pub async fn apply(control: Control, gate: &Gate, fleet: &Fleet, nodes: &[redis:
             insist(async || key.refresh(ACCOUNT_KEY_LIMIT).await).await;
         }
         Control::Rate => {
-            let quota = Quota { count: 10, millis: 60 };
+            let quota = Quota::of_costs(10, 60);
             let rate = quota.rate().with_burst(random.choice([3, quota.count]).unwrap()).unwrap();
             let (from, until) = keep(lasting, async || scope.override_rate(Some(rate)).await).await;
             fleet.journal.write(Event::Rated { worker, quota, from, until });

@@ -27,6 +27,8 @@ fn quick(topology: Topology) {
             && tally.backed_off > 0
             && tally.replayed > 0
             && tally.at_a_rate > 0
+            && tally.after_a_hold > 0
+            && tally.merged > 0
             && tally.permits > 0,
         "the storm checked too little: {tally:?}"
     );

@@ -193,7 +193,11 @@ fn evidence(entries: &[Entry], violations: &[Violation]) -> String {
                 {
                     format!("{event:?}")
                 }
-                Event::Ended(run) | Event::Cancelled(run) | Event::BackedOff(run) | Event::LostLease(run)
+                Event::Ended(run)
+                | Event::Failed(run)
+                | Event::Cancelled(run)
+                | Event::BackedOff(run)
+                | Event::LostLease(run)
                     if runs.contains(&(*by, *run)) =>
                 {
                     format!("{event:?}")
