@@ -32,10 +32,18 @@ class Import
   include Sidekiq::Job
 
   def perform(transfer)
+    is_down = Time.now.to_f * 1000 < transfer['fail_until'].to_f
     sleep(transfer.fetch('ms') / 1000.0)
-    # As if a server had answered "429 Too Many Requests" to the first run.
-    lease = Jobgate.lease
-    lease.back_off(transfer['back_off_ms'] / 1000.0) if transfer['back_off_ms'] && lease.back_offs.zero?
+    raise 'the service is down' if is_down
+
+    back_off_once(transfer['back_off_ms'])
+  end
+
+  private
+
+  # As if a server had answered "429 Too Many Requests" to the first run.
+  def back_off_once(millis)
+    Jobgate.lease.back_off(millis / 1000.0) if millis && Jobgate.lease.back_offs.zero?
   end
 end
 

@@ -24,6 +24,7 @@ require_relative 'jobgate/rules'
 require_relative 'jobgate/run'
 require_relative 'jobgate/scope'
 require_relative 'jobgate/server'
+require_relative 'jobgate/settings'
 require_relative 'jobgate/setup'
 require_relative 'jobgate/sidekiq_redis'
 require_relative 'jobgate/time_span'
@@ -31,7 +32,7 @@ require_relative 'jobgate/time_span'
 # Fleet-wide limits, rates, pauses and defer flags for Sidekiq's jobs. docs/ruby.md is the manual.
 module Jobgate
   private_constant :ActiveJobGate, :Arrival, :Background, :Client, :Gate, :Host, :Listener, :Native, :Payload,
-                   :Refusals, :Relay, :Rule, :Rules, :Run, :Server, :Setup, :SidekiqRedis, :TimeSpan
+                   :Refusals, :Relay, :Rule, :Rules, :Run, :Server, :Settings, :Setup, :SidekiqRedis, :TimeSpan
 
   class << self
     # Yields the Config, and installs both layers and the resume loop. It connects on first use.

@@ -52,6 +52,11 @@ class Polite < Plain
   jobgate key: ->(key) { key }, key_limit: 1
 end
 
+class Ordered < Plain
+  include Jobgate::Job
+  jobgate key: '{1|all}', ordered: true
+end
+
 class Tenant < Plain
   include Jobgate::Job
   jobgate key: ->(_, tenant) { "tenant/#{tenant.fetch('id')}" },

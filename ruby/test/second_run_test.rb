@@ -51,8 +51,8 @@ class SecondRunTest < FleetTest
     job_class(:Polling, unique: ->(name) { name }, unique_while_running: true)
     Polling.perform_async('p')
     work do
-      later = Polling.perform_in(600, 'p')
-      make_due('schedule')
+      later = Polling.perform_in(0.05, 'p')
+      wait_until('it is due') { Jobgate.scope(Polling).end_hold || queued.any? }
       assert_equal later, Thread.new { work { |job| job['jid'] } }.value
     end
   end

@@ -216,7 +216,6 @@ fn further_key(rule: &Declared, name: &str, further: &FurtherKey) -> Result<(), 
     let (bound, has_key) = (&further.bound, further.expects(PerFunction::Key));
     match (&rule.group, further_bound(further)) {
         _ if rule.is_group && has_key => refuse("key", "belongs on a worker's rule"),
-        _ if !rule.is_group && !has_key => refuse("key", "is missing: a further key needs to be told how it is made"),
         (Some(group), Some(field)) => {
             refuse(field, &format!("is shared, so it belongs on {}", rule_of_group(rule, group)))
         }
@@ -310,6 +309,13 @@ pub(crate) fn together(rules: &[Rule]) -> Result<(), Error> {
 }
 
 fn within_group(group: &Declared, workers: &[&Declared]) -> Result<(), Error> {
+    for worker in workers {
+        if let Some((name, _)) = worker.per.iter().find(|(_, further)| !further.expects(PerFunction::Key)) {
+            let hint =
+                worded(worker, "", ": give it a template such as key = \"{0.host}\", or list key in its `functions`");
+            return refuse(worker, &format!("per.{name}"), format!("per.{name} needs a key{hint}"));
+        }
+    }
     for name in group.per.keys() {
         let problem = format!("per.{name} needs a worker that has this further key");
         require(group, &format!("per.{name}"), workers.iter().any(|worker| worker.per.contains_key(name)), &problem)?;

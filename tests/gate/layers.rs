@@ -151,4 +151,3 @@ async fn applications_do_not_push_operators_out_of_the_record() {
     let pause = &gate.scope("W").key("a").status().await.unwrap().controls[0];
     assert_eq!((pause.who.as_deref(), &*pause.why), (Some("on-call"), "the database lags"));
 }
-

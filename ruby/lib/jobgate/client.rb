@@ -24,7 +24,7 @@ module Jobgate
       return super if Setup.testing?
 
       Run.pushing(payloads) do |jobs|
-        plain, fresh = jobs.partition { |job| job.delete(Payload::STAMP) || job.key?('at') || Payload.retried?(job) }
+        plain, fresh = jobs.partition { |job| job.delete(Payload::STAMP) || Payload.retried?(job) }
         Refusals.together { |refusals| Enqueuing.new(redis_pool, plain, refusals).run(fresh) { super(plain) } }
       end
       true
@@ -50,6 +50,12 @@ module Jobgate
         gate = gate_for(worker)
         return @plain.concat(jobs) unless gate
 
+        later, jobs = jobs.partition { |job| job.key?('at') && !gate.keeps_scheduled?(worker) }
+        @plain.concat(later)
+        enqueue(gate, worker, jobs) unless jobs.empty?
+      end
+
+      def enqueue(gate, worker, jobs)
         jobs.zip(gate.enqueue(worker, jobs)) { |job, result| note(job, *result) }
       rescue InvalidJob => e
         jobs.each { |job| note(job, 'InvalidJob', e.message, nil) }

@@ -15,7 +15,7 @@ module Jobgate
     WHILE_WAITING = { Object => :on_blocking }.freeze
     AT_ONCE = { Object => :immediate }.freeze
 
-    def_delegators :@native, :quiet, :start_resuming, :stop_resuming
+    def_delegators :@native, :keeps_scheduled?, :quiet, :start_resuming, :stop_resuming
 
     def initialize(host, native_host)
       @host = host

@@ -9,7 +9,9 @@ module Jobgate
     module ClassMethods
       # Declares the class's rule, or adds to it. The settings are the fields of a rules file.
       def jobgate(**settings)
-        settings = (@jobgate_settings || {}).merge(settings)
+        settings = (@jobgate_settings || {}).merge(settings) do |setting, old, new|
+          setting == :per && [old, new].all?(Hash) ? old.merge(new) : new
+        end
         Rules.add_class(self, settings)
         @jobgate_settings = settings
         nil

@@ -4,6 +4,10 @@ module Jobgate
   # A running job's hold on its slots, from Jobgate.lease. Outside a job, or in one that needs no slots, it is
   # never lost, and cannot back off.
   class Lease
+    # How Sidekiq ends an IterableJob that it will continue. That is no failure.
+    INTERRUPTIONS = %w[Sidekiq::Job::Interrupted Sidekiq::JobRetry::Skip].freeze
+    private_constant :INTERRUPTIONS
+
     # A permit cannot back off, so its lease passes that on to the lease of the `job` around it.
     def initialize(permit, job = nil)
       @permit = permit
@@ -36,18 +40,32 @@ module Jobgate
     # As `back_off`, but it stops the whole worker even if the job has a key.
     def back_off_worker(seconds) = @job ? @job.back_off_worker(seconds) : ask_to_back_off(seconds, true)
 
+    # As `back_off`, but it stops the job's further key of this name.
+    def back_off_per(name, seconds) = @job ? @job.back_off_per(name, seconds) : ask_to_back_off(seconds, false, name.to_s)
+
+    # Says that the job has failed, although it raises nothing. That counts towards a breaker, and an ordered rule
+    # tries the job again.
+    def report_failure
+      @job ? @job.report_failure : @failed = true
+      nil
+    end
+
     private
 
-    def ask_to_back_off(seconds, whole_worker)
+    def ask_to_back_off(seconds, whole_worker, per = nil)
       millis = TimeSpan.millis('back-off', seconds)
       return if Setup.testing?
       raise InvalidSetting, 'invalid back-off: only a running job that has a rule can back off' unless @permit
 
-      @back_offs_asked << [millis, whole_worker]
+      @permit.check_further_key(per) if per
+      @back_offs_asked << [millis, whole_worker, per]
       nil
     end
 
-    def backing_off? = @back_offs_asked.any?
+    def ordered? = @permit&.ordered? || false
+
+    # Whether the gate will run the job again.
+    def backing_off? = @back_offs_asked.any? || (@failed && ordered?) || false
 
     # The job has already been queued again, so a back-off would run it twice.
     def forgo_back_offs = @queued_again = true
@@ -62,22 +80,32 @@ module Jobgate
       @permit = nil
     end
 
-    # The gate hears of a back-off only here. A job that Sidekiq::Shutdown ends is already back in its queue.
+    # The gate hears of a back-off or a failure only here.
     def backing_off
-      result = yield
-    rescue StandardError => e
-      raise if @back_offs_asked.empty? || shutdown?(e)
-
-      pass_on_back_offs
-    else
-      pass_on_back_offs
-      result
+      yield.tap { pass_on }
+    rescue Exception => e # rubocop:disable Lint/RescueException -- Sidekiq would retry any of them.
+      shutdown?(e) ? keep_place : note_failure(e)
+      raise if shutdown?(e) || !backing_off?
     end
 
-    def pass_on_back_offs
+    # Sidekiq has put the job back in its queue, behind those that must not pass an ordered one.
+    def keep_place = ordered? && @permit.report_failure
+
+    def note_failure(error)
+      is_failure = !INTERRUPTIONS.include?(error.class.name)
+      @failed ||= is_failure || ordered?
+      pass_on
+      Setup.report(error, 'An ordered job failed, and its key waits') if is_failure && ordered? && @back_offs_asked.empty?
+    end
+
+    def pass_on
+      @permit.report_failure if @failed
       @back_offs_asked.each { |asked| @permit.back_off(*asked) } unless @queued_again
     end
 
-    def shutdown?(error) = error.is_a?(Sidekiq::Shutdown) || (error && shutdown?(error.cause))
+    # Sidekiq::Shutdown is a SignalException.
+    def shutdown?(error)
+      error.is_a?(SignalException) || error.is_a?(SystemExit) || (error && shutdown?(error.cause))
+    end
   end
 end

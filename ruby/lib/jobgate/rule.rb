@@ -3,12 +3,8 @@
 module Jobgate
   # The settings of one class or group: data that the library checks, and functions that stay in Ruby.
   class Rule
-    # The settings that may be functions, and what a rules file calls each then.
-    FUNCTIONS = { key: :key, priority: :priority, cost: :cost, unique: :unique, limit: :limit_with,
-                  key_limit: :key_limit_with, key_rate: :key_rate_with, key_weight: :key_weight_with }.freeze
-
     # These are called for every job, before it goes to the gate. The gate asks for the others.
-    PER_JOB = %i[key priority cost unique].freeze
+    PER_JOB = /\A(key|priority|cost|slots|unique|per\..*\.key)\z/
 
     # What a function may raise by a fault of its own. Sidekiq::Shutdown and other interrupts pass.
     FAULTS = [StandardError, ScriptError, SystemStackError].freeze
@@ -26,7 +22,7 @@ module Jobgate
       def exception
         return error unless error.instance_of?(Error)
 
-        (function == :key ? KeyFailed : InvalidJob).new("the #{function} function failed: #{error.message}")
+        (function.end_with?('key') ? KeyFailed : InvalidJob).new("the #{function} function failed: #{error.message}")
       end
 
       def to_native = [function.name, text, failure]
@@ -37,9 +33,10 @@ module Jobgate
 
     def initialize(name, settings, section)
       @section = section
-      @functions = settings.select { |setting, value| FUNCTIONS.key?(setting) && value.respond_to?(:call) }
-      @per_job = PER_JOB & @functions.keys
-      @fields = fields_of(settings)
+      sorted = Settings.new(settings)
+      @functions = sorted.functions
+      @per_job = @functions.keys.grep(PER_JOB)
+      @fields = sorted.fields
       Native.check_rules(JSON.generate(document(name)))
     rescue InvalidSetting => e
       raise InvalidSetting, e.message.start_with?('invalid rule for') ? e.message : "#{name}: #{e.message}", cause: nil
@@ -48,7 +45,8 @@ module Jobgate
     def group = @fields[:group]&.to_s&.strip
 
     def to_native(name, groups_in_use)
-      { name:, document: document(name), functions: @fields[:functions], only_functions: @fields.size == 1,
+      { name:, document: document(name), functions: @fields[:functions], only_functions: only_functions?,
+        per: further_keys.transform_values { |fields| fields[:functions] },
         unused: @section == :groups && !groups_in_use.include?(name) }
     end
 
@@ -58,7 +56,8 @@ module Jobgate
     def answers(&) = @per_job.map { |function| answer(function, &) }
 
     def answer(function)
-      Answer.new(function, text(@functions.fetch(function).call(*yield)), nil)
+      value = @functions.fetch(function).call(*yield)
+      Answer.new(function, text(value.nil? && function == :priority ? :normal : value), nil)
     rescue *FAULTS => e
       Answer.new(function, nil, e)
     end
@@ -67,16 +66,9 @@ module Jobgate
 
     def document(name) = { @section => { name => @fields } }
 
-    def fields_of(settings)
-      data = settings.except(*@functions.keys).compact.to_h { |setting, value| [setting, field(setting, value)] }
-      data.merge(functions: FUNCTIONS.values_at(*@functions.keys))
-    end
+    def further_keys = @fields.fetch(:per, {})
 
-    def field(setting, value)
-      raise InvalidSetting, "#{setting} cannot be a function" if value.respond_to?(:call)
-
-      setting == :max_wait && value.is_a?(Numeric) ? "#{TimeSpan.millis(setting, value)}ms" : value
-    end
+    def only_functions? = [@fields.except(:per), *further_keys.values].all? { |fields| fields.keys == [:functions] }
 
     def text(value)
       case value

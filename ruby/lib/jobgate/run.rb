@@ -24,16 +24,31 @@ module Jobgate
 
     # Yields the jobs that are to be pushed. `retry_job` and an interrupted IterableJob push the running job
     # itself, and a back-off brings it back too. Of those two ways, only the one that was taken first counts.
+    # An ordered job always comes back through the gate, which keeps its place.
     def pushing(jobs)
-      jobs.each { |job| job[Payload::PARENT] ||= @jid if Payload.worker(job) == @worker }
-      itself, others = jobs.partition { |job| Payload.identity(job) == @identity }
+      itself, others = jobs.each { |job| name_parent(job) }.partition { |job| Payload.identity(job) == @identity }
       return yield(jobs) if itself.empty?
+
+      @lease.report_failure if failure?(itself)
       return yield(others) if backing_off?
 
       yield(jobs)
       @lease.send(:forgo_back_offs)
     end
 
+    # ActiveJob has handled an exception of the job with this id.
+    def note_failure_of(identity)
+      @lease.report_failure if identity == @identity
+    end
+
     def backing_off? = @lease.send(:backing_off?)
+
+    private
+
+    def name_parent(job)
+      job[Payload::PARENT] ||= @jid if Payload.worker(job) == @worker
+    end
+
+    def failure?(copies) = @lease.send(:ordered?) || copies.any? { |job| Payload.retried?(job) }
   end
 end

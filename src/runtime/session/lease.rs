@@ -120,7 +120,25 @@ impl Lease {
     ///
     /// A job stops one thing: its worker if it has asked for that, and otherwise the key that it asked for last.
     pub fn back_off_per(&self, name: &str, hold: Duration) -> Result<(), Error> {
+        self.check_further_key(name)?;
         self.ask_to_back_off(BackOff { hold, whole_worker: false, per: Some(name.into()) })
+    }
+
+    /// Fails if the job holds slots, and has no further key of this name.
+    #[doc(hidden)] // It is for the Ruby gem, which passes back-offs on only when the job has ended.
+    pub fn check_further_key(&self, name: &str) -> Result<(), Error> {
+        match self.told().as_ref().and_then(|told| told.further_keys.as_ref()) {
+            Some(known) if !known.iter().any(|known| known == name) => {
+                Err(Error::setting("back-off", format!("the job has no further key {name:?}, only {known:?}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the gate, and not the runner, tries the job again if it fails.
+    #[doc(hidden)] // It is for the Ruby gem.
+    pub fn is_ordered(&self) -> bool {
+        self.told().is_some_and(|told| told.retries_in_order)
     }
 
     /// Says that the job has failed. That counts towards a [breaker](crate::Rule::breaker), and an
@@ -160,11 +178,6 @@ impl Lease {
     fn ask_to_back_off(&self, asked: BackOff) -> Result<(), Error> {
         let refused = || Error::setting("back-off", "only a running job that holds slots under a rule can back off");
         let mut told = self.told().filter(|told| told.may_back_off).ok_or_else(refused)?;
-        if let (Some(name), Some(known)) = (&asked.per, &told.further_keys)
-            && !known.contains(name)
-        {
-            return Err(Error::setting("back-off", format!("the job has no further key {name:?}, only {known:?}")));
-        }
         let earlier = told.back_off.take().unwrap_or_default();
         let hold = asked.hold.max(earlier.hold).min(LONGEST_HOLD);
         told.back_off =

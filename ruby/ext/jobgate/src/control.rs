@@ -12,11 +12,13 @@ pub struct Request {
     #[serde(default)]
     name: String,
     key: Option<String>,
+    /// If the key is a further key, its name.
+    per: Option<String>,
     #[serde(flatten)]
     action: Action,
 }
 
-/// Times are in milliseconds. Limits, weights and percentages are text, so that the library words their errors.
+/// Times are in milliseconds. Limits, rates, weights and percentages are text, so that the library words their errors.
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
 enum Action {
@@ -33,12 +35,18 @@ enum Action {
     OverrideWeight { weight: Option<String> },
     Pause { lasts: Option<u64> },
     Unpause,
+    OverrideRate { rate: Option<String>, lasts: Option<u64> },
+    EndHold,
 }
 
 impl Request {
     pub async fn run(self, gate: Gate) -> Result<String, Error> {
         let (name, time) = (&*self.name, Duration::from_millis);
-        let scope = self.key.iter().fold(gate.scope(name), |scope, key| scope.key(key));
+        let scope = match (self.per, self.key) {
+            (Some(per), Some(key)) => gate.scope(name).per(per, key),
+            (None, Some(key)) => gate.scope(name).key(key),
+            (_, None) => gate.scope(name),
+        };
         let answer = match self.action {
             Action::FleetStatus => json!(gate.status().await?),
             Action::Status => json!(scope.status().await?),
@@ -61,6 +69,13 @@ impl Request {
             }
             Action::Pause { lasts } => json!(scope.pause(lasts.map(time)).await?),
             Action::Unpause => json!(scope.unpause().await?),
+            Action::OverrideRate { rate: Some(rate), lasts: Some(lasts) } => {
+                json!(scope.override_rate_for(rate.parse()?, time(lasts)).await?)
+            }
+            Action::OverrideRate { rate, .. } => {
+                json!(scope.override_rate(rate.as_deref().map(str::parse).transpose()?).await?)
+            }
+            Action::EndHold => json!(scope.end_hold().await?),
         };
         Ok(answer.to_string())
     }

@@ -2,7 +2,7 @@
 
 use std::{str::FromStr, sync::Arc};
 
-use jobgate::{BoxError, Job, Limit, Rule};
+use jobgate::{BoxError, Job, Limit, Per, Rule};
 use serde::Deserialize;
 
 use crate::{facts, host::Shared};
@@ -14,6 +14,7 @@ pub enum Function {
     Key,
     Priority,
     Cost,
+    Slots,
     Unique,
     LimitWith,
     KeyLimitWith,
@@ -21,6 +22,16 @@ pub enum Function {
     KeyWeightWith,
 }
 
+/// Those of a further key.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PerFunction {
+    Key,
+    LimitWith,
+    RateWith,
+}
+
+const RATE: &str = "a rate, such as \"10/s\"";
 const LIMIT: &str = "a count, -1 or :unlimited";
 
 /// The parser's own message would quote the answer, which may be one of the job's arguments.
@@ -29,27 +40,40 @@ fn read<T: FromStr>(answer: String, expected: &str) -> Result<T, BoxError> {
 }
 
 /// A fraction is rounded up, as in a template.
-fn cost(answer: String) -> Result<u32, BoxError> {
-    const COST: &str = "a number from 0 to 4294967295";
-    read(read::<f64>(answer, COST)?.ceil().to_string(), COST)
+fn amount(answer: String, expected: &str) -> Result<u32, BoxError> {
+    read(read::<f64>(answer, expected)?.ceil().to_string(), expected)
 }
 
 impl Function {
     /// `name` is the rule's.
     pub fn add_to(self, rule: Rule, name: &str, host: &Arc<Shared>) -> Rule {
         let (host, name) = (host.clone(), name.to_owned());
-        let ask = move |function, job: Job| host.clone().ask(name.clone(), function, job);
+        let ask = move |function: &str, job: Job| host.ask(name, function.into(), job);
         match self {
             Self::Key => rule.key(|job| facts::answer("key", job)),
             Self::Priority => rule.priority(|job| read(facts::answer("priority", job)?, ":high, :normal or :low")),
-            Self::Cost => rule.cost(|job| cost(facts::answer("cost", job)?)),
+            Self::Cost => rule.cost(|job| amount(facts::answer("cost", job)?, "a number from 0 to 4294967295")),
+            Self::Slots => rule.slots(|job| amount(facts::answer("slots", job)?, "a number from 1 to 4294967295")),
             Self::Unique => rule.unique(|job| facts::answer("unique", job)),
             Self::LimitWith => rule.limit_with(move |job| reading::<Limit>(ask("limit", job), LIMIT)),
             Self::KeyLimitWith => rule.key_limit_with(move |job| reading::<Limit>(ask("key_limit", job), LIMIT)),
-            Self::KeyRateWith => {
-                rule.key_rate_with(move |job| reading(ask("key_rate", job), "a rate, such as \"10/s\""))
-            }
+            Self::KeyRateWith => rule.key_rate_with(move |job| reading(ask("key_rate", job), RATE)),
             Self::KeyWeightWith => rule.key_weight_with(move |job| reading(ask("key_weight", job), "a whole number")),
+        }
+    }
+}
+
+impl PerFunction {
+    /// `name` is the rule's, and `per` the further key's.
+    pub fn add_to(self, further: Per, name: &str, per: &str, host: &Arc<Shared>) -> Per {
+        let (host, name, prefix) = (host.clone(), name.to_owned(), format!("per.{per}."));
+        match self {
+            Self::Key => {
+                let function = prefix + "key";
+                further.key(move |job| facts::answer(&function, job))
+            }
+            Self::LimitWith => further.limit_with(|job| reading::<Limit>(host.ask(name, prefix + "limit", job), LIMIT)),
+            Self::RateWith => further.rate_with(|job| reading(host.ask(name, prefix + "rate", job), RATE)),
         }
     }
 }

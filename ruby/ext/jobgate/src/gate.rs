@@ -46,6 +46,10 @@ impl Gate {
         self.parts.get().is_some_and(|(gate, _)| gate.is_gated(&worker, None))
     }
 
+    pub fn keeps_scheduled(&self, worker: String) -> bool {
+        self.parts.get().is_some_and(|(gate, _)| gate.keeps_scheduled(&worker))
+    }
+
     /// A job that the gate cannot read stops the whole call, before any job is sent.
     pub fn enqueue(ruby: &Ruby, this: &Self, given: Vec<(String, Facts)>) -> Result<Call, Error> {
         let (gate, host) = this.parts(ruby)?;

@@ -40,16 +40,18 @@ impl IntoValue for Event {
 #[magnus::wrap(class = "Jobgate::Native::Question", free_immediately)]
 pub struct Question {
     rule: String,
-    function: &'static str,
+    function: String,
     job: Job,
     reply: RefCell<Local<oneshot::Sender<Result<String, String>>>>,
 }
 
 impl Question {
     /// The rule, its function and the job's JSON; or nothing, if the gate has stopped waiting.
-    pub fn subject(&self) -> Option<(String, &'static str, String)> {
+    pub fn subject(&self) -> Option<(String, String, String)> {
         let awaited = self.reply.borrow().get().is_some_and(|reply| !reply.is_closed());
-        awaited.then(|| (self.rule.clone(), self.function, String::from_utf8_lossy(self.job.payload()).into_owned()))
+        awaited.then(|| {
+            (self.rule.clone(), self.function.clone(), String::from_utf8_lossy(self.job.payload()).into_owned())
+        })
     }
 
     pub fn answer(&self, answer: String) {
@@ -68,7 +70,7 @@ impl Question {
 }
 
 impl Shared {
-    pub async fn ask(self: Arc<Self>, rule: String, function: &'static str, job: Job) -> Result<String, BoxError> {
+    pub async fn ask(self: Arc<Self>, rule: String, function: String, job: Job) -> Result<String, BoxError> {
         let (reply, answer) = oneshot::channel();
         let question = Question { rule, function, job, reply: Local::new(reply).into() };
         let _ = self.events.send(Event::Question(question));

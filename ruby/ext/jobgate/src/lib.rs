@@ -62,6 +62,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
 
     let gate = class("Gate")?;
     gate.define_method("gated?", method!(Gate::is_gated, 1))?;
+    gate.define_method("keeps_scheduled?", method!(Gate::keeps_scheduled, 1))?;
     gate.define_method("enqueue", method!(Gate::enqueue, 1))?;
     gate.define_method("claim", method!(Gate::claim, 3))?;
     gate.define_method("permit", method!(Gate::permit, 4))?;
@@ -76,7 +77,10 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     permit.define_method("parked_for", method!(Permit::parked_for, 0))?;
     permit.define_method("back_offs", method!(Permit::back_offs, 0))?;
     permit.define_method("report_cost", method!(Permit::report_cost, 1))?;
-    permit.define_method("back_off", method!(Permit::back_off, 2))?;
+    permit.define_method("report_failure", method!(Permit::report_failure, 0))?;
+    permit.define_method("ordered?", method!(Permit::is_ordered, 0))?;
+    permit.define_method("check_further_key", method!(Permit::check_further_key, 1))?;
+    permit.define_method("back_off", method!(Permit::back_off, 3))?;
     permit.define_method("finish", method!(Permit::finish, 0))?;
     Ok(())
 }

@@ -44,9 +44,32 @@ impl Permit {
         self.lease().report_cost(cost);
     }
 
-    pub fn back_off(ruby: &Ruby, this: &Self, millis: u64, whole_worker: bool) -> Result<(), Error> {
-        let back_off = if whole_worker { Lease::back_off_worker } else { Lease::back_off };
-        back_off(&this.lease(), Duration::from_millis(millis)).map_err(|cause| error::of_gate(ruby, &cause))
+    pub fn report_failure(&self) {
+        self.lease().report_failure();
+    }
+
+    pub fn is_ordered(&self) -> bool {
+        self.lease().is_ordered()
+    }
+
+    pub fn check_further_key(ruby: &Ruby, this: &Self, name: String) -> Result<(), Error> {
+        this.lease().check_further_key(&name).map_err(|cause| error::of_gate(ruby, &cause))
+    }
+
+    pub fn back_off(
+        ruby: &Ruby,
+        this: &Self,
+        millis: u64,
+        whole_worker: bool,
+        per: Option<String>,
+    ) -> Result<(), Error> {
+        let (lease, hold) = (this.lease(), Duration::from_millis(millis));
+        let asked = match per {
+            Some(name) => lease.back_off_per(&name, hold),
+            None if whole_worker => lease.back_off_worker(hold),
+            None => lease.back_off(hold),
+        };
+        asked.map_err(|cause| error::of_gate(ruby, &cause))
     }
 
     /// One poll of the call is enough for the slots to come back.

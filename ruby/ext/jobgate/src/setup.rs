@@ -1,12 +1,17 @@
 //! From Ruby's settings and rules, as JSON, to a gate's builder.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jobgate::{Error, Flipper, GateBuilder, Rule, Rules, Sidekiq};
 use magnus::Ruby;
 use serde::Deserialize;
 
-use crate::{errand::Errand, error, function::Function, host::Shared};
+use crate::{
+    errand::Errand,
+    error,
+    function::{Function, PerFunction},
+    host::Shared,
+};
 
 /// Times are in milliseconds.
 #[derive(Deserialize)]
@@ -34,6 +39,8 @@ struct RubyRule {
     /// The rule alone, in the form of a rules file.
     document: serde_json::Value,
     functions: Vec<Function>,
+    /// Those of each further key.
+    per: BTreeMap<String, Vec<PerFunction>>,
     /// If so, and the file has a rule of this name, the functions are for that rule.
     only_functions: bool,
     /// It is a group, and none of its classes has been loaded.
@@ -43,6 +50,20 @@ struct RubyRule {
 /// Raises what is wrong with rules on their own, without Redis.
 pub fn check_rules(ruby: &Ruby, document: String) -> Result<(), magnus::Error> {
     serde_json::from_str::<Rules>(&document).map(drop).map_err(|cause| error::of_json(ruby, &cause))
+}
+
+impl RubyRule {
+    fn add_functions(&self, mut rule: Rule, host: &Arc<Shared>) -> Rule {
+        for function in &self.functions {
+            rule = function.add_to(rule, &self.name, host);
+        }
+        for (per, functions) in &self.per {
+            for function in functions {
+                rule = rule.per(per, |further| function.add_to(further, &self.name, per, host));
+            }
+        }
+        rule
+    }
 }
 
 impl Setup {
@@ -75,11 +96,7 @@ impl Setup {
     fn all_rules(&self, host: &Arc<Shared>) -> Result<Vec<Rule>, Error> {
         let (mut file, mut rules) = (self.rules_file.as_ref().map(Rules::from_file).transpose()?, Vec::new());
         for rule in &self.rules {
-            let complete = |rules: Rules| {
-                rules.with_functions(&rule.name, |plain| {
-                    rule.functions.iter().fold(plain, |plain, function| function.add_to(plain, &rule.name, host))
-                })
-            };
+            let complete = |rules: Rules| rules.with_functions(&rule.name, |plain| rule.add_functions(plain, host));
             match file.as_ref().filter(|_| rule.only_functions).cloned().map(complete) {
                 Some(Ok(completed)) => file = Some(completed),
                 _ if rule.unused => {}
