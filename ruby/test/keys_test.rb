@@ -28,7 +28,8 @@ class KeysTest < FleetTest
     job_class(:Crawl, key: '{0}', per: { host: { key: '{1}' } })
     Crawl.perform_async('a', 'busy')
     work do
-      assert_match(/only \["host"\]/, assert_raises(Jobgate::InvalidSetting) { Jobgate.lease.back_off_per(:h, 1) }.message)
+      error = assert_raises(Jobgate::InvalidSetting) { Jobgate.lease.back_off_per(:hots, 1) }
+      assert_match(/only \["host"\]/, error.message)
       Jobgate.lease.back_off_per(:host, 600)
     end
     wait_for_counts Crawl, 1, 0, 0

@@ -41,7 +41,9 @@ module Jobgate
     def back_off_worker(seconds) = @job ? @job.back_off_worker(seconds) : ask_to_back_off(seconds, true)
 
     # As `back_off`, but it stops the job's further key of this name.
-    def back_off_per(name, seconds) = @job ? @job.back_off_per(name, seconds) : ask_to_back_off(seconds, false, name.to_s)
+    def back_off_per(name, seconds)
+      @job ? @job.back_off_per(name, seconds) : ask_to_back_off(seconds, false, name.to_s)
+    end
 
     # Says that the job has failed, although it raises nothing. That counts towards a breaker, and an ordered rule
     # tries the job again.
@@ -95,7 +97,9 @@ module Jobgate
       is_failure = !INTERRUPTIONS.include?(error.class.name)
       @failed ||= is_failure || ordered?
       pass_on
-      Setup.report(error, 'An ordered job failed, and its key waits') if is_failure && ordered? && @back_offs_asked.empty?
+      return unless is_failure && ordered? && @back_offs_asked.empty?
+
+      Setup.report(error, 'An ordered job failed, and its key waits for it')
     end
 
     def pass_on
