@@ -22,11 +22,15 @@ impl<'a> Argument<'a> {
         serde_json::from_slice(job.raw_args()).map(Self).map_err(|_| "the job's arguments are not JSON")
     }
 
-    /// The value that a path leads to from all the arguments, unless it is missing or null.
+    /// The value that a path leads to from all the arguments.
     pub fn find(self, steps: &[String]) -> Option<Self> {
         // Arguments that are no list, as an apalis task's are, count as argument 0.
         let steps = if self.is_list() { steps } else { steps.strip_prefix(&["0".to_owned()])? };
-        steps.iter().try_fold(self, |value, step| value.inside(step)).filter(|value| value.0.get() != "null")
+        steps.iter().try_fold(self, |value, step| value.inside(step))
+    }
+
+    pub fn is_null(self) -> bool {
+        self.0.get() == "null"
     }
 
     fn is_list(self) -> bool {

@@ -24,6 +24,8 @@ enum Part {
 pub(crate) enum Unfilled {
     #[error("the job has no {{{0}}}")]
     Missing(String),
+    #[error("the job's {{{0}}} is not a string or a number")]
+    Null(String),
     #[error("{0}")]
     Unfit(String),
 }
@@ -111,6 +113,9 @@ impl Template {
                 Part::Path { steps, default } => {
                     let unfit = || Unfilled::Unfit(format!("the job's {{{}}} {otherwise}", steps.join(".")));
                     filled += &match args.find(steps) {
+                        Some(value) if value.is_null() => {
+                            default.clone().ok_or_else(|| Unfilled::Null(steps.join(".")))?
+                        }
                         Some(value) => text_of(value).ok_or_else(unfit)?,
                         None => default.clone().ok_or_else(|| Unfilled::Missing(steps.join(".")))?,
                     };

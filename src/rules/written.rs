@@ -202,7 +202,9 @@ impl Value for PriorityOfJob {
     fn read(text: &str) -> Result<Self, String> {
         let priority = filled(text, |text| Ok(text.parse()?))?;
         Ok(Self(Arc::new(move |job| match priority(job) {
-            Err(error) if matches!(error.downcast_ref(), Some(Unfilled::Missing(_))) => Ok(Priority::Normal),
+            Err(error) if matches!(error.downcast_ref(), Some(Unfilled::Missing(_) | Unfilled::Null(_))) => {
+                Ok(Priority::Normal)
+            }
             computed => computed,
         })))
     }

@@ -20,11 +20,17 @@ async fn defaults_stand_for_what_is_missing_or_null_and_active_jobs_values_are_r
         (json!([{"tenant": "a", "priority": "low", "slots": 2.5}, 7]), "a/7", Some(Priority::Low), Some(3)),
         (json!([{"tenant": null, "priority": null}]), "nobody/", None, Some(2)),
         (json!([]), "nobody/", None, Some(2)),
-        (json!([{"tenant": record("Shop::Account", "7?x=1"), "priority": symbol}]), "7/", Some(Priority::High), Some(2)),
+        (
+            json!([{"tenant": record("Shop::Account", "7?x=1"), "priority": symbol}]),
+            "7/",
+            Some(Priority::High),
+            Some(2),
+        ),
         (json!([{}, record("Tag", "a%2Fb+c")]), "nobody/a/b c", None, Some(2)),
     ] {
         let bench = Bench::new();
-        let gate = paused(&bench, "key = '{0.tenant | nobody}/{1|}'\npriority = '{0.priority}'\nslots = '{0.slots|2}'").await;
+        let gate =
+            paused(&bench, "key = '{0.tenant | nobody}/{1|}'\npriority = '{0.priority}'\nslots = '{0.slots|2}'").await;
         enqueue(&gate, [job(1, "W", arguments)]).await;
         let parked = gate.scope("W").jobs(JobState::Parked).list(0, 1).await.unwrap().remove(0);
         assert_eq!((parked.key.as_deref(), parked.priority, parked.slots), (Some(key), priority, slots));
@@ -91,7 +97,11 @@ async fn each_mistake_is_named_with_its_line() {
         ("key = '{0}'\nordered = true\npriority = '{1}'", 3, "cannot have a priority"),
         ("key = '{0}'\nordered = true\nper.host.key = '{1}'", 3, "cannot have a further key"),
         ("key = '{0}'\nordered = true\non_outage = 'run_unlimited'", 3, "outage"),
-        ("key = '{0}'\nordered = true\ngroup = 'g'\n[workers.V]\ngroup = 'g'\nkey = '{0}'\n[groups.g]", 3, "with \"V\""),
+        (
+            "key = '{0}'\nordered = true\ngroup = 'g'\n[workers.V]\ngroup = 'g'\nkey = '{0}'\n[groups.g]",
+            3,
+            "with \"V\"",
+        ),
         ("breaker = 5", 2, "failures = 5"),
         ("breaker = { failures = 5 }", 2, "missing field `hold`"),
         ("breaker = { failures = 0, hold = '1s' }", 2, "at least 1"),
@@ -123,10 +133,14 @@ async fn settings_that_have_no_effect_are_warned_of() {
         ("key = '{0}'\nordered = true\nkey_limit = 1", None),
     ] {
         let log = tempfile::NamedTempFile::new().unwrap();
-        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(log.reopen().unwrap());
+        let subscriber =
+            tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(log.reopen().unwrap());
         let _logging = tracing::subscriber::set_default(subscriber.finish());
         bench.gate(format!("[workers.W]\n{fields}").parse::<Rules>().unwrap()).await;
         let logged = std::fs::read_to_string(log.path()).unwrap();
-        assert!(warning.map_or(!logged.contains("no effect"), |warning| logged.contains(warning)), "{fields}: {logged}");
+        assert!(
+            warning.map_or(!logged.contains("no effect"), |warning| logged.contains(warning)),
+            "{fields}: {logged}"
+        );
     }
 }

@@ -6,7 +6,9 @@ use std::{
 };
 
 use apalis::prelude::*;
-use jobgate::{Apalis, BoxError, Enqueued, Gate, Job, Lease, Performed, Rule, Sidekiq, async_trait, testing::TestRedis};
+use jobgate::{
+    Apalis, BoxError, Enqueued, Gate, Job, Lease, Performed, Rule, Sidekiq, async_trait, testing::TestRedis,
+};
 use sidekiq::Processor;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_util::task::AbortOnDropHandle;
@@ -68,7 +70,8 @@ async fn rusty_sidekiq_leaves_an_ordered_jobs_retry_to_the_gate() {
 #[tokio::test]
 async fn ten_scheduled_sidekiq_jobs_with_one_name_run_once() {
     let (state, queue, delay) = (TestRedis::start(), TestRedis::start(), Duration::from_secs(2));
-    let (gate, mut runs, _tasks) = sidekiq_fleet(&state, &queue, Rule::worker("Flaky").unique(|_| Ok("n".into()))).await;
+    let (gate, mut runs, _tasks) =
+        sidekiq_fleet(&state, &queue, Rule::worker("Flaky").unique(|_| Ok("n".into()))).await;
     let began = Instant::now();
     let jobs = (10..20).map(|number| Sidekiq::delay(Sidekiq::job("Flaky", "default", number).unwrap(), delay).unwrap());
     let outcomes = crate::support::enqueue(&gate, jobs).await;
@@ -107,7 +110,8 @@ async fn scheduled_apalis_tasks_with_one_name_run_once_at_the_earlier_time() {
     let gate = apalis_gate(&state, &queue, [Rule::worker("W").unique(|_| Ok("n".into()))]).await;
     let (storage, now) = (storage::<u32>(&queue, "q").await, UNIX_EPOCH.elapsed().unwrap().as_secs());
     let (mut seen, _resuming) = (crate::apalis::work(&gate, "W", &storage), resume_loop(&gate));
-    let at = |number, time| Apalis::job_from_task("W", &storage, &TaskBuilder::new(number).run_at_timestamp(time).build());
+    let at =
+        |number, time| Apalis::job_from_task("W", &storage, &TaskBuilder::new(number).run_at_timestamp(time).build());
     assert_eq!(gate.enqueue(at(1, now + 3600).unwrap()).await.unwrap(), Enqueued::Scheduled);
     assert!(matches!(gate.enqueue(at(2, now + 2).unwrap()).await.unwrap(), Enqueued::Duplicate(_)));
     assert_eq!(seen.next().await.args, 1);

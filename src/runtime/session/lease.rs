@@ -51,7 +51,7 @@ pub(crate) struct Held {
 pub(super) struct Told {
     may_back_off: bool,
     /// The names of the job's further keys.
-    further_keys: Option<Vec<String>>,
+    further_keys: Vec<String>,
     pub back_off: Option<BackOff>,
     pub cost: Option<u32>,
     pub failed: bool,
@@ -127,7 +127,7 @@ impl Lease {
     /// Fails if the job holds slots, and has no further key of this name.
     #[doc(hidden)] // It is for the Ruby gem, which passes back-offs on only when the job has ended.
     pub fn check_further_key(&self, name: &str) -> Result<(), Error> {
-        match self.told().as_ref().and_then(|told| told.further_keys.as_ref()) {
+        match self.told().as_ref().map(|told| &told.further_keys) {
             Some(known) if !known.iter().any(|known| known == name) => {
                 Err(Error::setting("back-off", format!("the job has no further key {name:?}, only {known:?}")))
             }
@@ -197,7 +197,7 @@ impl Lease {
 
     pub(super) fn in_lane(self, lane: &LaneId) -> Self {
         if let Some(mut told) = self.told() {
-            told.further_keys = Some(lane.further_limits().filter_map(|limit| limit.per().map(Into::into)).collect());
+            told.further_keys = lane.further_limits().filter_map(|limit| limit.per().map(Into::into)).collect();
         }
         self
     }
