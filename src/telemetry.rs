@@ -5,12 +5,12 @@ use std::{borrow::Cow, time::Duration};
 use metrics::{Histogram, Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 
 use crate::{
-    Error, GroupStatus, Job, Status,
+    Error, GroupStatus, Job, ScopeStatus, Status,
     log::shielded,
     protocol::{
         backlog::entry::Asks,
         call::{
-            op::{Op, Release},
+            op::{Ending, Op, Release},
             outcome::{Event, EventKind, Outcome, Submitted},
             reply::Reply,
         },
@@ -24,7 +24,12 @@ fn seconds(time: Option<Duration>) -> f64 {
     time.unwrap_or_default().as_secs_f64()
 }
 
-const GAUGES: [(&str, &str, Reading); 10] = [
+/// The group's own limit and its workers', each once.
+fn wider_limits(group: &GroupStatus) -> impl Iterator<Item = &ScopeStatus> {
+    group.workers.iter().filter(|worker| worker.name != group.total.name).chain([&group.total])
+}
+
+const GAUGES: [(&str, &str, Reading); 14] = [
     ("jobgate_parked_jobs", "Jobs waiting in lanes.", |group| group.total.parked as f64),
     ("jobgate_ready_jobs", "Jobs that hold their slots and have not started.", |group| group.total.ready as f64),
     ("jobgate_running_jobs", "Jobs under a lease.", |group| group.total.running as f64),
@@ -35,9 +40,17 @@ const GAUGES: [(&str, &str, Reading); 10] = [
     ("jobgate_oldest_wait_seconds", "How long the oldest parked job has waited.", |group| {
         seconds(group.total.oldest_wait)
     }),
+    ("jobgate_slots_in_use", "The slots that ready and running jobs hold.", |group| group.total.slots_in_use as f64),
+    ("jobgate_held_keys", "Keys with a backlog that wait for a hold to end.", |group| group.held_keys as f64),
+    ("jobgate_stopped_keys", "Ordered keys with a backlog that wait for an operator.", |group| {
+        group.stopped_keys as f64
+    }),
+    ("jobgate_tripped_breakers", "Tripped breakers: those of keys with a backlog, and of workers.", |group| {
+        (group.tripped_keys + wider_limits(group).filter(|of| of.breaker_tripped).count() as u64) as f64
+    }),
     ("jobgate_held_permits", "Permits among the running jobs.", |group| group.total.held_permits as f64),
     ("jobgate_rate_debt_seconds", "How long the group's or a worker's rate needs to pay off jobs' costs.", |group| {
-        let rates = group.workers.iter().chain([&group.total]).flat_map(|of| &of.rates);
+        let rates = wider_limits(group).flat_map(|of| &of.rates);
         seconds(rates.filter(|rate| rate.debt > 0).filter_map(|rate| rate.next_start_in).max())
     }),
 ];
@@ -53,6 +66,13 @@ pub(crate) fn describe() {
     describe_histogram!("jobgate_parked_duration_seconds", Unit::Seconds, "Time that resumed jobs spent parked.");
 }
 
+impl Status {
+    /// Gives the fleet's figures to the current `metrics` recorder, as a resume loop does every ten seconds.
+    pub fn record_metrics(&self) {
+        publish(self);
+    }
+}
+
 /// Sets the gauges, and the counters that Redis keeps. Both describe the whole fleet.
 pub(crate) fn publish(status: &Status) {
     let set = |name: &'static str, help: &'static str, labels: &[(&'static str, String)], value: f64| {
@@ -65,6 +85,12 @@ pub(crate) fn publish(status: &Status) {
         let label = ("group", group.total.name.clone());
         for (name, help, reading) in GAUGES {
             set(name, help, std::slice::from_ref(&label), reading(group));
+        }
+        for (counts, of_jobs) in [("jobs", true), ("cost", false)] {
+            let rates = wider_limits(group).flat_map(|of| &of.rates).filter(|of| of.rate.counts_jobs() == of_jobs);
+            let used = rates.map(|of| of.spent as f64 / f64::from(of.rate.count())).fold(0.0, f64::max);
+            let help = "The largest share of its count that the group's or a worker's rate has spent in its period.";
+            set("jobgate_rate_used_ratio", help, &[label.clone(), ("counts", counts.into())], used);
         }
         counter!("jobgate_reaped_leases_total", std::slice::from_ref(&label)).absolute(group.lost_leases);
         for worker in &group.workers {
@@ -165,8 +191,9 @@ pub(crate) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<
                 count(Some("started"), 1);
                 count_asks(group, &claim.asks);
             }
-            (Op::Release(Release { cost, paid, job, .. }), _) => {
+            (Op::Release(Release { cost, paid, job, how, .. }), _) => {
                 count(Some("released").filter(|_| !job.is_permit() || *outcome == Outcome::Done), 1);
+                count(matches!(how, Ending::Failed | Ending::Retry | Ending::Panicked).then_some("failed"), 1);
                 if let Some(cost) = cost.filter(|cost| cost != paid) {
                     count_cost(group, if cost > *paid { "charged" } else { "refunded" }, cost.abs_diff(*paid).into());
                 }

@@ -4,6 +4,7 @@ local depth = require("scheduler.depth")
 local group = require("limits.group")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
+local lines = require("scheduler.line")
 local now = require("redis.clock").now
 local rates = on_demand("limits.rates")
 local records = require("backlog.record")
@@ -18,6 +19,10 @@ local versions = on_demand("admin.versions")
 local LEASES_SEARCHED = 2000
 -- A queue is measured only while its depth alone holds a backlog, so an older sample is not reported.
 local DEPTH_TRUSTED = 5000
+-- Holds have no count of their own either, so they are looked for among this many of the largest backlogs.
+local KEYS_SEARCHED = 100
+-- A page of limits ends with the one that brings it to this many lanes.
+local PAGE_LANES = 150
 
 local whole = limits.whole
 
@@ -36,10 +41,11 @@ end
 local permits = count_permits()
 
 local function describe_rate(limit, rate)
-  local in_period, of_burst = rates.left(limit, rate)
+  local set_rates, in_period, of_burst = limit.extra.rates or {}, rates.left(limit, rate)
   local wait = rates.wait_for({ extra = limit.extra, ready = 0, reserved = 0 }, rate, {})
   return {
-    rate = rate, left = math.min(in_period, of_burst), spent = rate.count - in_period,
+    rate = rate, is_set = rate == set_rates[1] or rate == set_rates[2],
+    left = math.min(in_period, of_burst), spent = rate.count - in_period,
     reserved = rate.jobs and limit.ready or limit.reserved, wait = wait > 0 and math.ceil(wait) or nil,
   }
 end
@@ -59,25 +65,32 @@ local function bounds(limit, top)
   return list
 end
 
--- The narrowest limit that stops a lane's next job, and why.
+-- The narrowest limit that stops a lane's next job, why, and whether it only keeps its room for another lane.
 local function blocker(lane)
   for _, limit in ipairs(lane.limits) do
     local why = room.lack(limit, lane.extra, lane.turn)
     if limit == lane.worker and not why and depth.most() and not depth.allows(limit) then why = "queue_depth" end
-    if why then return limit, why end
+    if why then return limit, why, why ~= "queue_depth" and not limits.lack(limit, lane.extra) end
   end
   if room.is_window_full() then return whole, "window" end
+  -- A job that fits still waits behind a larger one that is first in its line.
+  local first = lane.line and lines.first(lane.line)
+  for _, limit in ipairs(first and first ~= lane and { lane.line, whole } or {}) do
+    local why = limits.lack(limit, first.extra)
+    if why then return limit, why, true end
+  end
 end
 
 local function describe_lane(lane)
-  local tiers, by, why = lane.extra.tiers or {}, blocker(lane)
+  local tiers, by, why, is_kept = lane.extra.tiers or {}, blocker(lane)
   local described = { id = lane.id, parked = lane.parked, since = lane.since, weight = share.weight(lane) }
   for kind, tier in pairs(tiers) do
     described[kind] = tier.listed + (tier.sorted or 0)
     described.trouble = described.trouble or tier.packed and not tier.head and tier.trouble or nil
   end
   described.joins, described.slots, described.cost = not lane.line and lane.extra.joins or nil, lane.extra.slots, lane.extra.cost
-  described.blocker = by and { id = by.id, cause = why, limit = by.size, source = select(2, limits.in_force(by)) }
+  described.blocker = by and not described.joins
+    and { id = by.id, cause = why, limit = by.size, source = select(2, limits.in_force(by)), is_kept = is_kept } or nil
   return described
 end
 
@@ -89,14 +102,19 @@ local function is_keyless(worker)
   return known[1] ~= nil and not versions.find(known, has_keys)
 end
 
+local function is_ordered(limit)
+  return (limit.is_key and limit.rule or limits.rule_of("k:", "k")).ordered or false
+end
+
 local function describe(limit)
   local extra = limit.extra
   local described = {
     id = limit.id, parked = limit.parked, ready = limit.ready, running = limit.running, used = limit.used,
     aside = extra.aside, width = limit.width, limit = limit.size, source = select(2, limits.in_force(limit)),
-    fixed = extra.fixed, hold = extra.hold, failures = extra.failures, rate_set = extra.rates ~= nil,
+    fixed = extra.fixed, hold = extra.hold, failures = extra.failures, tripped = extra.trips ~= nil,
     dropped = extra.dropped, permits = permits[limit], weight = share.key_weight(limit) or limit.rule.weight,
     unique = limit.rule.unique ~= nil, controls = set.describe(limit), rates = {}, lanes = {},
+    debounce = limit.rule.unique and limit.rule.unique.debounce, ordered = is_ordered(limit),
     known = store.get("semaphores", limit.id) ~= false, keyless = limit.id:byte() == 119 and is_keyless(limit),
     bounds = bounds(limit, controls.topmost(extra.controlled and controls.read(limit.id) or {})),
     queue_room = extra.sample and extra.sample.most == depth.most() and extra.sample.at + DEPTH_TRUSTED > now
@@ -107,11 +125,38 @@ local function describe(limit)
   return described
 end
 
--- The `limits` with these ids.
+-- A page of the `limits` with these ids, from the first on.
 local function of_limits(request)
-  local list = {}
-  for i, id in ipairs(request.limits) do list[i] = describe(limits.open(id)) end
+  local list, lanes_listed = {}, 0
+  for i, id in ipairs(request.limits) do
+    if lanes_listed >= PAGE_LANES then break end
+    list[i] = describe(limits.open(id))
+    lanes_listed = lanes_listed + #list[i].lanes
+  end
   return list
+end
+
+-- How many keys are {held, tripped, stopped}. Opening their limits would cost several times as much.
+local function count_holds()
+  local held, tripped, stopped = 0, 0, 0
+  local ids = whole.parked > 0 and redis.call("ZRANGE", store.base .. "keys", 0, KEYS_SEARCHED - 1, "REV") or {}
+  for _, stored in ipairs(ids[1] and store.prefetch("semaphores", ids) or {}) do
+    local extra = stored and select(11, cmsgpack.unpack(stored)) or {}
+    if extra.trips then tripped = tripped + 1 end
+    if extra.hold and not extra.hold.ends then
+      stopped = stopped + 1
+    elseif extra.hold and extra.hold.ends > now then
+      held = held + 1
+    end
+  end
+  return { held, tripped, stopped }
+end
+
+local function further_keys()
+  local names = {}
+  for kind in pairs(group.rule.keys or {}) do names[#names + 1] = kind:match("^k%.(.*)") end
+  table.sort(names)
+  return names
 end
 
 -- The group, and the `limits` with these ids.
@@ -119,6 +164,7 @@ local function summary(request)
   local first_ready = whole.ready > 0 and select(2, sorted.first("ready"))
   return {
     group = describe(whole), limits = of_limits(request), lost = group.extra.lost, calls = group.calls, keys = group.keys,
+    further_keys = further_keys(), holds = count_holds(), runner = group.runner,
     max_queue_depth = depth.most(), window_full = room.is_window_full(),
     since = whole.parked > 0 and select(2, sorted.first("waits")) or nil,
     ready_since = first_ready and math.floor(first_ready / 1000) or nil,

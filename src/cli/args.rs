@@ -47,6 +47,9 @@ pub(super) struct Place {
     pub group: String,
     /// One of its keys
     pub key: Option<String>,
+    /// The key is one of the further key with this name, such as host
+    #[arg(long, value_name = "NAME", requires = "key")]
+    pub per: Option<String>,
 }
 
 #[derive(Args)]
@@ -149,6 +152,9 @@ pub(super) enum Command {
         group: Option<String>,
         /// One of its keys
         key: Option<String>,
+        /// The key is one of the further key with this name, such as host
+        #[arg(long, value_name = "NAME", requires = "key")]
+        per: Option<String>,
         /// Only jobs in this state
         #[arg(long, ignore_case = true)]
         state: Option<State>,
@@ -204,9 +210,17 @@ pub(super) enum Command {
         #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
         lasts: Option<Duration>,
     },
-    /// End a pause
+    /// End a pause. No other command does
     Unpause(Place),
-    /// Override a limit
+    /// End the hold of a back-off, a breaker or an ordered job that has failed
+    EndHold {
+        #[command(flatten)]
+        place: Place,
+        /// Do not ask before jobs pass an ordered job that is set aside
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Override a limit. A pause stays until unpause
     Limit {
         #[command(flatten)]
         place: Place,
@@ -216,7 +230,7 @@ pub(super) enum Command {
         /// End it by itself after this long, such as 30m
         #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
         lasts: Option<Duration>,
-        /// Go back to the rule's limit
+        /// Go back to the rule's limit. A pause stays
         #[arg(long, conflicts_with_all = ["to", "lasts"])]
         clear: bool,
     },
@@ -228,11 +242,11 @@ pub(super) enum Command {
         #[arg(long, value_name = "N", allow_negative_numbers = true)]
         to: Limit,
     },
-    /// Override how often jobs may start
+    /// Override how often jobs may start. It replaces the rule's rates of its own kind
     Rate {
         #[command(flatten)]
         place: Place,
-        /// Such as 10/s, 100/min or 1/5s
+        /// Such as 10/s, 100/min or 1/5s, which count jobs' costs; or '10 jobs/s', which counts starts
         #[arg(long, value_name = "N/PERIOD", required_unless_present = "clear")]
         to: Option<Rate>,
         /// How many may start at once [default: what the rate earns in 100 ms]
@@ -241,7 +255,7 @@ pub(super) enum Command {
         /// End it by itself after this long, such as 30m
         #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
         lasts: Option<Duration>,
-        /// Go back to the rule's rate, or to none
+        /// Go back to the rule's rates of both kinds, or to none
         #[arg(long, conflicts_with_all = ["to", "burst", "lasts"])]
         clear: bool,
     },
@@ -281,7 +295,7 @@ pub(super) enum Command {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Park set-aside jobs again, at the back of their lanes
+    /// Park set-aside jobs again, at the back of their lanes. This restarts an ordered key, whose job stays first
     Replay {
         #[command(flatten)]
         place: Place,
@@ -290,7 +304,7 @@ pub(super) enum Command {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Remove a worker's stored rule: after its rule is deleted, or to move it to another group
+    /// Remove a worker's stored rule, once no process declares it
     Forget {
         worker: String,
         /// Do not ask
@@ -308,7 +322,7 @@ pub(super) enum Command {
     },
     /// Audit the stored state and Redis's settings
     Doctor {
-        /// First rebuild counts, rings, indexes and the registry from the jobs
+        /// First rebuild counts, lines, indexes and the registry from the jobs
         #[arg(long)]
         repair: bool,
         /// Do not ask
@@ -318,7 +332,7 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Move the fleet to storage format 2, for good, which shuts the first release out
+    /// Convert the stored state of an earlier release now, for good, which shuts its processes out
     Upgrade {
         /// Do not ask
         #[arg(long, short)]

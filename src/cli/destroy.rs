@@ -6,16 +6,12 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{
     Stop,
-    args::{Consent, Filter, Place},
+    args::{Command, Consent, Filter, Place},
     control::give,
     jobs::filtered,
     say,
 };
-use crate::{
-    Gate, JobState, Jobs, Scope,
-    admin::controls::order::{OPERATOR, Order},
-    types::name::{Word, command_line},
-};
+use crate::{Gate, JobState, Jobs, Scope, text::Word};
 
 pub(super) fn confirm(question: &str, yes: bool) -> Result<(), Stop> {
     if yes {
@@ -69,7 +65,7 @@ async fn say_what_remains(scope: &Scope, place: &Place, filter: &Filter) -> Resu
         "{} {} in the queue, and will run. Purge such jobs by --id, or first park them again with `{}`.",
         counted(ready, "ready"),
         if ready == 1 { "remains" } else { "remain" },
-        command_line("pause", &place.names(), "")
+        place.named().command("pause", "")
     ))
 }
 
@@ -121,7 +117,7 @@ pub(super) async fn drop_new_jobs(gate: &Gate, worker: &str, yes: bool) -> Resul
         "This will discard every new job of {place}, retries too, until `jobgate undrop`. Its {kept} parked and ready jobs stay. Go on?"
     );
     confirm(&question, yes)?;
-    give(gate, &place, &[Order::Drop { source: OPERATOR, drop: true }]).await
+    give(gate, &Command::Drop { worker: worker.into(), yes }).await
 }
 
 pub(super) async fn forget(gate: &Gate, worker: &str, yes: bool) -> Result<(), Stop> {
@@ -133,7 +129,7 @@ pub(super) async fn forget(gate: &Gate, worker: &str, yes: bool) -> Result<(), S
     match gate.forget(worker).await? {
         0 => say(format_args!("{name} is forgotten.")),
         jobs => say(format_args!(
-            "The rule of {name} is gone. To move it, run this again once {jobs} jobs and void copies have left the queue."
+            "The rule of {name} is gone. To forget the worker too, run this again once {jobs} jobs and void copies have left the queue."
         )),
     }
 }

@@ -5,17 +5,12 @@ use serde::Serialize;
 use super::{
     Stop,
     args::Global,
+    builder,
     destroy::confirm,
     queue, say,
     show::{NO_RESUME_LOOP, json},
-    state_url,
 };
-use crate::{
-    Audit, Error, Repair,
-    protocol::Store,
-    redis::Link,
-    types::{name::Word, protection::Protection},
-};
+use crate::{Audit, Error, Protection, Repair, text::Word};
 
 #[derive(Serialize)]
 struct Report {
@@ -25,19 +20,28 @@ struct Report {
     repair: Option<Repair>,
 }
 
-const QUESTION: &str = "This will rebuild counts, rings and the registry from the jobs, and discard none. \
+const QUESTION: &str = "This will rebuild counts, lines and the registry from the jobs, and discard none. \
     A backlog whose pause or flag was lost will start to run. Go on?";
+
+fn unprotected(protection: Protection) -> Option<String> {
+    let cause = match protection {
+        Protection::Replicas(0) => "it has a primary with no replica that keeps up".into(),
+        Protection::Refused(command) => format!("it refuses {command}, so no call can wait for a replica"),
+        _ => return None,
+    };
+    Some(format!("nothing protects jobs from the loss of the state Redis's primary: {cause}"))
+}
 
 pub(super) async fn run(global: &Global, repair: bool, yes: bool, as_json: bool) -> Result<(), Stop> {
     let mut repaired = None;
     if repair {
         confirm(QUESTION, yes)?;
-        let store = Store::new(Link::new("state URL", state_url(global)?)?, &global.prefix);
-        repaired = Some(Repair::clear_registry(&store).await?);
+        repaired = Some(builder(global)?.repair_registry().await?);
     }
     let (gate, doubt) = match queue::connect(global).await {
-        Err(Error::Unavailable(cause)) if cause.contains("WRONGTYPE") => {
-            let audit = Audit { faults: vec!["the registry is a key of the wrong type".into()], ..Audit::default() };
+        Err(Stop::Gate(Error::Unavailable(cause))) if cause.contains("WRONGTYPE") => {
+            let mut audit = Audit::default();
+            audit.faults.push("the registry is a key of the wrong type".into());
             return report(Report { audit, repair: repaired }, 0, as_json);
         }
         connected => connected?,
@@ -51,7 +55,7 @@ pub(super) async fn run(global: &Global, repair: bool, yes: bool, as_json: bool)
     let (mut audit, status) = (gate.audit().await?, gate.status().await?);
     audit.warnings.extend((!status.resume_loop_is_alive()).then(|| NO_RESUME_LOOP.into()));
     audit.warnings.extend(doubt);
-    audit.warnings.extend(status.protection.and_then(Protection::warning));
+    audit.warnings.extend(status.protection.and_then(unprotected));
     report(Report { audit, repair: repaired }, status.groups.len() + status.unreachable.len(), as_json)
 }
 

@@ -1,5 +1,7 @@
 //! Choosing jobs, and listing them.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::{
@@ -9,7 +11,8 @@ use super::{
     show::{json, plain, table, time},
 };
 use crate::{
-    Gate, JobState, JobStatus, Jobs, Scope, admin::inspect::why::how_to_deal_with_set_aside, types::name::Word,
+    Gate, JobState, JobStatus, Jobs, Scope,
+    text::{Key, Rough, Word, how_to_deal_with_set_aside, set_aside_because},
 };
 
 impl Filter {
@@ -42,6 +45,8 @@ fn row(Listed { state, job, args }: &Listed) -> Vec<String> {
         job.queue.as_ref().filter(|_| *state == JobState::Ready).map(|queue| format!("in the queue {}", Word(queue))),
         job.priority.map(|priority| format!("{priority} priority")),
         job.cost.map(|cost| format!("cost {cost}")),
+        job.slots.map(|slots| format!("{slots} slots")),
+        job.due_in.map(|wait| format!("due in {}", Rough(wait))),
         job.unique_name.as_ref().map(|name| format!("named {}", Word(name))),
         (job.back_offs > 0).then(|| format!("back-offs: {}", job.back_offs)),
         job.reason.clone(),
@@ -49,7 +54,9 @@ fn row(Listed { state, job, args }: &Listed) -> Vec<String> {
     ];
     let notes = plain(&Vec::from_iter(notes.into_iter().flatten()).join("; "));
     let state = json(state).trim_matches('"').replace('_', " ");
-    let key = job.key.as_ref().map_or("-".into(), |key| Word(key).to_string());
+    let further = job.per.iter().map(|(per, key)| Key { per: Some(per), key });
+    let keys = job.key.iter().map(|key| Key { per: None, key }).chain(further);
+    let key = keys.map(|key| key.to_string()).reduce(|all, key| format!("{all} {key}")).unwrap_or("-".into());
     vec![state, Word(&job.id).to_string(), Word(&job.worker).to_string(), key, time(Some(job.age)), notes]
 }
 
@@ -88,7 +95,7 @@ pub(super) async fn list(gate: &Gate, place: Option<Place>, listing: Listing<'_>
             };
             let jobs = filtered(&scope, state, filter).list_as(page.skip, page.count.saturating_add(1), keep).await?;
             if state == JobState::SetAside && !jobs.is_empty() {
-                hints.push(format!("For jobs set aside, {}.", how_to_deal_with_set_aside(&place.names())));
+                hints.push(format!("For jobs set aside, {}.", how_to_deal_with_set_aside(place.named())));
             }
             more |= jobs.len() > page.count;
             listed.extend(jobs.into_iter().take(page.count));
@@ -97,9 +104,15 @@ pub(super) async fn list(gate: &Gate, place: Option<Place>, listing: Listing<'_>
     match (as_json, listed.is_empty()) {
         (true, _) => return say(json(&listed)),
         (false, true) if filter.id.is_empty() => return say("No such job."),
-        (false, true) => return say("No such job. The gate has none that has ended, is scheduled or needs no slot."),
+        (false, true) => {
+            return say(
+                "No such job. The gate has none that has ended, waits in the runner's schedule or needs no slot.",
+            );
+        }
         (false, false) => say(table(&["STATE", "JOB", "WORKER", "KEY", " FOR", "NOTES"], listed.iter().map(row)))?,
     }
+    let reasons = BTreeSet::from_iter(listed.iter().filter_map(|of| set_aside_because(of.job.reason.as_ref()?)));
+    hints.splice(..0, reasons.into_iter().map(|(words, meaning)| format!("\"{words}\": {meaning}.")));
     let next = page.skip.saturating_add(page.count);
     hints
         .extend(more.then(|| format!("At most {} of each state are shown; --skip {next} shows the next.", page.count)));

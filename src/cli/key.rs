@@ -4,12 +4,14 @@ use futures_util::future::try_join_all;
 use serde::Serialize;
 
 use super::{
-    Stop, say,
-    show::{KEY_HEADINGS, controls_set, json, key_row, table},
+    Stop,
+    args::Place,
+    say,
+    show::{KEY_HEADINGS, controls_set, json, key_row, label, table},
 };
 use crate::{
-    Gate, ScopeStatus,
-    types::name::{Likeness, Word},
+    FoundKey, Gate, ScopeStatus,
+    text::{Likeness, Wanted, Word},
 };
 
 /// How many keys are read at once.
@@ -25,14 +27,15 @@ struct InGroup {
 pub(super) async fn show(gate: &Gate, text: &str, count: usize, as_json: bool) -> Result<(), Stop> {
     let mut search = gate.search_keys(text, count.saturating_add(1)).await?;
     // `acme` may be `acme` in one group and `tenant/acme` in another, and is then not `acme-labs`.
-    let best = search.found.first().map(|best| best.likeness.max(Likeness::WholePart));
-    search.found.retain(|found| Some(found.likeness) <= best);
+    let likeness = |found: &FoundKey| Wanted::new(text).likeness(&found.key);
+    let best = search.found.first().and_then(likeness).map(|best| best.max(Likeness::WholePart));
+    search.found.retain(|found| likeness(found) <= best);
     let more = search.found.len() > count;
     search.found.truncate(count);
     let mut rows = Vec::new();
     for some in search.found.chunks(AT_ONCE) {
         let read = some.iter().map(async |found| {
-            let key = gate.scope(&found.group).key(&found.key).status().await?;
+            let key = Place::of(found).scope(gate).status().await?;
             Ok::<_, Stop>(InGroup { group: found.group.clone(), key })
         });
         rows.extend(try_join_all(read).await?);
@@ -57,7 +60,7 @@ pub(super) async fn show(gate: &Gate, text: &str, count: usize, as_json: bool) -
     }
     let row = |of: &InGroup| [vec![Word(&of.group).to_string()], key_row(&of.key)].concat();
     say(table(&[&["GROUP"], &KEY_HEADINGS[..]].concat(), rows.iter().map(row)))?;
-    let named = rows.iter().map(|of| (format!("{} {}", Word(&of.group), Word(&of.key.name)), &of.key));
+    let named = rows.iter().map(|of| (format!("{} {}", Word(&of.group), label(&of.key)), &of.key));
     let notes = controls_set(named).into_iter().chain(more.then(|| "More keys match; -n shows more.".into()));
     notes.into_iter().try_for_each(|note| say(format_args!("\n{note}")))
 }

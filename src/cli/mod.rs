@@ -35,6 +35,9 @@ enum Stop {
     Io(#[from] std::io::Error),
     #[error("{0}")]
     Failed(String),
+    /// As [`Error::Setting`], for what only the program checks.
+    #[error("invalid {0}: {1}")]
+    Invalid(&'static str, String),
     /// [`Error::UnknownName`], with hints.
     #[error("{0}")]
     Unknown(String),
@@ -43,7 +46,7 @@ enum Stop {
 impl Stop {
     fn exit_code(&self) -> u8 {
         match self {
-            Self::Gate(Error::Setting { .. } | Error::TooLarge { .. }) => 2,
+            Self::Gate(Error::Setting { .. } | Error::TooLarge { .. }) | Self::Invalid(..) => 2,
             Self::Gate(Error::Unavailable(_) | Error::OutcomeUnknown(_)) => 3,
             Self::Gate(Error::UnknownName { .. }) | Self::Unknown(_) => 4,
             _ => 1,
@@ -70,12 +73,8 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn state_url(global: &Global) -> Result<&str, Error> {
-    global.url.as_deref().ok_or_else(|| Error::setting("state URL", "set JOBGATE_URL, or pass --url"))
-}
-
-fn builder(global: &Global) -> Result<GateBuilder, Error> {
-    let url = state_url(global)?;
+fn builder(global: &Global) -> Result<GateBuilder, Stop> {
+    let url = global.url.as_deref().ok_or(Stop::Invalid("state URL", "set JOBGATE_URL, or pass --url".into()))?;
     Ok(Gate::builder(url).prefix(&global.prefix).patience(Duration::from_secs(2)))
 }
 
@@ -105,7 +104,7 @@ fn interrupted() -> std::io::Result<impl Future<Output = ()>> {
 
 async fn resume_loop(global: &Global, flipper: Option<Flipper>, rules_file: Option<&OsStr>) -> Result<(), Stop> {
     let Some(queue) = queue::named(global)? else {
-        return Err(Error::setting("queue URL", "a resume loop pushes jobs: set REDIS_URL, or pass --queue-url").into());
+        return Err(Stop::Invalid("queue URL", "a resume loop pushes jobs: set REDIS_URL, or pass --queue-url".into()));
     };
     log_to_stderr();
     let (stop, mut builder) = (interrupted()?, builder(global)?.queue(queue));
@@ -142,11 +141,15 @@ async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
     let user = std::env::var("USER").or_else(|_| std::env::var("LOGNAME")).unwrap_or_else(|_| "cli".into());
     let who = global.by.clone().unwrap_or_else(|| format!("{user}@{}", gethostname::gethostname().to_string_lossy()));
     let gate = match command {
-        Command::Status { .. }
-        | Command::Why { .. }
-        | Command::Key { .. }
-        | Command::Jobs { .. }
-        | Command::Changes { .. } => builder(&global)?.connect().await?,
+        Command::Status { .. } | Command::Key { .. } | Command::Jobs { .. } | Command::Changes { .. } => {
+            builder(&global)?.connect().await?
+        }
+        // With the queue, `why` can see that ready jobs are missing from it. It does without, too.
+        Command::Why { .. } => match queue::connect(&global).await {
+            Ok((gate, _)) => gate,
+            Err(Stop::Gate(Error::Setting { .. } | Error::QueueFailed(_))) => builder(&global)?.connect().await?,
+            Err(stop) => return Err(stop),
+        },
         _ => queue::connect_and_warn(&global).await?,
     };
     let gate = gate.acting_as(who, &global.reason);
@@ -164,8 +167,8 @@ async fn operate(gate: &Gate, command: Command) -> Result<(), Stop> {
         Command::Status { group, watch, json, page } => show::status(gate, group.as_deref(), watch, json, &page).await,
         Command::Why { place, json } => show::why(&place.scope(gate), json).await,
         Command::Key { text, count, json } => key::show(gate, &text, count, json).await,
-        Command::Jobs { group, key, state, filter, page, args, json } => {
-            let place = group.map(|group| Place { group, key });
+        Command::Jobs { group, key, per, state, filter, page, args, json } => {
+            let place = group.map(|group| Place { group, key, per });
             jobs::list(gate, place, jobs::Listing { state, filter: &filter, page: &page, args, json }).await
         }
         Command::Changes { count, json } => show::changes(gate, count, json).await,
@@ -173,6 +176,7 @@ async fn operate(gate: &Gate, command: Command) -> Result<(), Stop> {
             destroy::purge(gate, &place, set_aside, &filter, &consent).await
         }
         Command::Replay { place, filter, consent } => destroy::replay(gate, &place, &filter, &consent).await,
+        Command::EndHold { place, yes } => control::end_hold(gate, &place, yes).await,
         Command::Drop { worker, yes } => destroy::drop_new_jobs(gate, worker.trim(), yes).await,
         Command::Forget { worker, yes } => destroy::forget(gate, worker.trim(), yes).await,
         Command::Upgrade { yes } => upgrade::run(gate, yes).await,

@@ -1,16 +1,7 @@
 //! Making sure that `REDIS_URL` names this fleet's job queue. In an operator's shell it often names a cache.
 
-use super::{Stop, args::Global, builder, destroy::confirm, say, state_url};
-use crate::{
-    Error, Gate, Queue, Sidekiq,
-    protocol::{Store, fleet::queue::QueueRecord},
-    redis::Link,
-    types::name::Word,
-};
-
-fn store(global: &Global) -> Result<Store, Error> {
-    Ok(Store::new(Link::new("state URL", state_url(global)?)?, &global.prefix))
-}
+use super::{Stop, args::Global, builder, destroy::confirm, say};
+use crate::{Error, Gate, Sidekiq, text::Word};
 
 /// The queue that the shell names, if any.
 pub(super) fn named(global: &Global) -> Result<Option<Sidekiq>, Error> {
@@ -19,14 +10,14 @@ pub(super) fn named(global: &Global) -> Result<Option<Sidekiq>, Error> {
 }
 
 /// A gate that pushes only to the fleet's queue. If the shell names another, it also gives a warning.
-pub(super) async fn connect(global: &Global) -> Result<(Gate, Option<String>), Error> {
+pub(super) async fn connect(global: &Global) -> Result<(Gate, Option<String>), Stop> {
     let builder = builder(global)?;
     let Some(queue) = named(global)? else { return Ok((builder.connect().await?, None)) };
-    let record = store(global)?.queue_of(&queue.runner()).await?.record;
-    let doubt = match queue.belongs_to(record.as_ref().map(|record| &*record.name)).await {
+    let doubt = match builder.is_fleets_queue(&queue).await {
         Ok(true) => return Ok((builder.queue(queue).connect().await?, None)),
         Ok(false) => "is not this fleet's job queue, or has only just restarted empty".into(),
-        Err(failure) => format!("cannot be checked ({failure})"),
+        Err(Error::QueueFailed(failure)) => format!("cannot be checked ({failure})"),
+        Err(error) => return Err(error.into()),
     };
     let warning = format!(
         "the Redis at REDIS_URL {doubt}, so nothing is pushed to it. Controls apply, and the fleet's resume loop \
@@ -36,27 +27,24 @@ pub(super) async fn connect(global: &Global) -> Result<(Gate, Option<String>), E
 }
 
 /// The same, with the warning printed.
-pub(super) async fn connect_and_warn(global: &Global) -> Result<Gate, Error> {
+pub(super) async fn connect_and_warn(global: &Global) -> Result<Gate, Stop> {
     let (gate, warning) = connect(global).await?;
     warning.inspect(|warning| eprintln!("jobgate: warning: {warning}"));
     Ok(gate)
 }
 
-/// `jobgate move-queue`. The record gets a new name, so the old queue's mark no longer counts.
+/// `jobgate move-queue`.
 pub(super) async fn move_to(global: &Global, runner: &str, address: &str, yes: bool) -> Result<(), Stop> {
-    let store = store(global)?;
-    let stored = store.queue_of(runner).await.map_err(Error::from)?;
-    let Some(old) = stored.record.as_ref().map(|record| record.addresses.join(" or ")) else {
+    let gate = builder(global)?.connect().await?;
+    let old = gate.queue_addresses(runner).await?.join(" or ");
+    if old.is_empty() {
         return Err(Stop::Unknown(format!("the fleet has no queue of a runner named {}", Word(runner))));
-    };
+    }
     let question = format!(
         "This will send the fleet's parked jobs to the queue at {address}, and no process will start with the one \
         at {old}. Go on?"
     );
     confirm(&question, yes)?;
-    store.replication.look().await;
-    if !store.replace_queue(&stored, &QueueRecord::new(address)).await.map_err(Error::from)? {
-        return Err(Stop::Failed("the record of the fleet's queue has just changed, so run this again".into()));
-    }
+    gate.move_queue(runner, address).await?;
     say(format_args!("The fleet's queue is at {address}."))
 }

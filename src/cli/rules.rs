@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::{Stop, args::Global, builder, say, show::json};
-use crate::{Error, Level, RuleStatus, RuleVersion, Rules, types::name::Word};
+use crate::{Error, Level, RuleStatus, RuleVersion, Rules, text::Word};
 
 /// Past this many processes, a line gives only their number.
 const PROCESSES_NAMED: usize = 5;

@@ -8,11 +8,7 @@ use serde::Serialize;
 use super::{Stop, args::Page, say};
 use crate::{
     Error, Gate, GroupStatus, LaneStatus, Level, LimitSource, Scope, ScopeStatus, Status,
-    admin::inspect::why::how_to_deal_with_set_aside,
-    types::{
-        name::{Plain, Word},
-        report::Rough,
-    },
+    text::{Key, Named, Plain, Rough, Word, how_to_deal_with_set_aside},
 };
 
 pub(super) const NO_RESUME_LOOP: &str =
@@ -53,17 +49,42 @@ fn limit(of: &ScopeStatus) -> [String; 2] {
     }
 }
 
+/// Its name or its key, as a table shows it.
+pub(super) fn label(of: &ScopeStatus) -> String {
+    Key { per: of.per.as_deref(), key: &of.name }.to_string()
+}
+
+fn hold(of: &ScopeStatus) -> Option<String> {
+    Some(match (of.held_by, of.back_off_ends_in.map(Rough)) {
+        (Some(_), None) => "stopped until an operator acts".into(),
+        (Some(LimitSource::Breaker), Some(left)) => format!("the breaker lets one job try in {left}"),
+        (Some(LimitSource::Ordered), Some(left)) => format!("its first job is tried again in {left}"),
+        (Some(_), Some(left)) => format!("back-off ends in {left}"),
+        (None, _) if of.breaker_tripped => "the breaker lets one job try".into(),
+        (None, _) => return None,
+    })
+}
+
+fn counted(count: u64, what: &str) -> Option<String> {
+    (count > 0).then(|| format!("{count} {what}"))
+}
+
 fn notes(of: &ScopeStatus) -> Vec<String> {
     let in_lanes = |count: fn(&LaneStatus) -> u64| of.lanes.iter().map(count).sum::<u64>();
-    let counted = |count: u64, what: &str| (count > 0).then(|| format!("{count} {what}"));
+    let due_in = of.lanes.iter().filter_map(|lane| lane.next_due_in).min();
     let rates = Vec::from_iter(of.rates.iter().map(ToString::to_string));
     let others = [
         of.override_limit.filter(|_| of.source != LimitSource::Override).map(|limit| format!("override {limit}")),
         of.override_ends_in.map(|left| format!("override ends in {}", Rough(left))),
-        of.back_off_ends_in.map(|left| format!("back-off ends in {}", Rough(left))),
+        hold(of),
+        counted(of.failures.into(), "failed in a row"),
+        (of.slots_in_use > of.running + of.ready).then(|| format!("{} slots in use", of.slots_in_use)),
         (!rates.is_empty()).then(|| format!("rate {}", rates.join(" and "))),
         of.weight.map(|weight| format!("weight {weight}")),
         of.unique.then(|| "unique jobs".into()),
+        of.debounce.map(|quiet| format!("debounced for {}", Rough(quiet))),
+        due_in.map(|wait| format!("next due in {}", Rough(wait))),
+        of.ordered.then(|| "ordered".into()),
         counted(in_lanes(|lane| lane.parked_high), "of high priority"),
         counted(in_lanes(|lane| lane.parked_low), "of low priority"),
         counted(of.held_permits, "running under a permit"),
@@ -84,10 +105,10 @@ fn below_the_table(groups: &[GroupStatus], keys: &[ScopeStatus]) -> Vec<String> 
     let of_groups = groups.iter().flat_map(|group| {
         [&group.total].into_iter().chain(group.workers.iter().filter(|worker| worker.name != group.total.name))
     });
-    let controls = controls_set(of_groups.chain(keys).map(|of| (Word(&of.name).to_string(), of)));
+    let controls = controls_set(of_groups.chain(keys).map(|of| (label(of), of)));
     let set_aside = groups.iter().filter(|group| group.set_aside > 0).map(|group| {
         let name = &group.total.name;
-        format!("{} has {} set aside: {}.", Word(name), group.set_aside, how_to_deal_with_set_aside(&[name]))
+        format!("{} has {} set aside: {}.", Word(name), group.set_aside, how_to_deal_with_set_aside(Named::whole(name)))
     });
     controls.into_iter().chain(set_aside).collect()
 }
@@ -100,7 +121,7 @@ pub(super) fn describe(of: &ScopeStatus) -> String {
         source => format!("limit {} ({source})", of.limit),
     };
     let notes: String = notes(of).iter().map(|note| format!("; {note}")).collect();
-    let (name, ScopeStatus { running, ready, parked, .. }) = (Word(&of.name), of);
+    let (name, ScopeStatus { running, ready, parked, .. }) = (label(of), of);
     format!("{name}: {limit}{notes}; {running} running, {ready} ready, {parked} parked")
 }
 
@@ -114,7 +135,15 @@ fn groups_table(groups: &[GroupStatus]) -> String {
     for group in groups {
         let mut of_group = notes(&group.total);
         of_group.extend(group.max_queue_depth.map(|depth| format!("queue depth {depth}")));
-        of_group.extend((group.set_aside > 0).then(|| format!("{} set aside", group.set_aside)));
+        of_group.extend(group.further_keys.iter().map(|per| format!("limits per {}", Word(per))));
+        let troubles = [
+            ("keys held", group.held_keys),
+            ("breakers tripped", group.tripped_keys),
+            ("keys stopped", group.stopped_keys),
+        ];
+        of_group
+            .extend(troubles.iter().filter(|(_, count)| *count > 0).map(|(what, count)| format!("{what}: {count}")));
+        of_group.extend(counted(group.set_aside, "set aside"));
         rows.push(
             [counts(Word(&group.total.name).to_string(), &group.total), vec![time(group.urgency), of_group.join("; ")]]
                 .concat(),
@@ -156,9 +185,10 @@ pub(super) const KEY_HEADINGS: [&str; 10] =
     ["KEY", " LIMIT", "SET BY", " RUNNING", " READY", " PARKED", " WIDTH", " OLDEST", "BLOCKED BY", "NOTES"];
 
 pub(super) fn key_row(key: &ScopeStatus) -> Vec<String> {
-    let name = if key.level == Level::NoKey { "(no key)".into() } else { Word(&key.name).to_string() };
+    let name = if key.level == Level::NoKey { "(no key)".into() } else { label(key) };
     let mut blockers: Vec<_> =
         key.lanes.iter().filter_map(|lane| Some(lane.blocked_by.as_ref()?.to_string())).collect();
+    blockers.sort();
     blockers.dedup();
     [counts(name, key), vec![blockers.join("; "), notes(key).join("; ")]].concat()
 }
@@ -181,7 +211,11 @@ async fn status_text(gate: &Gate, group: Option<&str>, as_json: bool, page: &Pag
     parts.extend(
         ((shown as u64) < group.keys).then(|| format!("{} keys in all; --skip {shown} shows the next.", group.keys)),
     );
-    parts.extend(below_the_table(std::slice::from_ref(&group), &keys));
+    let stopped = keys.iter().filter(|key| key.is_stopped()).map(|key| {
+        let restart = Named { name: &group.total.name, key: Some(&key.name), per: None }.command("replay", "");
+        format!("The key {} is stopped behind an ordered job that is set aside: `{restart}` restarts it.", label(key))
+    });
+    parts.extend(stopped.chain(below_the_table(std::slice::from_ref(&group), &keys)));
     parts.extend(is_full.then(|| REDIS_IS_FULL.into()));
     Ok(parts.join("\n\n"))
 }
@@ -220,7 +254,8 @@ pub(super) async fn changes(gate: &Gate, count: usize, as_json: bool) -> Result<
     }
     let rows = changes.iter().map(|change| {
         let at = humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + Duration::from_millis(change.at));
-        let key = change.key.as_ref().map(|key| format!(" {}", Word(key))).unwrap_or_default();
+        let key = change.key.as_ref().map(|key| format!(" {}", Key { per: change.per.as_deref(), key }));
+        let key = key.unwrap_or_default();
         vec![
             at.to_string(),
             plain(&change.who),

@@ -19,12 +19,11 @@ use super::{
     place::Place,
     problem::Problem,
 };
-use crate::{Defer, Error, Gate, Level, Limit, types::name::check_name};
+use crate::{Defer, Error, Gate, JobState, Level, Limit, Rate};
 
 /// The worker that an order names. One never seen is taken, unless it looks like a mistyping.
 async fn named_worker(gate: &Gate, order: &Order) -> Result<Place, Refusal> {
     let name = order.text(Field::Worker).trim();
-    check_name("worker name", name).map_err(|error| Field::Worker.blame(error))?;
     match gate.scope(name).status().await {
         Ok(found) if found.level == Level::Group => {
             return Err(Refusal::Mistake(Field::Worker, format!("{name:?} is a group: name one of its workers")));
@@ -39,10 +38,14 @@ async fn named_worker(gate: &Gate, order: &Order) -> Result<Place, Refusal> {
 async fn defer(gate: &Gate, worker: &str, order: &Order) -> Result<(), Refusal> {
     let has_share = order.control == Action::Allow || order.has(Field::Allow);
     let defer = if has_share { order.parse(Field::Allow)? } else { Defer::FULLY };
-    match order.lasts()? {
-        Some(lasts) => gate.defer_for(worker, defer, lasts).await.map_err(|error| Field::For.blame(error)),
-        None => Ok(gate.defer(worker, defer).await?),
-    }
+    let done = match order.lasts()? {
+        Some(lasts) => gate.defer_for(worker, defer, lasts).await,
+        None => gate.defer(worker, defer).await,
+    };
+    done.map_err(|error| match &error {
+        Error::Setting { setting, .. } if setting == "duration" => Field::For.blame(error),
+        _ => Field::Worker.blame(error),
+    })
 }
 
 /// Returns the page that shows what it did.
@@ -52,10 +55,11 @@ async fn carry_out(gate: &Gate, place: &Place, order: &Order) -> Result<Place, R
         return defer(gate, order.text(Field::Worker).trim(), order).await.map(|()| place);
     }
     let (Some(name), Some(scope)) = (&place.group, place.scope(gate)) else {
-        return Err(Error::setting("control", "it names no group or worker").into());
+        return Err(Refusal::misplaced("it names no group or worker"));
     };
     // A control on a name never seen would enter it as a new worker.
-    let level = scope.status().await?.level;
+    let here = scope.status().await?;
+    let level = here.level;
     match order.control {
         Action::Pause => scope.pause(order.lasts()?).await.map_err(|error| Field::For.blame(error))?,
         Action::Unpause => scope.unpause().await?,
@@ -64,8 +68,27 @@ async fn carry_out(gate: &Gate, place: &Place, order: &Order) -> Result<Place, R
             scope.override_limit(limit, order.lasts()?).await.map_err(|error| Field::For.blame(error))?;
         }
         Action::Clear => scope.clear_override().await?,
+        Action::Rate => {
+            let rate: Rate = order.parse(Field::To)?;
+            match order.lasts()? {
+                Some(lasts) => scope.override_rate_for(rate, lasts).await.map_err(|error| Field::For.blame(error))?,
+                None => scope.override_rate(Some(rate)).await?,
+            }
+        }
+        Action::ClearRate => scope.override_rate(None).await?,
+        // The page that sent this may be from before the key stopped.
+        Action::EndHold if here.is_stopped() => {
+            return Err(Refusal::misplaced("the key has stopped meanwhile, and its jobs would pass the one set aside"));
+        }
+        Action::EndHold | Action::Pass => scope.end_hold().await.map(drop)?,
+        Action::Restart if !here.is_stopped() => return Err(Refusal::misplaced("it is not a key that is stopped")),
+        // The job that has stopped the key may be another worker's.
+        Action::Restart => {
+            let whole = Place { group: Some(scope.group_status().await?.total.name), ..place.clone() };
+            whole.scope(gate).unwrap_or(scope).jobs(JobState::SetAside).replay().await?;
+        }
         Action::Weight | Action::ClearWeight if level != Level::Key => {
-            return Err(Error::setting("control", "a weight is set for a key").into());
+            return Err(Refusal::misplaced("a weight is set for a key"));
         }
         Action::Weight => {
             // What is no whole number gets the gate's own message, which gives the range.
@@ -74,7 +97,7 @@ async fn carry_out(gate: &Gate, place: &Place, order: &Order) -> Result<Place, R
         }
         Action::ClearWeight => scope.override_weight(None).await?,
         _ if level != Level::Worker => {
-            return Err(Error::setting("control", "a defer flag is set for a worker, not a key or a group").into());
+            return Err(Refusal::misplaced("a defer flag is set for a worker, not a key or a group"));
         }
         Action::Defer | Action::Allow => defer(gate, name, order).await?,
         Action::Undefer => gate.defer(name, Defer::OFF).await?,

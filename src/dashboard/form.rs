@@ -7,7 +7,7 @@ use super::{
     order::{Action, Field, Order, Refusal},
     text,
 };
-use crate::Level;
+use crate::{Level, ScopeStatus};
 
 #[derive(Clone, Template)]
 #[template(path = "form.html", config = "src/dashboard/askama.toml")]
@@ -64,8 +64,15 @@ impl Form {
             Action::Limit => (
                 "limit",
                 "Set limit",
-                "Overrides how many jobs may run at once.",
+                "Overrides how many jobs may run at once. A pause stays until Unpause.",
                 vec![(Field::To, "e.g. 8, or unlimited"), lasts],
+            ),
+            Action::Rate => (
+                "rate",
+                "Set rate",
+                "Overrides how often jobs may start. 10 jobs/s replaces only the rates that count jobs, and 10/s only \
+                 those that count costs.",
+                vec![(Field::To, "e.g. 100/min, burst 10"), lasts],
             ),
             Action::Weight => (
                 "weight",
@@ -73,7 +80,7 @@ impl Form {
                 "While other keys wait too, a key of weight 4 gets four times the share of one of weight 1.",
                 vec![(Field::To, "1 to 100")],
             ),
-            Action::Undefer | Action::Unpause | Action::Clear | Action::ClearWeight => return None,
+            _ => return None,
         };
         let fields = fields.into_iter().chain([(Field::Why, "for the record of changes")]);
         let inputs = fields.map(|(field, hint)| Input::new(field, hint)).collect();
@@ -108,11 +115,11 @@ impl Form {
     }
 
     /// The forms of a group, a worker or a key. The first is open, unless `refused` replaces another.
-    pub fn all_for(level: Level, refused: Option<Self>) -> Vec<Self> {
-        let actions: &[_] = match level {
-            Level::Worker => &[Action::Defer, Action::Ramp, Action::Pause, Action::Limit],
-            Level::Key => &[Action::Pause, Action::Limit, Action::Weight],
-            _ => &[Action::Pause, Action::Limit],
+    pub fn all_for(here: &ScopeStatus, refused: Option<Self>) -> Vec<Self> {
+        let actions: &[_] = match here.level {
+            Level::Worker => &[Action::Defer, Action::Ramp, Action::Pause, Action::Limit, Action::Rate],
+            Level::Key if here.per.is_none() => &[Action::Pause, Action::Limit, Action::Rate, Action::Weight],
+            _ => &[Action::Pause, Action::Limit, Action::Rate],
         };
         let mut forms = Vec::from_iter(actions.iter().copied().filter_map(Self::of));
         match refused {

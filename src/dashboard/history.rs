@@ -31,8 +31,14 @@ pub(super) enum Subject {
     Fleet,
     /// A group or a worker.
     Named(String),
-    /// A group, and one of its keys.
-    Key(String, String),
+    /// A group, one of its keys, and its name if that is a further key.
+    Key(String, String, Option<String>),
+}
+
+impl Subject {
+    pub fn key(group: &str, key: &ScopeStatus) -> Self {
+        Self::Key(group.into(), key.name.clone(), key.per.clone())
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -98,7 +104,7 @@ impl History {
         join_all(busiest.map(|group| async {
             let keys = gate.scope(&group.total.name).keys(0, LARGEST).await.unwrap_or_default();
             for key in keys.iter().filter(|key| key.level == Level::Key) {
-                self.add(Subject::Key(group.total.name.clone(), key.name.clone()), Sample::of(key));
+                self.add(Subject::key(&group.total.name, key), Sample::of(key));
             }
         }))
         .await;
@@ -124,7 +130,7 @@ mod tests {
     fn history_is_bounded_in_time_and_in_keys() {
         let (history, began) = (History::default(), Instant::now());
         let at = |second| Sample { at: began + Duration::from_secs(second), parked: second, running: 0, ceiling: None };
-        let key = |number: u64| Subject::Key("G".into(), number.to_string());
+        let key = |number: u64| Subject::Key("G".into(), number.to_string(), None);
         for second in 0..2000 {
             history.add(Subject::Fleet, at(second));
             history.add(key(second), at(second));

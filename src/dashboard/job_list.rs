@@ -5,7 +5,7 @@ use super::{
     place::{Pager, Place, State},
     text,
 };
-use crate::{Error, GroupStatus, JobStatus, Scope, ScopeStatus};
+use crate::{Error, GroupStatus, Job, JobStatus, Scope, ScopeStatus};
 
 /// How many jobs are shown beside the other states, and alone.
 const FEW: u32 = 8;
@@ -33,10 +33,10 @@ pub(super) struct Row {
     pub args: Option<String>,
 }
 
-fn args(job: &JobStatus) -> Option<String> {
-    let all = job.job.as_ref()?.raw_args();
+fn args(job: &Job) -> String {
+    let all = job.raw_args();
     let shown = text::plain(&String::from_utf8_lossy(&all[..all.len().min(ARGS_BYTES)]));
-    Some(if all.len() > ARGS_BYTES { shown + "…" } else { shown })
+    if all.len() > ARGS_BYTES { shown + "…" } else { shown }
 }
 
 impl JobList {
@@ -69,9 +69,9 @@ impl JobList {
         };
         let (mut jobs, mut command) = (Vec::new(), None);
         if total != Some(0) && searched <= MAX_SEARCHED {
-            let row = |job| {
-                let args = if site.show_args { args(&job) } else { None };
-                Row { badges: badges::of_job(&job, site.show_args), args, job: JobStatus { job: None, ..job } }
+            let row = |mut job: JobStatus| {
+                let args = job.job.take().filter(|_| site.show_args).map(|job| args(&job));
+                Row { badges: badges::of_job(&job, site.show_args), args, job }
             };
             jobs = scope.jobs(state.into()).list_as(skip as usize, count as usize + 1, row).await?;
         } else if total != Some(0) {

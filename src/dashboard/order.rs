@@ -19,8 +19,15 @@ pub(super) enum Action {
     Unpause,
     Limit,
     Clear,
+    Rate,
+    ClearRate,
     Weight,
     ClearWeight,
+    EndHold,
+    /// Replays the job that has stopped an ordered key.
+    Restart,
+    /// Lets an ordered key's other jobs go on without that one.
+    Pass,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,6 +74,13 @@ impl From<Error> for Refusal {
     }
 }
 
+impl Refusal {
+    /// For a control that does not apply to the page that it was sent to.
+    pub fn misplaced(problem: &str) -> Self {
+        Self::Other(Problem::bad_request(format!("invalid control: {problem}")))
+    }
+}
+
 impl Field {
     /// Blames this field if the error is about a value.
     pub fn blame(self, error: Error) -> Refusal {
@@ -99,8 +113,9 @@ impl Order {
     }
 
     pub fn duration(&self, field: Field) -> Result<Duration, Refusal> {
+        let problem = "invalid duration: give a number and a unit, such as 90s, 10m or 1h30m";
         humantime::parse_duration(&self.text(field).trim().to_lowercase())
-            .map_err(|_| field.blame(Error::setting("duration", "give a number and a unit, such as 90s, 10m or 1h30m")))
+            .map_err(|_| Refusal::Mistake(field, problem.into()))
     }
 
     /// How long the control is to last, if not until it is ended.

@@ -49,11 +49,8 @@ impl Overview {
                 None
             }
         }));
-        let changes = join_all(groups.iter().map(|group| site.gate.changes_of(&group.total.name, CHANGES)));
-        let (whys, changes) = tokio::join!(whys, changes);
-        let mut changes = Vec::from_iter(changes.into_iter().flatten().flatten());
-        changes.sort_by_key(|change| Reverse(change.at));
-        changes.truncate(CHANGES);
+        let (whys, changes) = tokio::join!(whys, site.gate.changes(CHANGES));
+        let changes = changes.unwrap_or_default();
         let samples = site.history.up_to(Subject::Fleet, Sample::of_fleet(&fleet));
         let chart = Chart::new(&samples, &changes, fleet.since_state_loss, "width");
         Ok(Self {

@@ -15,7 +15,7 @@ use super::{
     scope::ScopePage,
     search::Search,
 };
-use crate::{Error, types::name::check_name};
+use crate::{Error, text::Plain};
 
 pub(super) struct Visit {
     pub has_controls: bool,
@@ -28,7 +28,7 @@ pub(super) struct Visit {
 impl Visit {
     /// The forms of a page that is about no group or worker. `name` is the worker that may be meant.
     pub fn forms_by_name(&self, name: &str) -> Vec<Form> {
-        let name = if check_name("worker name", name).is_ok() { name } else { "" };
+        let name = if Plain(name).to_string() == name { name } else { "" };
         Vec::from_iter(self.has_controls.then(|| self.refused.clone().unwrap_or_else(|| Form::defer_by_name(name))))
     }
 }
@@ -41,7 +41,7 @@ pub(super) async fn render(site: &Site, place: Place, visit: Visit) -> Result<Re
         return Ok(html(&Overview::read(site, &visit).await?).into_response());
     };
     match ScopePage::read(site, &scope, place, &visit).await {
-        Err(Error::UnknownName { name, similar }) => {
+        Err(Error::UnknownName { name, similar, .. }) => {
             Ok((StatusCode::NOT_FOUND, html(&Missing::read(site, name, similar, &visit).await?)).into_response())
         }
         page => Ok(html(&page?).into_response()),

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use url::form_urlencoded::Serializer;
 
-use crate::{Gate, JobState, Scope, types::name::command_line};
+use crate::{Change, FoundKey, Gate, JobState, Scope, text::Named};
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
@@ -60,6 +60,8 @@ pub(super) struct Place {
     /// A group or a worker. Without one, the page is the overview.
     pub group: Option<String>,
     pub key: Option<String>,
+    /// If the key is a further key, its name.
+    pub per: Option<String>,
     /// Lists only the jobs in this state.
     pub state: Option<State>,
     /// How many keys, or with a state how many jobs, come before this page.
@@ -80,19 +82,30 @@ impl Place {
     }
 
     pub fn scope(&self, gate: &Gate) -> Option<Scope> {
-        Some(self.key.iter().fold(gate.scope(self.group.as_ref()?), |scope, key| scope.key(key)))
+        Some(match (gate.scope(self.group.as_ref()?), &self.key, &self.per) {
+            (scope, Some(key), Some(per)) => scope.per(per, key),
+            (scope, Some(key), None) => scope.key(key),
+            (scope, None, _) => scope,
+        })
     }
 
     /// The `jobgate` command with this verb, for this place.
     pub fn command(&self, verb: &str, options: &str) -> String {
-        command_line(verb, &Vec::from_iter(self.group.iter().chain(&self.key).map(String::as_str)), options)
+        let (name, key) = (self.group.as_deref().unwrap_or_default(), self.key.as_deref());
+        Named { name, key, per: key.and(self.per.as_deref()) }.command(verb, options)
     }
 
     pub fn link(&self) -> String {
         let state = self.state.map(|state| state.word());
         let skip = (self.skip > 0).then(|| self.skip.to_string());
-        let pairs =
-            [("group", &self.group), ("key", &self.key), ("state", &state), ("skip", &skip), ("find", &self.find)];
+        let pairs = [
+            ("group", &self.group),
+            ("key", &self.key),
+            ("per", &self.per),
+            ("state", &state),
+            ("skip", &skip),
+            ("find", &self.find),
+        ];
         let given = pairs.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
         format!("?{}", Serializer::new(String::new()).extend_pairs(given).finish())
     }
@@ -122,10 +135,10 @@ pub(super) fn of_group(group: &str) -> Place {
     Place::of(group, None)
 }
 
-pub(super) fn link_to_key(group: &str, key: &str) -> String {
-    Place::of(group, Some(key)).link()
+pub(super) fn link_to_found(found: &FoundKey) -> String {
+    Place { per: found.per.clone(), ..Place::of(&found.group, Some(&found.key)) }.link()
 }
 
-pub(super) fn link_to_change(change: &crate::Change) -> String {
-    Place::of(&change.name, change.key.as_deref()).link()
+pub(super) fn link_to_change(change: &Change) -> String {
+    Place { per: change.per.clone(), ..Place::of(&change.name, change.key.as_deref()) }.link()
 }

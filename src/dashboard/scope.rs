@@ -13,7 +13,7 @@ use super::{
     place::{self, Pager, Place, State},
     text,
 };
-use crate::{Change, Error, Explanation, GroupStatus, Level, Scope, ScopeStatus, Status};
+use crate::{Change, Error, Explanation, FoundKey, GroupStatus, Level, Scope, ScopeStatus, Status};
 
 const KEYS: u32 = 25;
 
@@ -30,7 +30,7 @@ pub(super) struct ScopePage {
     here: ScopeStatus,
     why: Explanation,
     /// For an unknown key, those that may have been meant.
-    similar: Vec<String>,
+    similar: Vec<FoundKey>,
     chart: Chart,
     keys: Vec<ScopeStatus>,
     key_pager: Pager,
@@ -42,18 +42,18 @@ pub(super) struct ScopePage {
 /// Whether a change was made to this scope, to something in it, or to something that it is in.
 fn concerns(change: &Change, here: &ScopeStatus, group: &str) -> bool {
     match here.level {
-        Level::Key => change.key.as_ref().is_none_or(|key| *key == here.name),
+        Level::Key => change.key.as_ref().is_none_or(|key| *key == here.name && change.per == here.per),
         _ => here.name == group || change.name == group || change.name == here.name,
     }
 }
 
 /// The gate keeps nothing of a key that has no jobs and no controls, so it cannot be told from a mistyped one.
 fn is_unknown_key(here: &ScopeStatus) -> bool {
-    here.level == Level::Key && !here.inner.known
+    here.level == Level::Key && !here.is_known()
 }
 
 fn forms(here: &ScopeStatus, refused: Option<Form>) -> Vec<Form> {
-    let forms = Form::all_for(here.level, refused).into_iter();
+    let forms = Form::all_for(here, refused).into_iter();
     forms
         .map(|form| if is_unknown_key(here) { form.confirmed_by("This key has no jobs, and I mean it") } else { form })
         .collect()
@@ -67,8 +67,8 @@ impl ScopePage {
         let whole = place.key.is_none() && here.name == *group_name;
 
         // This searches the group's keys, so an open page keeps its first answer.
-        let similar = if is_unknown_key(&here) && !visit.is_update { scope.unknown_key().await? } else { None };
-        let similar = similar.unwrap_or_default();
+        let doubt = if is_unknown_key(&here) && !visit.is_update { scope.doubt_about_key().await? } else { None };
+        let similar = doubt.map(|doubt| doubt.similar).unwrap_or_default();
 
         let mut keys = Vec::new();
         if whole && place.state.is_none() {
@@ -85,12 +85,12 @@ impl ScopePage {
             }
         }
 
-        let mut changes = site.gate.changes_of(group_name, CHANGES_READ).await?;
+        let mut changes = scope.changes(CHANGES_READ).await?;
         changes.retain(|change| concerns(change, &here, group_name));
         changes.truncate(CHANGES);
 
         let subject = match &place.key {
-            Some(key) => Subject::Key(group_name.clone(), key.clone()),
+            Some(_) => Subject::key(group_name, &here),
             None => Subject::Named(here.name.clone()),
         };
         let samples = site.history.up_to(subject, Sample::of(&here));
@@ -123,6 +123,15 @@ impl ScopePage {
         Layer::own(&self.here).chain(others.flat_map(Layer::elsewhere)).collect()
     }
 
+    /// For its hold, the value of `control` and the words of each button.
+    fn ways_out_of_hold(&self) -> &'static [(&'static str, &'static str)] {
+        if self.here.is_stopped() {
+            &[("restart", "Try that job again"), ("pass", "Go on without it")]
+        } else {
+            &[("end_hold", "End the hold")]
+        }
+    }
+
     fn is_group(&self) -> bool {
         self.place.key.is_none() && self.here.name == self.group.total.name
     }
@@ -131,13 +140,13 @@ impl ScopePage {
         match self.here.level {
             Level::Group => "group",
             Level::Worker => "worker",
-            Level::Key | Level::NoKey => "key",
+            _ => "key",
         }
     }
 
     fn link_to_key(&self, key: &ScopeStatus) -> String {
         match key.level {
-            Level::Key => place::link_to_key(&self.group.total.name, &key.name),
+            Level::Key => Place { per: key.per.clone(), ..Place::of(&self.group.total.name, Some(&key.name)) }.link(),
             _ if key.name == self.here.name => self.place.page(Some(State::Parked), 0).link(),
             _ => place::link(&key.name),
         }

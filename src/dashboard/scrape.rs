@@ -10,7 +10,6 @@ use axum::{
 use metrics_exporter_prometheus::PrometheusBuilder;
 
 use super::Site;
-use crate::telemetry;
 
 /// Each scrape has a recorder of its own, so a group that is gone leaves no series behind.
 pub(super) async fn gauges(State(site): State<Arc<Site>>) -> Response {
@@ -23,6 +22,6 @@ pub(super) async fn gauges(State(site): State<Arc<Site>>) -> Response {
         scope.name = scope.name.replace('\\', r"\\");
     }
     let recorder = PrometheusBuilder::new().build_recorder();
-    metrics::with_local_recorder(&recorder, || telemetry::publish(&status));
+    metrics::with_local_recorder(&recorder, || status.record_metrics());
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], recorder.handle().render()).into_response()
 }

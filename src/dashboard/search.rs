@@ -4,9 +4,8 @@ use askama::Template;
 
 use super::{Site, form::Form, page::Visit, place, text};
 use crate::{
-    Error, ScopeStatus, Status,
-    admin::inspect::search::KeySearch,
-    types::name::{Likeness, Wanted},
+    Error, FoundKey, KeySearch, ScopeStatus, Status,
+    text::{Likeness, Wanted},
 };
 
 const SHOWN: usize = 50;
@@ -34,6 +33,10 @@ fn groups_and_workers(fleet: &Status, typed: &str) -> Vec<ScopeStatus> {
 }
 
 impl Search {
+    fn is_spelled_differently(&self, found: &FoundKey) -> bool {
+        Wanted::new(&self.typed).likeness(&found.key) == Some(Likeness::Close)
+    }
+
     pub async fn read(site: &Site, typed: &str, visit: &Visit) -> Result<Self, Error> {
         let (fleet, mut keys) = tokio::try_join!(site.gate.status(), site.gate.search_keys(typed, SHOWN + 1))?;
         let (named, has_more_keys) = (groups_and_workers(&fleet, typed), keys.found.len() > SHOWN);

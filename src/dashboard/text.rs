@@ -6,8 +6,8 @@ use std::{
 };
 
 use crate::{
-    Change, Control, LimitSource, ScopeStatus, Status,
-    types::{name::Word, report::Rough},
+    Change, Control, JobStatus, LimitSource, ScopeStatus, Status,
+    text::{Rough, Word, set_aside_because},
 };
 
 /// The most characters of a name or a key that are shown where it stands among other things.
@@ -40,6 +40,21 @@ pub(super) fn whole_name(name: &str) -> String {
 
 pub(super) fn name(name: &str) -> String {
     shortened(&whole_name(name))
+}
+
+/// A key, after its name if it is a further key: `host=example.com`.
+pub(super) fn key(per: Option<&String>, key: &str) -> String {
+    per.map_or_else(|| name(key), |per| format!("{}={}", name(per), name(key)))
+}
+
+/// The name of a group or a worker, or a key.
+pub(super) fn label(of: &ScopeStatus) -> String {
+    key(of.per.as_ref(), &of.name)
+}
+
+/// What the reason means for which a job is set aside.
+pub(super) fn meaning(job: &JobStatus) -> Option<&'static str> {
+    Some(set_aside_because(job.reason.as_ref()?)?.1)
 }
 
 /// A sentence of the gate's, with its very long words shortened.

@@ -4,9 +4,10 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    name::Plain,
-    report::{Rough, optional_seconds},
+use super::report::optional_seconds;
+use crate::{
+    Rate,
+    text::{Plain, Rough},
 };
 
 /// A control that is set on a group, a worker or a key. Another may cover it, as a pause covers a limit.
@@ -20,15 +21,19 @@ pub struct Control {
     /// When it ends by itself.
     #[serde(serialize_with = "optional_seconds")]
     pub ends_in: Option<Duration>,
-    /// How long ago it was set. Unknown, like `who`, if the first release of jobgate set it.
+    /// How long ago it was set. It is unknown, like `who`, for a control that was stored without an author.
     #[serde(serialize_with = "optional_seconds")]
     pub age: Option<Duration>,
+    /// When it was set: Unix time in milliseconds, on Redis's clock.
+    pub at: Option<u64>,
     /// Who set it.
     pub who: Option<String>,
     /// The reason that they gave, if any.
     pub why: String,
     /// For a flag, the [source](crate::FlagStatus::source) that it belongs to.
     pub source: Option<String>,
+    /// For an operator's rate, that rate.
+    pub rate: Option<Rate>,
 }
 
 /// The kind of a [`Control`].
@@ -58,7 +63,7 @@ pub enum ControlKind {
 
 impl Control {
     /// Its end, its author and their reason, in brackets after a space. Empty if none is known.
-    pub(crate) fn details(&self) -> String {
+    pub fn details(&self) -> String {
         let ends = self.ends_in.map(|left| format!("ends in {}", Rough(left)));
         let ago = self.age.filter(|age| age.as_secs() > 0).map(|age| format!(" {} ago", Rough(age)));
         let why = (!self.why.is_empty()).then(|| format!(": {}", Plain(&self.why)));

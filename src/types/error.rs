@@ -67,7 +67,6 @@ pub enum Error {
     /// A later release of jobgate has written to this Redis.
     #[error("Redis holds jobgate storage format {0}, and this release writes format 3: upgrade jobgate")]
     NewerFormat(u32),
-
     /// This Redis has yet to be converted from the storage format of an earlier release of jobgate.
     #[error(
         "Redis holds jobgate storage format {0}. A process with rules converts it once those of the earlier release \
@@ -81,9 +80,6 @@ pub enum Error {
         /// When to try again, if only a rate or a pause with an end is in the way.
         retry_after: Option<Duration>,
     },
-    /// Another filtered purge took over the lane. What was discarded until then stays discarded.
-    #[error("another purge has taken over this backlog")]
-    PurgeTakenOver,
 }
 
 fn try_again(after: Duration) -> String {

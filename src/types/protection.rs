@@ -1,8 +1,12 @@
 //! Whether a failover of the state Redis can lose jobs.
 
-/// What stands between a failover and the last writes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Protection {
+use serde::Serialize;
+
+/// What stands between a failover of the state Redis and the last writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Protection {
     /// So many replicas keep up with the primary that has the fewest.
     Replicas(u32),
     /// The server refuses this command, without which no write can wait.
@@ -16,15 +20,5 @@ impl Protection {
             Self::Replicas(count) => count,
             Self::Refused(_) => 0,
         }
-    }
-
-    #[cfg(feature = "cli")]
-    pub fn warning(self) -> Option<String> {
-        let cause = match self {
-            Self::Replicas(1..) => return None,
-            Self::Replicas(0) => "it has a primary with no replica that keeps up".into(),
-            Self::Refused(command) => format!("it refuses {command}, so no call can wait for a replica"),
-        };
-        Some(format!("nothing protects jobs from the loss of the state Redis's primary: {cause}"))
     }
 }

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Control, Defer, Job, Limit, Priority, Rate};
+use crate::{
+    Control, Defer, Job, Limit, Priority, Protection, Rate,
+    text::{Rough, Word},
+};
 
 fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     duration.as_secs_f64().serialize(serializer)
@@ -12,33 +15,6 @@ fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S
 
 pub(super) fn optional_seconds<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
     duration.map(|duration| duration.as_secs_f64()).serialize(serializer)
-}
-
-/// Shows a duration in its two largest units, such as `3m 20s`.
-pub(crate) struct Rough(pub Duration);
-
-impl fmt::Display for Rough {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const DAY: u128 = 86_400_000;
-        let ms = self.0.as_millis();
-        let (unit, days) = match ms {
-            0 => return f.pad("0s"),
-            1..1000 => (1, 0),
-            1000..3_600_000 => (1000, 0),
-            3_600_000..DAY => (60_000, 0),
-            _ => (3_600_000, ms / DAY),
-        };
-        // humantime's months and years are no whole number of days, so it is given only the rest.
-        let rest = Duration::from_millis((ms % DAY / unit * unit) as u64);
-        let small = humantime::format_duration(rest);
-        let plural = if days == 1 { "" } else { "s" };
-        f.pad(&match days {
-            0 => small.to_string(),
-            731.. => format!("{}years", (days * 4 + 730) / 1461),
-            _ if rest.is_zero() => format!("{days}day{plural}"),
-            _ => format!("{days}day{plural} {small}"),
-        })
-    }
 }
 
 /// The whole gate.
@@ -71,8 +47,7 @@ pub struct Status {
     #[serde(serialize_with = "optional_seconds")]
     pub since_state_loss: Option<Duration>,
     /// What protects jobs from a failover, if every primary has said.
-    #[serde(skip)]
-    pub(crate) protection: Option<super::protection::Protection>,
+    pub protection: Option<Protection>,
 }
 
 impl Status {
@@ -96,6 +71,15 @@ pub struct GroupStatus {
     pub urgency: Option<Duration>,
     /// How many keys have jobs or controls. A worker's jobs without a key count as one.
     pub keys: u64,
+    /// The names of the further keys that its rules have.
+    pub further_keys: Vec<String>,
+    /// How many keys wait for a hold to end: that of a back-off, a breaker or an ordered job's failure. This and the
+    /// next two count among the 100 keys with the largest backlogs.
+    pub held_keys: u64,
+    /// How many keys have a breaker that has tripped.
+    pub tripped_keys: u64,
+    /// How many ordered keys are [stopped](ScopeStatus::is_stopped).
+    pub stopped_keys: u64,
     /// How many leases have ever been reaped.
     pub lost_leases: u64,
     /// The depth of the job queue at which the backlog does not drain.
@@ -108,9 +92,12 @@ pub struct GroupStatus {
     /// Whether so many jobs are ready that no more become so.
     #[serde(skip)]
     pub(crate) window_is_full: bool,
+    /// The runner whose queue its jobs go to.
+    #[serde(skip)]
+    pub(crate) runner: Option<String>,
 }
 
-/// A group, a worker or a key: one semaphore and the jobs that need it.
+/// A group, a worker or a key: one limit and the jobs that need it.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ScopeStatus {
@@ -133,7 +120,9 @@ pub struct ScopeStatus {
     pub held_by: Option<LimitSource>,
     /// How many of its jobs in a row have failed, if it has a breaker.
     pub failures: u32,
-    /// When that hold ends, unless it lasts until an operator acts.
+    /// Whether its breaker has tripped. It is then held, or lets one job try at a time until one succeeds.
+    pub breaker_tripped: bool,
+    /// When its hold ends, unless it lasts until an operator acts.
     #[serde(serialize_with = "optional_seconds")]
     pub back_off_ends_in: Option<Duration>,
     /// The first of its [rates](Self::rates).
@@ -146,6 +135,11 @@ pub struct ScopeStatus {
     pub weight: Option<u32>,
     /// Whether a worker's rule makes its jobs [unique](crate::Rule::unique).
     pub unique: bool,
+    /// For how long a worker's rule makes a unique job wait for a later duplicate.
+    #[serde(serialize_with = "optional_seconds")]
+    pub debounce: Option<Duration>,
+    /// Whether a key's jobs run one at a time and in order, also through failures. For a worker, whether its keys' do.
+    pub ordered: bool,
     /// How many of those running are [permits](crate::Gate::permit). Only about the first 2,000 leases
     /// of a group are looked at.
     pub held_permits: u64,
@@ -174,7 +168,7 @@ pub struct ScopeStatus {
     pub(crate) inner: Inner,
 }
 
-/// What the gate needs to know of a semaphore to explain it, beyond what it reports.
+/// What the gate needs to know of a limit to explain it, beyond what it reports.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Inner {
     /// Whether Redis has a record of this key.
@@ -188,7 +182,7 @@ pub(crate) struct Inner {
     pub queue_room: Option<i64>,
 }
 
-/// One of a semaphore's limits.
+/// One of the sizes that a limit has.
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Bound {
     pub limit: Limit,
@@ -199,12 +193,23 @@ pub(crate) struct Bound {
 
 impl ScopeStatus {
     /// Whether it has no job, and its limit function has not been asked for want of one.
-    #[cfg(feature = "dashboard")]
-    pub(crate) fn is_idle(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.source == LimitSource::Unanswered && !self.has_jobs()
     }
 
-    pub(crate) fn has_jobs(&self) -> bool {
+    /// Whether the gate has a record of it. It keeps none of a key that has no jobs and no controls, and
+    /// cannot tell such a key from a mistyped one.
+    pub fn is_known(&self) -> bool {
+        self.inner.known
+    }
+
+    /// Whether it is an ordered key whose first job is set aside, so that it waits for an operator.
+    pub fn is_stopped(&self) -> bool {
+        self.held_by.is_some() && self.back_off_ends_in.is_none()
+    }
+
+    /// Whether it has a parked, a ready or a running job.
+    pub fn has_jobs(&self) -> bool {
         self.parked + self.ready + self.running > 0
     }
 }
@@ -216,6 +221,9 @@ pub struct RateStatus {
     /// The rate.
     #[serde(flatten)]
     pub rate: Rate,
+    /// Whether an operator set it. It then replaces the rule's rates of its own kind: those that
+    /// [count jobs](Rate::counts_jobs), or the others.
+    pub is_override: bool,
     /// How much could be taken from it at once.
     pub left: u32,
     /// How much more than that was taken by jobs with a [cost](crate::Rule::cost). No job starts until the rate has
@@ -224,9 +232,9 @@ pub struct RateStatus {
     /// When it next allows a start, if it does not now.
     #[serde(serialize_with = "optional_seconds")]
     pub next_start_in: Option<Duration>,
-    /// What was spent in its last period, and what the ready jobs will spend.
-    #[serde(skip)]
-    pub(crate) spent: u64,
+    /// What was spent in its last period.
+    pub spent: u64,
+    /// What the ready jobs will spend.
     #[serde(skip)]
     pub(crate) reserved: u64,
 }
@@ -241,7 +249,7 @@ impl fmt::Display for RateStatus {
     }
 }
 
-/// The kind of a semaphore.
+/// Whose limit it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -319,6 +327,11 @@ pub struct FlagStatus {
     pub drop: bool,
 }
 
+impl FlagStatus {
+    /// The [source](Self::source) of the flags that are set through the library, the `jobgate` program or the dashboard.
+    pub const OPERATOR: &str = "operator";
+}
+
 impl fmt::Display for FlagStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let defer = (self.defer != Defer::OFF).then(|| self.defer.to_string());
@@ -355,22 +368,23 @@ pub struct LaneStatus {
     /// When the first of them is due, if all are debounced or scheduled for later.
     #[serde(serialize_with = "optional_seconds")]
     pub next_due_in: Option<Duration>,
-    /// What the next of them needs.
+    /// How many slots the next of them needs.
+    pub next_slots: u32,
+    /// What the next of them costs.
+    pub next_cost: u32,
     #[serde(skip)]
-    pub(crate) next_slots: u32,
-    #[serde(skip)]
-    pub(crate) next_cost: u32,
+    pub(crate) id: String,
     /// What keeps them waiting.
     pub blocked_by: Option<Blocker>,
     /// Why its next jobs cannot be had, if its backlog is spread and a chunk is out of reach, missing or damaged.
     pub stalled: Option<String>,
 }
 
-/// The semaphore that a lane waits for.
+/// The limit that a lane waits for.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Blocker {
-    /// Whose semaphore it is.
+    /// Whose it is.
     pub level: Level,
     /// For a further key, its name.
     pub per: Option<String>,
@@ -380,14 +394,16 @@ pub struct Blocker {
     pub limit: Limit,
     /// What set that limit.
     pub source: LimitSource,
+    /// Whether it has room, but keeps that for a job of another lane that came first.
+    pub is_kept: bool,
 }
 
 impl fmt::Display for Blocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let whose = match self.level {
-            Level::Group => "group",
-            Level::Worker => "worker",
-            Level::Key | Level::NoKey => self.per.as_deref().unwrap_or("key"),
+            Level::Group => Word("group"),
+            Level::Worker => Word("worker"),
+            Level::Key | Level::NoKey => Word(self.per.as_deref().unwrap_or("key")),
         };
         match self.cause {
             Cause::Limit => write!(f, "{whose} limit {} ({})", self.limit, self.source),
@@ -398,7 +414,7 @@ impl fmt::Display for Blocker {
     }
 }
 
-/// Why a semaphore takes no further job.
+/// Why a limit takes no further job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -428,6 +444,9 @@ pub struct JobStatus {
     /// How long it has been in this state.
     #[serde(serialize_with = "seconds")]
     pub age: Duration,
+    /// For a parked job that is debounced or scheduled for later, when it is due.
+    #[serde(serialize_with = "optional_seconds")]
+    pub due_in: Option<Duration>,
     /// For a running job, the host of the process that holds its lease.
     pub host: Option<String>,
     /// For a running job, that process's id.

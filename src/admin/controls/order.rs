@@ -1,27 +1,22 @@
-//! How a control gets to Redis, and what it did there.
+//! How a control gets to Redis.
 
 use std::time::Duration;
 
 use super::scope::{Scope, Target};
-pub(crate) use crate::settings::OPERATOR;
 use crate::{
-    Control, Defer, Error, Limit, Rate,
+    Defer, Error, Limit, Rate,
     protocol::{
-        call::{
-            op::Op,
-            outcome::{Outcome, Set},
-            setting::{NewControl, StoredControl},
-        },
+        call::{op::Op, outcome::Outcome, setting::NewControl},
         ids::LimitId,
     },
     rules::asks::check_weight,
-    settings::check_duration,
-    types::{name::Plain, report::Rough},
+    settings::{OPERATOR, check_duration},
+    text::{Plain, Rough},
 };
 
 /// A control to set. Each is described at its public method.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Order<'a> {
+pub(super) enum Order<'a> {
     Limit { limit: Limit, lasts: Option<Duration> },
     ClearLimit,
     Unpause,
@@ -32,17 +27,6 @@ pub(crate) enum Order<'a> {
     Defer { source: &'a str, defer: Defer, lasts: Option<Duration> },
     Ramp(Duration),
     Drop { source: &'a str, drop: bool },
-}
-
-/// What an order did.
-#[derive(Debug, Default)]
-#[cfg_attr(not(feature = "cli"), allow(dead_code))]
-pub(crate) struct Effect {
-    pub changed: bool,
-    /// The controls that it ended or replaced.
-    pub replaced: Vec<Control>,
-    /// The controls that are set now.
-    pub now: Vec<Control>,
 }
 
 impl Order<'_> {
@@ -94,7 +78,7 @@ impl Order<'_> {
             Self::ClearLimit => "clear the override".into(),
             Self::Unpause => "unpause".into(),
             Self::Refresh(limit) => format!("refresh to {limit}"),
-            Self::Rate { rate: Some(rate), .. } => format!("rate to {rate}, burst {}", rate.burst()),
+            Self::Rate { rate: Some(rate), .. } => format!("rate to {rate}"),
             Self::Rate { rate: None, .. } => "clear the rate".into(),
             Self::Weight(Some(weight)) => format!("weight to {weight}"),
             Self::Weight(None) => "clear the weight".into(),
@@ -112,7 +96,7 @@ impl Order<'_> {
     }
 
     /// Whether it holds jobs back, so that processes without a rule must hear of it.
-    pub fn restricts(self) -> bool {
+    fn restricts(self) -> bool {
         match self {
             Self::Defer { defer, .. } => defer != Defer::OFF,
             Self::Drop { drop, .. } => drop,
@@ -122,13 +106,16 @@ impl Order<'_> {
 }
 
 impl Scope {
-    pub(crate) async fn order(&self, order: Order<'_>) -> Result<Effect, Error> {
+    pub(super) async fn order(&self, order: Order<'_>) -> Result<(), Error> {
         let (control, lasts) = (order.control()?, order.millis()?);
         if matches!(order, Order::QueueDepth(jobs) if jobs == Some(0) || self.key.is_some()) {
             return Err(Error::setting("queue depth", "it must be at least 1, and is set for a group, not a key"));
         }
         if matches!(order, Order::Weight(_)) && self.key.is_none() {
             return Err(Error::setting("weight", "it is set for a key; a worker's weight is part of its rule"));
+        }
+        if matches!(order, Order::Weight(Some(_))) && self.per.is_some() {
+            return Err(Error::setting("weight", "slots are shared by a job's first key, so a further key has none"));
         }
         let target = if order.restricts() { self.target_or_enter().await } else { self.target().await }?;
         if matches!(order, Order::Defer { .. } | Order::Ramp(_) | Order::Drop { .. }) {
@@ -137,13 +124,7 @@ impl Scope {
         if order.restricts() || matches!(order, Order::Weight(Some(_))) {
             self.need_keys(&target).await?;
         }
-        let Set { changed, before, after } = self.apply(&target, order, control, lasts).await?;
-        let report = |control: &StoredControl| control.report(target.session.store.clock.now());
-        Ok(Effect {
-            changed,
-            replaced: before.iter().filter(|control| !after.contains(control)).map(report).collect(),
-            now: after.iter().map(report).collect(),
-        })
+        self.apply(&target, order, control, lasts).await
     }
 
     pub(super) fn need_worker(&self, target: &Target) -> Result<(), Error> {
@@ -159,7 +140,7 @@ impl Scope {
         order: Order<'_>,
         control: Result<NewControl, Vec<String>>,
         lasts: Option<u64>,
-    ) -> Result<Set, Error> {
+    ) -> Result<(), Error> {
         let core = &self.gate.core;
         let flagged = order.restricts() && target.key.is_none();
         if flagged {
@@ -169,19 +150,19 @@ impl Scope {
         note.what.take_if(|_| note.unnamed && matches!(order, Order::Refresh(_)));
         if let Some(what) = &note.what {
             let (who, why) = (Plain(&note.who), Plain(&note.why));
-            log!(info, name = self.name, key = self.key, what, %who, %why, "setting a control");
+            log!(info, name = self.name, key = self.key, per = self.per, what, %who, %why, "setting a control");
         }
         let limit = if matches!(order, Order::QueueDepth(_)) { LimitId::group() } else { target.limit() };
         let (clear, control) = (control.clone().err().unwrap_or_default(), control.ok());
-        let done = match target.session.call_and_settle(Op::Set { limit, control, lasts, clear, note }).await? {
-            Outcome::Set(done) => done,
+        match target.session.call_and_settle(Op::Set { limit, control, lasts, clear, note }).await? {
+            Outcome::Set(_) => {}
             other => return Err(other.into_error()),
-        };
+        }
         if flagged {
             let set = |error: Error| Error::OutcomeUnknown(error.to_string());
             core.store.flag(&target.workers()).await.map_err(|failure| set(failure.into()))?;
             core.read_view().await.map_err(set)?;
         }
-        Ok(done)
+        Ok(())
     }
 }

@@ -61,6 +61,7 @@ fn status(lane: &LaneId, job: Option<Job>, asks: Asks, since: u64, now: u64) -> 
         key: lane.key().map(Into::into),
         per: lane.further_limits().map(further).collect(),
         age: between(since, now),
+        due_in: (since > now).then(|| between(now, since)),
         host: None,
         process: None,
         reason: None,
@@ -159,13 +160,9 @@ impl Jobs {
         self.list_as(skip, count, |job| job).await
     }
 
-    /// As `list`, but keeps only what `keep` makes of each job.
-    pub(crate) async fn list_as<T>(
-        &self,
-        skip: usize,
-        count: usize,
-        keep: impl Fn(JobStatus) -> T,
-    ) -> Result<Vec<T>, Error> {
+    /// As [`list`](Self::list), but keeps only what `keep` makes of each job, so that a long list need not hold
+    /// their payloads. Dropping the future has no effect.
+    pub async fn list_as<T>(&self, skip: usize, count: usize, keep: impl Fn(JobStatus) -> T) -> Result<Vec<T>, Error> {
         let mut listed = Vec::new();
         let add = |job| {
             listed.extend((listed.len() < count).then(|| keep(job)));

@@ -13,7 +13,8 @@ use crate::{
     gate::Gate,
     protocol::{ids::LimitId, reports::inspect::START},
     runtime::core::Core,
-    types::name::{Likeness, Wanted, Word, check_key},
+    text::{Key, Likeness, Named, Wanted, Word},
+    types::name::check_key,
 };
 
 /// A search reads this many keys, and beyond that only the first page of each group.
@@ -23,17 +24,23 @@ const GROUPS_AT_ONCE: usize = 16;
 
 /// A key that a search found.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct FoundKey {
+#[non_exhaustive]
+pub struct FoundKey {
+    /// The group that has it.
     pub group: String,
+    /// The key.
     pub key: String,
-    pub likeness: Likeness,
+    /// If it is a further key, its name.
+    pub per: Option<String>,
+    /// How many of its jobs are parked.
     pub parked: u64,
+    likeness: Likeness,
 }
 
-/// What a search found, among the keys that have jobs or controls.
-#[derive(Debug, Default)]
-#[cfg_attr(not(feature = "cli"), allow(dead_code))]
-pub(crate) struct KeySearch {
+/// What [`Gate::search_keys`] found, among the keys that have jobs or controls.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct KeySearch {
     /// The most alike first, and then by largest backlog. A key that is exactly what was typed is never missed.
     pub found: Vec<FoundKey>,
     /// Whether there were more keys than a search reads.
@@ -42,13 +49,24 @@ pub(crate) struct KeySearch {
     pub unreachable: Vec<String>,
 }
 
+/// Why a key may be mistyped. From [`Scope::doubt_about_key`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Doubt {
+    /// That in words, with the similar keys. It starts in lower case.
+    pub sentence: String,
+    /// Up to three of the group's keys that may have been meant.
+    pub similar: Vec<FoundKey>,
+}
+
 impl KeySearch {
     fn keep_best(&mut self, count: usize) {
         self.found.sort_by(|a, b| {
-            (a.likeness, Reverse(a.parked), &a.group, &a.key).cmp(&(b.likeness, Reverse(b.parked), &b.group, &b.key))
+            let names = (&a.group, &a.key, &a.per).cmp(&(&b.group, &b.key, &b.per));
+            (a.likeness, Reverse(a.parked)).cmp(&(b.likeness, Reverse(b.parked))).then(names)
         });
         let mut seen = std::collections::HashSet::new();
-        self.found.retain(|found| seen.len() < count && seen.insert((found.group.clone(), found.key.clone())));
+        self.found.retain(|of| seen.len() < count && seen.insert((of.group.clone(), of.key.clone(), of.per.clone())));
     }
 }
 
@@ -62,29 +80,39 @@ impl Core {
     ) -> Result<KeySearch, Error> {
         let (session, wanted) = (self.session(group), Wanted::new(text));
         let (mut search, mut cursor) = (KeySearch::default(), START.to_owned());
-        let found = |key: &str, parked| {
-            Some(FoundKey { group: group.into(), key: key.into(), likeness: wanted.likeness(key)?, parked })
+        let found = |limit: &LimitId, parked| {
+            let (key, per) = (limit.name(), limit.per().map(Into::into));
+            Some(FoundKey { group: group.into(), likeness: wanted.likeness(&key)?, key: key.into(), per, parked })
         };
-        let exact = session.store.limit(LimitId::key(text)).await?;
-        search.found.extend(exact.inner.known.then(|| found(text, exact.parked)).flatten());
         loop {
             let (next, page) = session.store.scan_keys(&cursor).await?;
             let so_far = read.fetch_add(page.len().max(1), Ordering::Relaxed);
             let keys = page.iter().filter(|key| key.id.level() == Level::Key);
-            search.found.extend(keys.filter_map(|key| found(&key.id.name(), key.parked)));
+            search.found.extend(keys.filter_map(|key| found(&key.id, key.parked)));
             search.keep_best(count);
-            if next == START || so_far >= KEYS_SEARCHED {
-                return Ok(KeySearch { cut_short: next != START, ..search });
+            if next == START {
+                return Ok(search);
+            }
+            if so_far >= KEYS_SEARCHED {
+                break;
             }
             cursor = next;
         }
+        let further = session.store.status(group, &[]).await?.further_keys;
+        for per in further.iter().map(|per| Some(per.as_str())).chain([None]) {
+            let id = LimitId::key_per(per, text);
+            let exact = session.store.limit(id.clone()).await?;
+            search.found.extend(found(&id, exact.parked).filter(|_| exact.is_known()));
+        }
+        search.keep_best(count);
+        Ok(KeySearch { cut_short: true, ..search })
     }
 }
 
 impl Gate {
-    /// Up to `count` keys of any group that are `text`, contain it or are close to it.
-    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
-    pub(crate) async fn search_keys(&self, text: &str, count: usize) -> Result<KeySearch, Error> {
+    /// Up to `count` keys of any group that are `text`, contain it or are close to it, in any case. It reads
+    /// the names of up to about 100,000 keys, a page at a time. Dropping the future has no effect.
+    pub async fn search_keys(&self, text: &str, count: usize) -> Result<KeySearch, Error> {
         check_key(text)?;
         let (view, read) = (self.core.read_view().await?, &AtomicUsize::new(0));
         let of_group = |group: String| async move { (self.core.search_group(&group, text, count, read).await, group) };
@@ -106,44 +134,40 @@ impl Gate {
 }
 
 impl Scope {
-    /// `None` if its group has jobs or controls for its key, or if it names no key. Otherwise up to three
-    /// of the group's keys that may have been meant. A key that its workers cannot have is an error.
-    pub(crate) async fn unknown_key(&self) -> Result<Option<Vec<String>>, Error> {
-        let target = self.target().await?;
-        let Some(key) = &self.key else { return Ok(None) };
-        if target.session.store.limit(target.limit()).await?.inner.known {
-            return Ok(None);
-        }
-        self.need_keys(&target).await?;
-        let found = self.gate.core.search_group(&target.session.group, key, 3, &AtomicUsize::new(0)).await?.found;
-        // Where something fits well, what fits less is only noise.
-        let best = found.first().map(|best| best.likeness);
-        Ok(Some(found.into_iter().filter(|found| Some(found.likeness) == best).map(|found| found.key).collect()))
-    }
-
-    /// A sentence for a person who may have mistyped its key: one that is not known, or that has only
-    /// controls and is very like another.
-    pub(crate) async fn doubt_about_key(&self) -> Result<Option<String>, Error> {
+    /// For a person who may have mistyped its key: one that is not [known](crate::ScopeStatus::is_known), or that has
+    /// no jobs and is very like another. It searches the group's keys. A key that its workers cannot have is an error.
+    ///
+    /// Dropping the future has no effect.
+    pub async fn doubt_about_key(&self) -> Result<Option<Doubt>, Error> {
         let target = self.target().await?;
         let Some(key) = &self.key else { return Ok(None) };
         let status = target.session.store.limit(target.limit()).await?;
-        if status.has_jobs() {
+        if status.has_jobs() || status.inner.set_aside > 0 {
             return Ok(None);
         }
-        let similar = match self.unknown_key().await? {
-            Some(similar) => similar,
-            None => {
-                let search = self.gate.core.search_group(&target.session.group, key, 4, &AtomicUsize::new(0)).await?;
-                let alike = |found: &FoundKey| matches!(found.likeness, Likeness::Same | Likeness::WholePart);
-                search.found.into_iter().filter(alike).map(|found| found.key).collect()
-            }
+        if !status.is_known() {
+            self.need_keys(&target).await?;
+        }
+        let mut similar = self.gate.core.search_group(&target.session.group, key, 4, &AtomicUsize::new(0)).await?.found;
+        similar.retain(|found| (&found.key, &found.per) != (key, &self.per));
+        // Where something fits well, what fits less is only noise.
+        let least =
+            if status.is_known() { Some(Likeness::WholePart) } else { similar.first().map(|best| best.likeness) };
+        similar.retain(|found| Some(found.likeness) <= least);
+        similar.truncate(3);
+        let typed = Key { per: self.per.as_deref(), key };
+        let idle = format!("the key {typed} is idle: {} has no job with that key", Word(&self.name));
+        let as_typed = |found: &FoundKey| {
+            let named = Named { name: &self.name, key: Some(&found.key), per: found.per.as_deref() };
+            let without = if found.per.is_none() && self.per.is_some() { " without --per" } else { "" };
+            format!("{}{}{without}", Word(&found.key), named.per_option())
         };
-        let idle = format!("the key {} is idle: {} has no job with that key", Word(key), Word(&self.name));
-        let similar = Vec::from_iter(similar.iter().map(|key| Word(key).to_string())).join(" or ");
-        Ok(match similar.is_empty() {
-            true => (!status.inner.known).then(|| format!("{idle}.")),
-            false => Some(format!("{idle}. Did you mean {similar}?")),
-        })
+        let sentence = match &similar[..] {
+            [] if status.is_known() => return Ok(None),
+            [] => format!("{idle}."),
+            _ => format!("{idle}. Did you mean {}?", Vec::from_iter(similar.iter().map(as_typed)).join(" or ")),
+        };
+        Ok(Some(Doubt { sentence, similar }))
     }
 
     /// Refuses a key where no job can have one. Jobs may remain from a rule that gave keys.
@@ -153,12 +177,24 @@ impl Scope {
         }
         let (store, workers) = (&target.session.store, target.workers());
         let group = store.status(&target.session.group, &workers).await?;
+        let is_declared = match &self.per {
+            Some(per) => group.further_keys.contains(per),
+            None => !group.workers.iter().all(|worker| worker.inner.keyless),
+        };
         if workers.is_empty()
-            || !group.workers.iter().all(|worker| worker.inner.keyless)
+            || is_declared
             || store.limit(target.limit()).await?.lanes.iter().any(|lane| workers.contains(&&*lane.worker))
         {
             return Ok(());
         }
-        Err(Error::setting("key", format!("the jobs of {} have no keys, so leave the key out", Word(&self.name))))
+        let name = Word(&self.name);
+        let further = Vec::from_iter(group.further_keys.iter().map(|per| Word(per).to_string())).join(" or ");
+        let problem = match (&self.per, further.is_empty()) {
+            (None, true) => format!("the jobs of {name} have no keys, so leave the key out"),
+            (None, false) => format!("the jobs of {name} have only further keys, so say which it is: {further}"),
+            (Some(_), true) => format!("the jobs of {name} have no further keys"),
+            (Some(per), false) => format!("the jobs of {name} have no further key named {}, only {further}", Word(per)),
+        };
+        Err(Error::setting("key", problem))
     }
 }

@@ -65,12 +65,6 @@ impl Gate {
         changes.truncate(count);
         Ok(changes)
     }
-
-    /// The newest changes to one group.
-    #[cfg(feature = "dashboard")]
-    pub(crate) async fn changes_of(&self, group: &str, count: usize) -> Result<Vec<Change>, Error> {
-        Ok(self.core.session(group).store.changes(group, count).await?)
-    }
 }
 
 impl Scope {
@@ -91,11 +85,19 @@ impl Scope {
     }
 
     /// Whether the server that has its group is at `maxmemory`. One that does not say is not.
-    pub(crate) async fn redis_is_full(&self) -> Result<bool, Error> {
+    pub async fn redis_is_full(&self) -> Result<bool, Error> {
         Ok(self.target().await?.session.store.is_full().await.unwrap_or_default())
     }
 
-    /// Up to `count` of its group's keys, by largest backlog, after the first `skip`.
+    /// As [`Gate::changes`], but only those in its group.
+    pub async fn changes(&self, count: usize) -> Result<Vec<Change>, Error> {
+        let session = self.target().await?.session;
+        let mut changes = session.store.changes(&session.group, count).await?;
+        changes.truncate(count);
+        Ok(changes)
+    }
+
+    /// Up to `count` of its group's keys, further keys among them, by largest backlog, after the first `skip`.
     pub async fn keys(&self, skip: usize, count: usize) -> Result<Vec<ScopeStatus>, Error> {
         Ok(self.target().await?.session.store.keys(skip, count).await?)
     }

@@ -1,18 +1,23 @@
 //! Why a scope's jobs wait: everything that is in their way, and the commands that would change it.
 
+use std::collections::BTreeMap;
+
 use super::{
     ready::{PROMPTLY, Waiting},
-    reasons::{Rank, Reason, Semaphore, jobs},
+    reasons::{Rank, Reason, Subject, jobs},
 };
 use crate::{
     Cause, Error, Explanation, GroupStatus, LaneStatus, Level, ScopeStatus, Status,
     admin::controls::scope::{Scope, Target},
-    protocol::{ids::LaneId, reports::inspect::PAGE},
-    types::{
-        name::{Word, command_line},
-        report::Rough,
+    protocol::{
+        ids::{LaneId, LimitId},
+        reports::{inspect::PAGE, jobs::Index},
     },
+    text::{Key, Named, Rough, Word, command_line, how_to_deal_with_set_aside, set_aside_because},
 };
+
+/// With further keys a key has many lanes, so only this many of the largest keys are read.
+const KEYS_WITH_MANY_LANES: usize = 10;
 
 /// How many reasons are given for jobs other than those of the longest lane.
 const OTHERS_NAMED: usize = 5;
@@ -31,21 +36,30 @@ fn resume_loop() -> String {
     command_line("resume-loop", &[], "")
 }
 
+fn id_of(status: &ScopeStatus) -> LimitId {
+    match status.level {
+        Level::Group => LimitId::group(),
+        Level::Worker => LimitId::worker(&status.name),
+        Level::Key => LimitId::key_per(status.per.as_deref(), &status.name),
+        Level::NoKey => LaneId::new(&status.name, None).key_limit(),
+    }
+}
+
 impl Inquiry<'_> {
-    fn semaphore<'a>(&'a self, status: &'a ScopeStatus) -> Semaphore<'a> {
-        Semaphore { group: &self.group.total.name, status }
+    fn subject<'a>(&'a self, status: &'a ScopeStatus) -> Subject<'a> {
+        Subject { group: &self.group.total.name, status, lane: None }
     }
 
     fn workers(&self) -> impl Iterator<Item = &ScopeStatus> {
         self.group.workers.iter().filter(|worker| self.target.worker.as_ref().is_none_or(|one| *one == worker.name))
     }
 
-    /// The group's own semaphore, which a worker that is its own group does not use.
+    /// The group's own limit, which a worker that is its own group does not use.
     fn whole(&self) -> Option<&ScopeStatus> {
         Some(&self.group.total).filter(|total| total.level == Level::Group)
     }
 
-    /// The scope's lanes that have a backlog, among the keys that were read.
+    /// The scope's lanes that have a backlog, among the keys that were read. A lane comes once for each of its keys.
     fn lanes(&self) -> impl Iterator<Item = (&ScopeStatus, &LaneStatus)> {
         let lanes = self.keys.iter().flat_map(|key| key.lanes.iter().map(move |lane| (key, lane)));
         lanes.filter(|(_, lane)| lane.parked > 0 && self.target.worker.as_ref().is_none_or(|one| *one == lane.worker))
@@ -57,6 +71,12 @@ impl Inquiry<'_> {
     }
 
     async fn unfetched(&self, waiting: Waiting) -> Result<Vec<Reason>, Error> {
+        let job_queue = self.scope.gate.core.job_queue.as_ref();
+        let job_queue = job_queue.filter(|job_queue| self.group.runner == Some(job_queue.runner()));
+        if waiting.is_missing(&self.target, job_queue).await? {
+            let command = (!self.resume_loop_is_alive().await?).then(resume_loop);
+            return Ok(vec![Reason::new(Rank::Unattended, waiting.missing_in_words(), command)]);
+        }
         let mut reasons = vec![Reason::new(Rank::Unattended, waiting.in_words(self.group.total.running > 0), None)];
         if !waiting.confirmed && !self.resume_loop_is_alive().await? {
             let text =
@@ -90,50 +110,73 @@ impl Inquiry<'_> {
     }
 
     /// For a lane that has room at this instant. Behind a rate, that is so between two starts.
-    async fn despite_room(&self, path: &[&ScopeStatus]) -> Result<Reason, Error> {
-        let semaphores = Vec::from_iter(path.iter().map(|status| self.semaphore(status)));
-        let rates = semaphores.iter().filter_map(|semaphore| Some((semaphore, semaphore.tightest_rate()?)));
+    async fn despite_room(&self, path: &[Subject<'_>]) -> Result<Reason, Error> {
+        let rates = path.iter().filter_map(|subject| Some((subject, subject.tightest_rate()?)));
         Ok(match rates.min_by_key(|(_, tightest)| tightest.left) {
-            Some((semaphore, tightest)) if self.resume_loop_is_alive().await? => semaphore.at_rate(tightest),
+            Some((subject, tightest)) if self.resume_loop_is_alive().await? => subject.at_rate(tightest),
             _ => {
                 Reason::new(Rank::Unattended, "there is room, but no resume loop has pushed them".into(), resume_loop())
             }
         })
     }
 
-    /// Everything that keeps a worker's jobs waiting in this lane, or in one that was not read.
+    /// The keys that a lane needs. Without a lane, the scope's own key.
+    async fn keys_of(&self, lane: Option<&LaneStatus>) -> Result<Vec<ScopeStatus>, Error> {
+        let Some(lane) = lane.map(|lane| LaneId(lane.id.clone())) else {
+            return Ok(Vec::from_iter(self.target.key.as_ref().map(|_| self.here.clone())));
+        };
+        let mut keys = Vec::new();
+        for id in [lane.key_limit()].into_iter().chain(lane.further_limits()) {
+            keys.push(match self.keys.iter().find(|key| id_of(key) == id) {
+                Some(read) => read.clone(),
+                None => self.target.session.store.limit(id).await?,
+            });
+        }
+        Ok(keys)
+    }
+
+    /// Everything that keeps a worker's jobs waiting in this lane, which has these keys, or in one that was not read.
     async fn of_lane(
         &self,
         worker: &ScopeStatus,
-        at: Option<(&ScopeStatus, &LaneStatus)>,
+        lane: Option<&LaneStatus>,
+        keys: &[ScopeStatus],
     ) -> Result<Vec<Reason>, Error> {
-        let (key, blocker) = (at.map(|(key, _)| key), at.and_then(|(_, lane)| lane.blocked_by.as_ref()));
-        let path = Vec::from_iter([key, Some(worker), self.whole()].into_iter().flatten());
+        let blocker = lane.and_then(|lane| lane.blocked_by.as_ref());
+        let path = keys.iter().chain([worker]).chain(self.whole());
+        let path = Vec::from_iter(path.map(|status| Subject { lane, ..self.subject(status) }));
         let (mut reasons, mut full) = (Vec::new(), Vec::new());
-        for &status in &path {
-            let mut found = self.semaphore(status).reasons();
-            if found.is_empty() && blocker.is_some_and(|by| by.level == Level::Key && by.cause == Cause::Limit) {
-                found.extend((status.level == Level::Key).then(|| self.semaphore(status).reserved(status.lanes.len())));
+        for &subject in &path {
+            let (status, mut found) = (subject.status, subject.reasons());
+            let blocks_here = blocker.filter(|by| (by.level, &by.per) == (status.level, &status.per));
+            match blocks_here.filter(|by| by.is_kept && found.is_empty()).map(|by| by.cause) {
+                Some(Cause::Limit) => found.push(subject.kept()),
+                Some(_) => found.extend(subject.tightest_rate().map(|tightest| subject.at_rate(tightest))),
+                None => {}
             }
-            full.extend(found.iter().any(|reason| reason.rank > Rank::Stopped).then_some(status.level));
+            full.extend(found.iter().any(|reason| reason.rank > Rank::Stopped).then(|| id_of(status)));
             // The widest stop comes first, and the narrowest limit.
             let (stops, limits): (Vec<_>, Vec<_>) = found.into_iter().partition(|reason| reason.rank == Rank::Stopped);
             reasons.splice(..0, stops);
             reasons.extend(limits);
         }
-        if let Some(trouble) = at.and_then(|(_, lane)| lane.stalled.as_deref()) {
+        if let Some(wait) = lane.and_then(|lane| lane.next_due_in) {
+            let debounced = |quiet| format!("debounced for {}, or scheduled for later", Rough(quiet));
+            let why = worker.debounce.map_or("scheduled for later".into(), debounced);
+            let text = format!("its jobs are {why}, and the first is due in {}", Rough(wait));
+            reasons.retain(|reason| reason.rank == Rank::Stopped);
+            reasons.push(Reason::new(Rank::Stopped, text, None));
+            return Ok(reasons);
+        }
+        if let Some(trouble) = lane.and_then(|lane| lane.stalled.as_deref()) {
             let text = trouble.escape_debug().to_string();
             reasons.insert(0, Reason::new(Rank::Stopped, text, command_line("doctor", &[], "")));
         }
         let cause = blocker.map(|by| by.cause);
         reasons.extend(self.crowding(worker, cause, !reasons.is_empty()).await?);
 
-        let fills_group = full.contains(&Level::Group) || self.group.window_is_full || cause == Some(Cause::Window);
-        let holds_a_slot = |lane: &LaneId| {
-            fills_group
-                || full.contains(&Level::Worker) && lane.worker() == worker.name
-                || full.contains(&Level::Key) && lane.key() == key.map(|key| &*key.name)
-        };
+        let fills_group = self.group.window_is_full || cause == Some(Cause::Window);
+        let holds_a_slot = |lane: &LaneId| fills_group || full.iter().any(|limit| lane.needs(limit));
         if fills_group || !full.is_empty() {
             if self.group.total.ready > 0
                 && let Some(waiting) = Waiting::find_late(&self.target, &holds_a_slot).await?
@@ -147,18 +190,18 @@ impl Inquiry<'_> {
         }
         if reasons.iter().all(|reason| reason.rank == Rank::Aside) {
             let list = command_line("jobs", &[&worker.name], "--state parked");
-            reasons.push(match at {
+            reasons.push(match lane {
                 Some(_) => self.despite_room(&path).await?,
                 None => Reason::new(Rank::Busy, format!("their own keys hold them back, which `{list}` lists"), None),
             });
         }
-        let shares_slots = full.iter().any(|level| matches!(level, Level::Worker | Level::Group));
-        reasons.extend(at.into_iter().flat_map(|(_, lane)| order_in(lane, shares_slots)));
+        let shares_slots = full.iter().any(|limit| matches!(limit.level(), Level::Worker | Level::Group));
+        reasons.extend(lane.into_iter().flat_map(|lane| order_in(lane, shares_slots)));
         Ok(reasons)
     }
 
     /// What stops the scope's other workers and keys.
-    fn of_others(&self, worker: &ScopeStatus, key: Option<&ScopeStatus>) -> Vec<Reason> {
+    fn of_others(&self, worker: &ScopeStatus, explained: &[ScopeStatus]) -> Vec<Reason> {
         let has_backlog = |other: &ScopeStatus| match self.target.key {
             Some(_) => self.lanes().any(|(_, lane)| lane.worker == other.name),
             None => other.parked > 0,
@@ -166,11 +209,11 @@ impl Inquiry<'_> {
         let workers = self.workers().filter(|other| other.name != worker.name && has_backlog(other));
         let mut keys = Vec::from_iter(self.lanes().map(|(other, _)| other));
         keys.dedup_by(|a, b| std::ptr::eq(*a, *b));
-        keys.retain(|other| key.is_none_or(|key| !std::ptr::eq(*other, key)));
-        let of_keys = keys.iter().map(|key| self.semaphore(key).reasons()).filter(|found| !found.is_empty());
+        keys.retain(|other| explained.iter().all(|key| id_of(key) != id_of(other)));
+        let of_keys = keys.iter().map(|key| self.subject(key).reasons()).filter(|found| !found.is_empty());
         let (busy, held): (Vec<_>, Vec<_>) = of_keys.partition(|found| found.iter().all(|of| of.rank == Rank::Busy));
 
-        let mut all = Vec::from_iter(workers.flat_map(|other| self.semaphore(other).reasons()));
+        let mut all = Vec::from_iter(workers.flat_map(|other| self.subject(other).reasons()));
         all.extend(held.into_iter().flatten());
         all.sort_by_key(|reason| reason.rank);
         let unnamed = all.len().saturating_sub(OTHERS_NAMED) + busy.len();
@@ -187,37 +230,39 @@ impl Inquiry<'_> {
     }
 
     async fn with_backlog(&self, worker: &ScopeStatus, parked: u64) -> Result<(String, Vec<Reason>), Error> {
-        let longest = self.lanes().min_by_key(|(_, lane)| (lane.stalled.is_none(), !lane.parked));
-        let worker =
-            self.workers().find(|of| longest.is_some_and(|(_, lane)| lane.worker == of.name)).unwrap_or(worker);
-        let mut reasons = self.of_lane(worker, longest).await?;
-        reasons.extend(self.of_others(worker, longest.map(|(key, _)| key)));
+        let lanes = self.lanes().map(|(_, lane)| lane);
+        let longest = lanes.min_by_key(|lane| (lane.stalled.is_none(), lane.next_due_in.is_some(), !lane.parked));
+        let worker = self.workers().find(|of| longest.is_some_and(|lane| lane.worker == of.name)).unwrap_or(worker);
+        let keys = self.keys_of(longest).await?;
+        let mut reasons = self.of_lane(worker, longest, &keys).await?;
+        reasons.extend(self.of_others(worker, &keys));
         if reasons.iter().all(|reason| reason.rank != Rank::Unattended) && self.group.urgency >= Some(PROMPTLY) {
             let by = self.target.session.store.clock.now().saturating_sub(PROMPTLY.as_millis() as u64);
             if let Some(waiting) = Waiting::find(&self.target, by, &|lane| self.target.covers(lane)).await? {
                 reasons.extend(self.unfetched(waiting).await?.into_iter().map(Reason::aside));
             }
         }
-        reasons.extend(self.workers().flat_map(|worker| self.semaphore(worker).dropping()).map(Reason::aside));
+        reasons.extend(self.workers().flat_map(|worker| self.subject(worker).dropping()).map(Reason::aside));
 
         let oldest = self.lanes().filter_map(|(_, lane)| lane.oldest_wait).max();
         let oldest = if self.target.key.is_some() { oldest } else { self.here.oldest_wait.or(oldest) };
+        let oldest = oldest.filter(|_| longest.is_none_or(|lane| lane.next_due_in.is_none()));
         let oldest = oldest.map(|wait| format!(", the oldest for {},", Rough(wait))).unwrap_or_default();
         let which = match longest {
-            Some((_, lane)) if lane.parked < parked && lane.stalled.is_some() => {
+            Some(lane) if self.lanes().any(|(_, other)| other.parked > lane.parked) => {
                 format!(" and a lane of {} waits", lane.parked)
             }
-            Some((_, lane)) if lane.parked < parked => format!(" and the longest lane, of {}, waits", lane.parked),
+            Some(lane) if lane.parked < parked => format!(" and the longest lane, of {}, waits", lane.parked),
             _ => String::new(),
         };
         Ok((format!("{}{oldest}{which} because", jobs(parked, "is parked", "are parked")), reasons))
     }
 
     async fn without_backlog(&self) -> Result<(String, Vec<Reason>), Error> {
-        let mut reasons = Vec::from_iter(self.workers().flat_map(|worker| self.semaphore(worker).dropping()));
+        let mut reasons = Vec::from_iter(self.workers().flat_map(|worker| self.subject(worker).dropping()));
         let key = self.target.key.as_ref().map(|_| &self.here);
         let path = self.whole().into_iter().chain(self.workers()).chain(key);
-        let found = path.flat_map(|status| self.semaphore(status).reasons());
+        let found = path.flat_map(|status| self.subject(status).reasons());
         reasons.extend(found.filter(|reason| reason.rank <= Rank::Throttled));
         let now = self.target.session.store.clock.now();
         let waiting = match self.here.ready {
@@ -237,7 +282,10 @@ impl Inquiry<'_> {
             None if !reasons.is_empty() => "No job is waiting, but".into(),
             None if self.here.running == 0 => {
                 let key = if key.is_some() { "the key " } else { "" };
-                format!("No job is waiting: {key}{} is idle.", Word(&self.here.name))
+                format!(
+                    "No job is waiting: {key}{} is idle.",
+                    Key { per: self.here.per.as_deref(), key: &self.here.name }
+                )
             }
             None => {
                 let limit =
@@ -248,6 +296,23 @@ impl Inquiry<'_> {
         Ok((head, reasons))
     }
 
+    /// The commonest reasons among the scope's jobs on the first page of those set aside.
+    async fn why_set_aside(&self) -> Vec<String> {
+        let page = self.target.session.store.records(Index::Aside, 0, None).await.unwrap_or_default();
+        let at_least = if (page.len() as u64) < self.group.set_aside { "at least " } else { "" };
+        let mut counts = BTreeMap::<_, u64>::new();
+        for record in page.iter().filter(|record| record.lane.as_ref().is_some_and(|lane| self.target.covers(lane))) {
+            *counts.entry(record.reason.as_deref().unwrap_or_default().replace('_', " ")).or_default() += 1;
+        }
+        let mut counts = Vec::from_iter(counts);
+        counts.sort_by_key(|(_, count)| !count);
+        let in_words = |(reason, count): &(String, u64)| {
+            let (words, meaning) = set_aside_because(reason)?;
+            Some(format!("{at_least}{} the reason \"{words}\": {meaning}", jobs(*count, "has", "have")))
+        };
+        counts.iter().filter_map(in_words).take(OTHERS_NAMED).collect()
+    }
+
     /// What may be why a job is missing, rather than waiting.
     async fn missing_jobs(&self) -> Vec<Reason> {
         let (name, mut texts) = (&*self.group.total.name, Vec::new());
@@ -256,7 +321,8 @@ impl Inquiry<'_> {
         }
         if self.group.set_aside > 0 {
             let set_aside = jobs(self.group.set_aside, "that is set aside", "that are set aside");
-            texts.push(format!("{} has {set_aside}: {}", Word(name), how_to_deal_with_set_aside(&[name])));
+            texts.push(format!("{} has {set_aside}: {}", Word(name), how_to_deal_with_set_aside(Named::whole(name))));
+            texts.extend(self.why_set_aside().await);
         }
         let unique = self.workers().filter(|worker| worker.unique).take(OTHERS_NAMED);
         texts.extend(unique.map(|of| format!("jobs of {} are unique, so a duplicate is not added", Word(&of.name))));
@@ -278,16 +344,6 @@ fn order_in(lane: &LaneStatus, shares_slots: bool) -> impl Iterator<Item = Reaso
     texts.into_iter().flatten().map(|text| Reason::new(Rank::Aside, text, None))
 }
 
-/// The commands for the jobs that are set aside in this group, worker or key.
-pub(crate) fn how_to_deal_with_set_aside(names: &[&str]) -> String {
-    format!(
-        "`{}` says why, `{}` tries again, and `{}` discards",
-        command_line("jobs", names, "--state set-aside"),
-        command_line("replay", names, ""),
-        command_line("purge", names, "--set-aside")
-    )
-}
-
 /// The commands that lift these reasons. No limit is raised where a job would not start for it.
 fn commands(reasons: &[Reason]) -> Option<String> {
     let in_the_way = || reasons.iter().filter(|reason| reason.rank < Rank::Aside);
@@ -300,15 +356,16 @@ fn commands(reasons: &[Reason]) -> Option<String> {
 }
 
 impl Scope {
-    /// The stops that are set on its group or its workers rather than on it, each with the command that lifts it.
-    #[cfg(feature = "cli")]
-    pub(crate) fn other_stops(&self, group: &GroupStatus) -> Vec<String> {
+    /// The stops that are set on its group or its workers rather than on it, in words, each with the command that
+    /// lifts it. Dropping the future has no effect.
+    pub async fn other_stops(&self) -> Result<Vec<String>, Error> {
+        let group = self.group_status().await?;
         let names_the_group = group.workers.iter().all(|worker| worker.name != self.name);
         let whole = Some(&group.total).filter(|total| total.level == Level::Group);
         let workers = group.workers.iter().filter(|worker| names_the_group || worker.name == self.name);
         let others = whole.into_iter().chain(workers).filter(|of| self.key.is_some() || of.name != self.name);
-        let reasons = others.flat_map(|status| Semaphore { group: &group.total.name, status }.reasons());
-        reasons.filter(|reason| reason.rank == Rank::Stopped).map(|reason| reason.aside().text).collect()
+        let reasons = others.flat_map(|status| Subject { group: &group.total.name, status, lane: None }.reasons());
+        Ok(reasons.filter(|reason| reason.rank == Rank::Stopped).map(|reason| reason.aside().text).collect())
     }
 
     /// Why its jobs wait. It names everything that is in the way of the longest lane, the cause that
@@ -323,18 +380,19 @@ impl Scope {
         }
         let keys = match target.key {
             Some(_) => vec![here.clone()],
-            None if here.parked > 0 => self.keys(0, PAGE).await?,
-            None => Vec::new(),
+            None if here.parked == 0 => Vec::new(),
+            None => self.keys(0, if group.further_keys.is_empty() { PAGE } else { KEYS_WITH_MANY_LANES }).await?,
         };
         let inquiry = Inquiry { scope: self, target, group, here, keys };
         let of_lanes = inquiry.lanes().map(|(_, lane)| lane.parked).sum();
-        let parked = if self.key.is_some() { of_lanes } else { inquiry.here.parked };
+        let is_part_of_a_key = self.key.is_some() && inquiry.workers().count() < inquiry.group.workers.len();
+        let parked = if is_part_of_a_key { of_lanes } else { inquiry.here.parked };
         let (mut sentence, mut reasons) = match inquiry.workers().max_by_key(|worker| worker.parked) {
             Some(worker) if parked > 0 => inquiry.with_backlog(worker, parked).await?,
             _ => inquiry.without_backlog().await?,
         };
         if let Some(doubt) = self.doubt_about_key().await? {
-            sentence = format!("No job is waiting, as {doubt}");
+            sentence = format!("No job is waiting, as {}", doubt.sentence);
         }
         reasons.extend(inquiry.missing_jobs().await);
         reasons.sort_by_key(|reason| reason.rank);

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The record of a job. `docs/storage.md` describes the fields.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Record {
     pub name: RecordId,

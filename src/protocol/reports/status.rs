@@ -35,12 +35,14 @@ struct Described {
     hold: Option<Hold>,
     failures: Option<u32>,
     rates: Vec<DescribedRate>,
-    rate_set: bool,
+    tripped: bool,
     controls: Vec<StoredControl>,
     lanes: Vec<DescribedLane>,
     dropped: Option<u64>,
     weight: Option<u32>,
     unique: bool,
+    debounce: Option<u64>,
+    ordered: bool,
     permits: Option<u64>,
     known: bool,
     keyless: bool,
@@ -63,6 +65,7 @@ struct Hold {
 #[derive(Deserialize)]
 struct DescribedRate {
     rate: StoredRate,
+    is_set: bool,
     /// Below 0 for a debt.
     left: i64,
     spent: u64,
@@ -91,6 +94,8 @@ struct DescribedBlocker {
     cause: Cause,
     limit: Limit,
     source: LimitSource,
+    #[serde(default)]
+    is_kept: bool,
 }
 
 #[derive(Deserialize)]
@@ -100,6 +105,10 @@ struct Summary {
     lost: Option<u64>,
     calls: u64,
     keys: i64,
+    further_keys: Vec<String>,
+    /// How many keys are held, tripped and stopped.
+    holds: [u64; 3],
+    runner: Option<String>,
     since: Option<u64>,
     ready_since: Option<u64>,
     max_queue_depth: Option<u64>,
@@ -118,12 +127,13 @@ pub(crate) struct FoundLimit {
 
 impl DescribedLane {
     fn report(self, now: u64) -> LaneStatus {
-        let blocker = |DescribedBlocker { id, cause, limit, source }| Blocker {
+        let blocker = |DescribedBlocker { id, cause, limit, source, is_kept }| Blocker {
             level: id.level(),
             per: id.per().map(Into::into),
             cause,
             limit,
             source,
+            is_kept,
         };
         let further = |limit: LimitId| (limit.per().unwrap_or_default().into(), limit.name().into());
         LaneStatus {
@@ -141,6 +151,7 @@ impl DescribedLane {
             stalled: self.trouble,
             next_slots: self.slots.unwrap_or(1),
             next_cost: self.cost.unwrap_or(1),
+            id: self.id.for_jobs().0,
         }
     }
 }
@@ -150,7 +161,7 @@ fn report_lanes(mut lanes: Vec<DescribedLane>, now: u64) -> Vec<LaneStatus> {
     lanes.sort_by_cached_key(|lane| (lane.id.clone().for_jobs(), lane.id.is_for_permits()));
     let mut reports = Vec::from_iter(lanes.into_iter().map(|lane| lane.report(now)));
     reports.dedup_by(|permits, jobs| {
-        let is_same = (&permits.worker, &permits.key, &permits.per) == (&jobs.worker, &jobs.key, &jobs.per);
+        let is_same = permits.id == jobs.id;
         if is_same {
             (jobs.parked, jobs.waiting_permits) = (jobs.parked + permits.parked, permits.parked);
             jobs.blocked_by = jobs.blocked_by.take().or(permits.blocked_by.take());
@@ -164,6 +175,7 @@ impl Described {
     fn report(self, now: u64) -> ScopeStatus {
         let rate = |rate: &DescribedRate| RateStatus {
             rate: rate.rate.into(),
+            is_override: rate.is_set,
             left: u32::try_from(rate.left).unwrap_or_default(),
             debt: rate.left.min(0).unsigned_abs(),
             next_start_in: rate.wait.map(Duration::from_millis),
@@ -185,10 +197,13 @@ impl Described {
             held_by: self.hold.map(|hold| hold.source),
             failures: self.failures.unwrap_or_default(),
             rate: self.rates.first().map(|first| first.rate.into()),
-            rate_is_override: self.rate_set,
+            rate_is_override: self.rates.first().is_some_and(|first| first.is_set),
+            breaker_tripped: self.tripped,
             rates: self.rates.iter().map(rate).collect(),
             weight: self.weight,
             unique: self.unique,
+            debounce: self.debounce.map(Duration::from_millis),
+            ordered: self.ordered,
             held_permits: self.permits.unwrap_or_default(),
             parked: self.parked,
             ready: self.ready,
@@ -236,7 +251,13 @@ impl GroupStore {
             dropped: workers.iter().map(|worker| worker.dropped).sum(),
             ..base
         };
+        let [held_keys, tripped_keys, stopped_keys] = summary.holds;
         Ok(GroupStatus {
+            held_keys,
+            tripped_keys,
+            stopped_keys,
+            further_keys: summary.further_keys,
+            runner: summary.runner,
             total,
             set_aside,
             urgency: summary.ready_since.map(|since| between(since, now)),
@@ -250,9 +271,16 @@ impl GroupStore {
     }
 
     pub async fn limits(&self, limits: &[LimitId]) -> Result<Vec<ScopeStatus>, Failure> {
-        let question = Question { question: "reports.status.limits", limits, ..Question::default() };
-        let (now, described): (_, Vec<Described>) = self.ask_with_time(question).await?;
-        Ok(described.into_iter().map(|limit| limit.report(now)).collect())
+        let mut reports = Vec::new();
+        loop {
+            let page = &limits[reports.len()..limits.len().min(reports.len() + PAGE / 4)];
+            let question = Question { question: "reports.status.limits", limits: page, ..Question::default() };
+            let (now, described): (_, Vec<Described>) = self.ask_with_time(question).await?;
+            reports.extend(described.into_iter().map(|limit| limit.report(now)));
+            if reports.len() >= limits.len() {
+                return Ok(reports);
+            }
+        }
     }
 
     pub async fn limit(&self, id: LimitId) -> Result<ScopeStatus, Failure> {
@@ -286,10 +314,6 @@ impl GroupStore {
             }
         }
         ids.extend(others.into_iter().take(end.saturating_sub(listed)).skip(skip.saturating_sub(listed)));
-        let mut keys = Vec::new();
-        for page in ids.chunks(PAGE / 4) {
-            keys.extend(self.limits(page).await?);
-        }
-        Ok(keys)
+        if ids.is_empty() { Ok(Vec::new()) } else { self.limits(&ids).await }
     }
 }

@@ -1,0 +1,16 @@
+//! Putting things into words for people. It knows nothing of the gate, so the library, the `jobgate` program and the
+//! dashboard all share it.
+
+mod command;
+mod likeness;
+mod quote;
+mod set_aside;
+mod time;
+
+pub(crate) use self::{
+    command::{Key, Named, command_line},
+    likeness::{Likeness, Wanted},
+    quote::{Plain, Word},
+    set_aside::{how_to_deal_with_set_aside, set_aside_because},
+    time::Rough,
+};
