@@ -67,6 +67,22 @@ groups:
           summary: "{{ $value }} jobs of {{ $labels.group }} are set aside."
           action: jobgate jobs {{ $labels.group }} --state set-aside
 
+      - alert: JobgateKeysStopped
+        expr: max by (group) (jobgate_stopped_keys) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} ordered keys of {{ $labels.group }} wait for an operator."
+          action: jobgate status {{ $labels.group }}
+
+      - alert: JobgateBreakersTripped
+        expr: max by (group) (jobgate_tripped_breakers) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: Breakers of {{ $labels.group }} have been tripped for half an hour.
+          action: jobgate status {{ $labels.group }}
+
       - alert: JobgateLeasesReaped
         expr: max by (group) (increase(jobgate_reaped_leases_total[15m])) > 0
         labels: { severity: warning }

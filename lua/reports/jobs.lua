@@ -75,18 +75,23 @@ local function read_entries(list, from, most)
   return found, true
 end
 
+local function sorted_key(lane, kind)
+  return base .. "sorted-" .. kind .. ":" .. lane.id
+end
+
 -- A lane's parked jobs in the order in which they will start, as stretches: {kind, part, jobs, skip}. The part is
 -- "sorted", "head", "packed" or "tail", and `skip` is how many of that part come before the stretch.
 local function stretches(request)
   local lane, list = lanes.open(request.lane), {}
   local function add(kind, part, jobs, skip)
-    if jobs > 0 then list[#list + 1] = { kind = kind, part = part, jobs = jobs, skip = skip, large = lane.extra.large } end
+    if jobs <= 0 then return end
+    list[#list + 1] = { kind = kind, part = part, jobs = jobs, skip = skip, large = lane.extra.large }
   end
   for _, kind in ipairs(parked.kinds_of(lane)) do
     local tier = parked.tier_of(lane, kind)
     local listed, all = parked.first_listed(lane, kind, tier), tier.sorted or 0
     local last_ahead = listed and string.format("%d", math.max(lane.place, listed.arrived * 1000 + 999))
-    local ahead = listed and all > 0 and call("ZCOUNT", base .. "sorted-" .. kind .. ":" .. lane.id, 0, last_ahead) or all
+    local ahead = listed and all > 0 and call("ZCOUNT", sorted_key(lane, kind), 0, last_ahead) or all
     add(kind, "sorted", ahead, 0)
     add(kind, "head", tier.head or 0, 0)
     add(kind, "packed", tier.packed or 0, 0)
@@ -103,11 +108,13 @@ local function page(request)
   for _, stretch in ipairs(stretches(request)) do
     local kind, at, count = stretch.kind, stretch.skip + from, math.min(request.count, stretch.jobs - from)
     if count > 0 and stretch.part == "sorted" then
-      return { records = read_records(call("ZRANGE", base .. "sorted-" .. kind .. ":" .. lane.id, at, at + count - 1), true) }
+      return { records = read_records(call("ZRANGE", sorted_key(lane, kind), at, at + count - 1), true) }
     elseif count > 0 and stretch.part == "packed" then
-      return { packed = { kind = kind, skip = at, jobs = stretch.jobs, first = (chunks.first(lane, kind) or {}).record } }
+      local first = chunks.first(lane, kind) or {}
+      return { packed = { kind = kind, skip = at, jobs = stretch.jobs, first = first.record } }
     elseif count > 0 then
-      return { entries = (read_entries(parked.list_of(lane, stretch.part == "head" and "head-" .. kind or kind), at, count)) }
+      local list = parked.list_of(lane, stretch.part == "head" and "head-" .. kind or kind)
+      return { entries = (read_entries(list, at, count)) }
     end
     from = from - stretch.jobs
   end
@@ -132,5 +139,6 @@ local function knows(request)
 end
 
 return {
-  backlogs = backlogs, in_index = in_index, running = running, stretches = stretches, page = page, tail = tail, knows = knows,
+  backlogs = backlogs, in_index = in_index, running = running, stretches = stretches, page = page,
+  tail = tail, knows = knows,
 }

@@ -33,7 +33,9 @@ local function count_permits()
     and redis.call("ZSCAN", store.base .. "running", 0, "MATCH", "#permit*", "COUNT", LEASES_SEARCHED)[2] or {}
   for i = 1, #found, 2 do
     local permit = records.open(found[i]:match("^[^\t]*"))
-    for _, limit in ipairs(permit and lanes.open(permit.lane).limits or {}) do counts[limit] = (counts[limit] or 0) + 1 end
+    for _, limit in ipairs(permit and lanes.open(permit.lane).limits or {}) do
+      counts[limit] = (counts[limit] or 0) + 1
+    end
   end
   return counts
 end
@@ -54,7 +56,8 @@ end
 local function bounds(limit, top)
   local own, source = limits.own(limit)
   local fixed = top.limit or top.refresh
-  local list = { { limit = fixed and fixed.limit or own, source = top.limit and "override" or fixed and "refresh" or source } }
+  if fixed then source = top.limit and "override" or "refresh" end
+  local list = { { limit = fixed and fixed.limit or own, source = source } }
   for _, control in pairs(top) do
     local cap, by = controls.cap_of(control, limit, own)
     if cap then list[#list + 1] = { limit = cap, source = by, flag = control.source } end
@@ -88,7 +91,8 @@ local function describe_lane(lane)
     described[kind] = tier.listed + (tier.sorted or 0)
     described.trouble = described.trouble or tier.packed and not tier.head and tier.trouble or nil
   end
-  described.joins, described.slots, described.cost = not lane.line and lane.extra.joins or nil, lane.extra.slots, lane.extra.cost
+  described.joins = not lane.line and lane.extra.joins or nil
+  described.slots, described.cost = lane.extra.slots, lane.extra.cost
   described.blocker = by and not described.joins
     and { id = by.id, cause = why, limit = by.size, source = select(2, limits.in_force(by)), is_kept = is_kept } or nil
   return described
@@ -163,8 +167,8 @@ end
 local function summary(request)
   local first_ready = whole.ready > 0 and select(2, sorted.first("ready"))
   return {
-    group = describe(whole), limits = of_limits(request), lost = group.extra.lost, calls = group.calls, keys = group.keys,
-    further_keys = further_keys(), holds = count_holds(), runner = group.runner,
+    group = describe(whole), limits = of_limits(request), lost = group.extra.lost, calls = group.calls,
+    keys = group.keys, further_keys = further_keys(), holds = count_holds(), runner = group.runner,
     max_queue_depth = depth.most(), window_full = room.is_window_full(),
     since = whole.parked > 0 and select(2, sorted.first("waits")) or nil,
     ready_since = first_ready and math.floor(first_ready / 1000) or nil,

@@ -144,12 +144,7 @@ async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
         Command::Status { .. } | Command::Key { .. } | Command::Jobs { .. } | Command::Changes { .. } => {
             builder(&global)?.connect().await?
         }
-        // With the queue, `why` can see that ready jobs are missing from it. It does without, too.
-        Command::Why { .. } => match queue::connect(&global).await {
-            Ok((gate, _)) => gate,
-            Err(Stop::Gate(Error::Setting { .. } | Error::QueueFailed(_))) => builder(&global)?.connect().await?,
-            Err(stop) => return Err(stop),
-        },
+        Command::Why { .. } => queue::connect_to_look(&global).await?,
         _ => queue::connect_and_warn(&global).await?,
     };
     let gate = gate.acting_as(who, &global.reason);

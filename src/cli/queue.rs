@@ -33,6 +33,24 @@ pub(super) async fn connect_and_warn(global: &Global) -> Result<Gate, Stop> {
     Ok(gate)
 }
 
+/// A gate with the fleet's queue if it can have that, for `why` to see whether ready jobs are missing from it.
+pub(super) async fn connect_to_look(global: &Global) -> Result<Gate, Stop> {
+    if let Ok(Some(queue)) = named(global) {
+        let builder = builder(global)?;
+        match builder.is_fleets_queue(&queue).await {
+            Ok(true) => {
+                // A user who may only read the state Redis cannot enter a new address of the queue there.
+                if let Ok(gate) = builder.queue(queue).connect().await {
+                    return Ok(gate);
+                }
+            }
+            Err(away @ Error::Unavailable(_)) => return Err(away.into()),
+            Ok(false) | Err(_) => {}
+        }
+    }
+    Ok(builder(global)?.connect().await?)
+}
+
 /// `jobgate move-queue`.
 pub(super) async fn move_to(global: &Global, runner: &str, address: &str, yes: bool) -> Result<(), Stop> {
     let gate = builder(global)?.connect().await?;

@@ -64,8 +64,8 @@ fn controls(places: &[String], rng: &mut Rng) -> Vec<(String, Option<&'static st
     };
     let mut chosen = Vec::from_iter((0..3).map(|_| control()));
     chosen.truncate(rng.usize(..=3));
-    // A limit ends a pause and a share replaces a defer, so the stops are set last.
-    chosen.sort_by_key(|(_, named)| named.is_some());
+    // A share replaces a defer, so that is set last.
+    chosen.sort_by_key(|(_, named)| *named == Some("is deferred"));
     chosen
 }
 
@@ -196,11 +196,6 @@ async fn follow(seed: u64) -> BTreeSet<String> {
             assert!(stops.iter().any(|words| first.contains(words)), "{}", scene.story);
         }
         let verbs = Vec::from_iter(command.split(" && ").filter_map(|command| command.split(' ').nth(1)));
-        if sentence.contains("has backed off, which holds the key tenant/acme") {
-            assert!(sentence.contains("no command lifts") && !verbs.contains(&"rate"), "{}", scene.story);
-            followed.insert("wait".into());
-            break;
-        }
         let unread = Vec::from_iter(QUEUES.into_iter().filter(|queue| sentence.contains(queue)));
         if unread.is_empty() && verbs.is_empty() {
             assert!(sentence.contains("drains only while"), "there is no advice\n{}", scene.story);
@@ -234,7 +229,7 @@ async fn doing_what_why_advises_starts_a_job() {
     let seeds = 0..std::env::var("JOBGATE_SEEDS").map_or(48, |seeds| seeds.parse::<u64>().unwrap().max(48));
     let followed: BTreeSet<String> =
         stream::iter(seeds).map(follow).buffer_unordered(6).flat_map(stream::iter).collect().await;
-    for kind in ["consumer", "limit", "queue-depth", "rate", "undefer", "unpause", "wait"] {
+    for kind in ["consumer", "limit", "queue-depth", "rate", "undefer", "unpause", "end-hold"] {
         assert!(followed.contains(kind), "no case led to {kind}: {followed:?}");
     }
 }

@@ -20,9 +20,12 @@ async fn a_back_off_is_shown_with_its_end() {
     let _ = running.end().await;
     counts_become(&fleet.gate, (0, 0, 1)).await;
     let why = fleet.says("why Hook", &["because a job has backed off, which holds the key tenant/acme for "]).await;
-    assert!(!why.contains("To change that"), "{why}");
     fleet.says("status Hook", &["tenant/acme", "back-off ends in "]).await;
     fleet.says("jobs Hook", &["back-offs: 1"]).await;
+    assert!(why.ends_with("To change that: jobgate end-hold Hook tenant/acme\n"), "{why}");
+    fleet.says("end-hold Hook tenant/acme --by ana", &["1 ready, 0 parked", "Ended: the hold."]).await;
+    fleet.says("end-hold Hook tenant/acme", &["Nothing changed: it has no hold"]).await;
+    fleet.says("changes", &["ana", "Hook tenant/acme", "end the hold"]).await;
 }
 
 #[tokio::test]
@@ -41,13 +44,14 @@ async fn priorities_names_and_weights_are_shown() {
 #[tokio::test]
 async fn every_rate_is_shown_and_the_debt_that_a_cost_left() {
     let rate = |text: &str, burst| text.parse::<Rate>().unwrap().with_burst(burst).unwrap();
-    let rule = Rule::worker("Llm").rates([rate("10/h", 5), rate("1/h", 30)]).cost(|job| Ok(job.arg(0)?));
+    let rule = Rule::worker("Llm").rates([rate("10/h", 5), rate("30/h", 30)]).cost(|job| Ok(job.arg(0)?));
     let fleet = Fleet::with([rule]).await;
     enqueue(&fleet.gate, [job("Llm", [25]), job("Llm", [3])]).await;
     let _running = start(&fleet.gate, fleet.fetch("default").unwrap()).await.unwrap();
-    let rates = ["Llm is held to 10/1h, where jobs' costs have left a debt of 20", "and to 1/1h, of which 5 is left"];
+    let rates =
+        ["Llm is held to 10/1h, burst 5, where jobs' costs have left a debt of 20", "burst 30, of which 5 is left"];
     fleet.says("why Llm", &rates).await;
-    fleet.says("status", &["rate 10/1h (debt of 20, next start in ", " and 1/1h"]).await;
+    fleet.says("status", &["rate 10/1h, burst 5 (debt of 20, next start in ", " and 30/1h, burst 30"]).await;
     fleet.says("jobs Llm --state parked", &["cost 3"]).await;
 }
 

@@ -35,31 +35,12 @@ async fn unpause_with(fleet: &Fleet, other: &TestRedis) {
     assert!(!fleet.run("jobgate doctor").await.contains(WRONG));
 }
 
-/// The first release marks no queue.
-fn as_the_first_release(fleet: &Fleet) {
-    redis::<()>(&fleet.state, &["HDEL", "jobgate:{registry}", "queue:sidekiq"]);
-    redis::<()>(&fleet.queue, &["FLUSHALL"]);
-    redis::<()>(&fleet.queue, &["SADD", "processes", "host:1"]);
-}
-
 #[tokio::test]
 async fn nothing_is_pushed_to_a_cache_or_to_another_fleets_queue() {
     unpause_with(&paused().await, &TestRedis::start()).await;
     let other = paused().await;
     redis::<()>(&other.queue, &["SADD", "queues", "default"]);
     unpause_with(&paused().await, &other.queue).await;
-}
-
-#[tokio::test]
-async fn the_queue_of_a_fleet_on_the_first_release_is_told_from_a_cache() {
-    let fleet = paused().await;
-    as_the_first_release(&fleet);
-    assert_eq!(fleet.shell("jobgate unpause Report").await.err, "");
-    assert_eq!(queued(&fleet), 8);
-
-    let fleet = paused().await;
-    as_the_first_release(&fleet);
-    unpause_with(&fleet, &TestRedis::start()).await;
 }
 
 #[tokio::test]

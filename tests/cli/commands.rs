@@ -52,7 +52,7 @@ async fn each_control_says_what_is_now_in_force_and_goes_on_the_record() {
         ("limit Report --to -1", "limit unlimited (override)"),
         ("limit Report --clear", "limit 8 (constant)"),
         ("refresh SyncTenant tenant/a --to 3", "tenant/a: limit 3 (refresh)"),
-        ("rate SyncTenant tenant/a --to '5 per minute' --burst 2", "rate 5/min"),
+        ("rate SyncTenant tenant/a --to '5 per minute' --burst 2", "rate 5/min, burst 2"),
         ("rate SyncTenant tenant/a --clear", "(refresh); 0 running"),
         ("queue-depth Report --to 100", "fewer than 100 jobs"),
         ("drop Report --yes", "dropping new jobs (operator)"),
@@ -157,7 +157,7 @@ async fn doctor_passes_a_sound_state_and_fails_a_damaged_one() {
     assert!(sound.contains("maxmemory-policy volatile-lru") && sound.ends_with("Faults: 0.\n"), "{sound}");
     redis::<()>(&fleet.state, &["DEL", "jobgate:group:{SyncTenant}:ready"]);
     let output = fleet.shell("jobgate doctor").await;
-    assert!(output.code == 1 && output.out.contains("fault: SyncTenant: the ready count is 2"), "{output:?}");
+    assert!(output.code == 1 && output.out.contains("fault: SyncTenant: an index out of step"), "{output:?}");
 }
 
 #[tokio::test]

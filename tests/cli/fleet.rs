@@ -2,11 +2,14 @@
 
 use std::{path::Path, process::Stdio, time::Duration};
 
-use jobgate::{Gate, Job, Rule, Sidekiq, testing::TestRedis};
+use jobgate::{
+    Gate, Job, Rule, Sidekiq,
+    testing::{TestRedis, eventually},
+};
 use tokio::process::Command;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::support::{redis, resume_loop};
+use crate::support::{Running, redis, resume_loop, start};
 
 pub struct Fleet {
     pub state: TestRedis,
@@ -83,6 +86,35 @@ impl Fleet {
     pub fn fetch(&self, queue: &str) -> Option<Job> {
         let json: Option<Vec<u8>> = redis(&self.queue, &["RPOP", &format!("queue:{queue}")]);
         json.map(|json| Sidekiq::parse(json).unwrap())
+    }
+
+    /// Starts the next job of the default queue, once there is one.
+    pub async fn start_next(&self) -> Running {
+        let is_queued = async || redis::<u64>(&self.queue, &["LLEN", "queue:default"]) > 0;
+        eventually("a job is queued", is_queued).await;
+        start(&self.gate, self.fetch("default").unwrap()).await.unwrap()
+    }
+
+    /// Runs the next job, which fails.
+    pub async fn fail_next(&self) {
+        let running = self.start_next().await;
+        running.lease.report_failure();
+        let _ = running.end().await;
+    }
+
+    /// Waits until `jobgate` with these words prints this text.
+    pub async fn comes_to_say(&self, words: &str, text: &str) {
+        let says = async || self.run(&format!("jobgate {words}")).await.contains(text);
+        eventually(&format!("`{words}` says {text:?}"), says).await;
+    }
+
+    pub async fn json(&self, words: &str) -> serde_json::Value {
+        serde_json::from_str(&self.run(&format!("jobgate {words} --json")).await).unwrap()
+    }
+
+    /// Does what `why` has advised.
+    pub async fn follow(&self, why: &str) {
+        self.run(why.split("To change that: ").nth(1).unwrap_or_else(|| panic!("no advice: {why}"))).await;
     }
 
     /// A resume loop, and a consumer that takes one job at a time.

@@ -25,7 +25,7 @@ async fn a_pause_never_shortens_a_longer_one() {
 }
 
 #[tokio::test]
-async fn a_pause_covers_a_limit_and_a_refresh_and_only_a_limit_ends_it() {
+async fn a_pause_covers_a_limit_and_a_refresh_and_only_unpause_ends_it() {
     let fleet = Fleet::new().await;
     for place in ["Report", "SyncTenant tenant/acme"] {
         let says = async |verb, options, texts: &[&str]| fleet.says(&format!("{verb} {place} {options}"), texts).await;
@@ -36,9 +36,41 @@ async fn a_pause_covers_a_limit_and_a_refresh_and_only_a_limit_ends_it() {
         let uncovered = ["limit 1", "Ended: the pause (set by bo", "In force: limit 1", "Beneath the override: refre"];
         says("unpause", "", &uncovered).await;
         says("pause", "--by cy", &["limit 0"]).await;
-        let ended = ["limit 3", "Ended: the pause (set by cy", "Replaced: limit 1 (set by ana", "In force: limit 3"];
-        says("limit", "--to 3", &ended).await;
+        let stays = format!("Still paused: only `jobgate unpause {place}` ends a pause.");
+        let beneath = "Beneath the pause: limit 3";
+        says("limit", "--to 3", &["limit 0", "Replaced: limit 1", "In force: paused (set by cy", beneath, &stays])
+            .await;
+        says("limit", "--clear", &["limit 0", "Ended: limit 3", "In force: paused (set by cy", &stays]).await;
+        says("limit", "--clear", &["limit 0", "Nothing changed", &stays]).await;
+        says("unpause", "", &["Ended: the pause (set by cy"]).await;
     }
+}
+
+#[tokio::test]
+async fn no_job_starts_until_unpause() {
+    let fleet = Fleet::new().await;
+    fleet.run("jobgate pause Report").await;
+    enqueue(&fleet.gate, (0..3).map(|_| job("Report", [0]))).await;
+    for words in [
+        "limit Report --to 1",
+        "limit Report --to unlimited --for 1h",
+        "limit Report --clear",
+        "refresh Report --to 9",
+        "rate Report --clear",
+        "undefer Report",
+        "end-hold Report",
+    ] {
+        fleet.says(words, &["Still paused: only `jobgate unpause Report` ends a pause."]).await;
+        assert_eq!(counts(&fleet.gate).await, (0, 0, 3), "{words}");
+    }
+    assert!(!fleet.says("unpause Report", &["3 ready, 0 parked"]).await.contains("Still"));
+}
+
+#[tokio::test]
+async fn a_limit_with_an_end_lies_over_one_without() {
+    let fleet = Fleet::new().await;
+    fleet.run("jobgate limit Report --to 2").await;
+    fleet.says("limit Report --to 5 --for 1h", &["In force: limit 5 (ends in ", "Once that ends: limit 2"]).await;
 }
 
 #[tokio::test]

@@ -58,7 +58,8 @@ async fn every_command_suggests_a_close_key() {
         ] {
             fleet.says(&format!("{verb} SyncTenant {typed} {options}"), &["Did you mean tenant/acme"]).await;
             let key = fleet.gate.scope("SyncTenant").key(typed);
-            tokio::try_join!(key.clear_override(), key.override_rate(None), key.override_weight(None)).unwrap();
+            tokio::try_join!(key.unpause(), key.clear_override(), key.override_rate(None), key.override_weight(None))
+                .unwrap();
         }
     }
     assert_eq!(counts(&fleet.gate).await, (0, 2, 1));

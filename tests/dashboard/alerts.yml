@@ -49,6 +49,10 @@ tests:
       - { series: 'jobgate_set_aside_jobs{group="Well"}', values: "0x90" }
       - { series: 'jobgate_set_aside_jobs{group="Sick",instance="a"}', values: "3x90" }
       - { series: 'jobgate_set_aside_jobs{group="Sick",instance="b"}', values: "3x90" }
+      - { series: 'jobgate_stopped_keys{group="Well"}', values: "0x90" }
+      - { series: 'jobgate_stopped_keys{group="Sick"}', values: "2x90" }
+      - { series: 'jobgate_tripped_breakers{group="Well"}', values: "0x75 1x15" }
+      - { series: 'jobgate_tripped_breakers{group="Sick"}', values: "1x90" }
       - { series: 'jobgate_reaped_leases_total{group="Well"}', values: "7x90" }
       - { series: 'jobgate_reaped_leases_total{group="Sick"}', values: "0x75 1x15" }
       - { series: 'jobgate_dropped_jobs_total{group="Well",worker="Well"}', values: "7x90" }
@@ -73,6 +77,18 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, group: Sick }
             exp_annotations: { summary: 3 jobs of Sick are set aside., action: jobgate jobs Sick --state set-aside }
+      - eval_time: 80m
+        alertname: JobgateKeysStopped
+        exp_alerts:
+          - exp_labels: { severity: warning, group: Sick }
+            exp_annotations: { summary: 2 ordered keys of Sick wait for an operator., action: jobgate status Sick }
+      - eval_time: 80m
+        alertname: JobgateBreakersTripped
+        exp_alerts:
+          - exp_labels: { severity: warning, group: Sick }
+            exp_annotations:
+              summary: Breakers of Sick have been tripped for half an hour.
+              action: jobgate status Sick
       - eval_time: 80m
         alertname: JobgateLeasesReaped
         exp_alerts:

@@ -1,10 +1,11 @@
 //! What each control does.
 
-use jobgate::{Dashboard, Limit};
+use jobgate::{Dashboard, Limit, Rate};
+use serde_json::json;
 
 use crate::{
     http::{BASIC, BEARER, Site, TOKEN, assert_has, query},
-    support::{Bench, by_key},
+    support::{Bench, by_key, counts, enqueue, job, keyed},
 };
 
 #[tokio::test]
@@ -22,6 +23,8 @@ async fn each_control_takes_effect_and_is_recorded() {
         ("control=unpause&for=nonsense", 200, "unpause"),
         ("control=limit&to=+3+&for=1H", 3, "limit to 3 for 1h"),
         ("control=clear", 200, "clear the override"),
+        ("control=rate&to=60/min,+burst+5", 200, "rate to 60/min, burst 5"),
+        ("control=clear_rate", 200, "clear the rate"),
     ] {
         let answer = site.post("/?group=W", &[BASIC], &format!("{form}&why=a+drill")).await;
         assert_eq!((answer.status, answer.headers["location"].to_str().unwrap()), (303, "?group=W"));
@@ -46,6 +49,64 @@ async fn each_control_takes_effect_and_is_recorded() {
 }
 
 #[tokio::test]
+async fn only_unpause_ends_a_pause() {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key().limit(8)]).await;
+    let site = Site::of(Dashboard::new(gate.clone()).operators(|_| Some("ana".into()))).await;
+    for (round, path) in (0..).zip(["/?group=W", "/?group=W&key=k"]) {
+        let send = async |form| assert_eq!(site.post(path, &[], form).await.status, 303, "{form}");
+        send("control=pause").await;
+        enqueue(&gate, [keyed(round, "k")]).await;
+        send("control=limit&to=5").await;
+        let page = site.page(path).await;
+        assert_has(&page, &["beneath the pause, which only Unpause ends", "A pause stays until Unpause", ">Clear<"]);
+        for form in ["control=limit&to=unlimited", "control=clear", "control=clear_rate", "control=end_hold"] {
+            send(form).await;
+            assert_eq!(counts(&gate).await.2, 1, "{form}");
+        }
+        send("control=unpause").await;
+        assert_eq!(counts(&gate).await, (0, round + 1, 0));
+    }
+}
+
+#[tokio::test]
+async fn a_further_key_has_a_page_and_controls_of_its_own() {
+    const HOST: &str = "<b>a&per=b";
+    let bench = Bench::new();
+    let rule = by_key().per("host", |host| host.key(|job| Ok(job.arg(1)?)).limit(4)).slots(|_| Ok(3));
+    let gate = bench.gate([rule]).await;
+    enqueue(&gate, (0..3).map(|id| job(id, "W", json!([HOST, HOST])))).await;
+    let site = Site::of(Dashboard::new(gate.clone()).operators(|_| Some("ana".into()))).await;
+    let (path, shown) =
+        (query(&[("group", "W"), ("key", HOST), ("per", "host")]), "host=&#39;&#60;b&#62;a&#38;per=b&#39;");
+    for from in ["/?group=W", "/?find=a%26per"] {
+        assert_has(&site.page(from).await, &[&path[1..].replace('&', "&#38;"), shown]);
+    }
+    let page = site.page(&path).await;
+    assert_has(&page, &[shown, "waits for host limit 4", "3 slots in use", ">3 slots<", "the next job needs 3 slots"]);
+    assert!(!page.contains("<b>") && !page.contains("weight-form"), "{page}");
+
+    let answer = site.post(&path, &[], "control=limit&to=9&why=for+the+host").await;
+    assert_eq!(answer.headers["location"], path[1..]);
+    assert_eq!(counts(&gate).await, (0, 3, 0));
+    assert_has(&site.page(&path).await, &["for the host"]);
+    assert!(!site.page(&query(&[("group", "W"), ("key", HOST)])).await.contains("for the host"));
+    assert_eq!(site.post(&path, &[], "control=weight&to=2").await.status, 400);
+}
+
+#[tokio::test]
+async fn an_operators_rate_says_which_kind_it_replaces() {
+    let bench = Bench::new();
+    let rates = ["5 jobs/s", "900/min, burst 90"].map(|rate| rate.parse::<Rate>().unwrap());
+    let gate = bench.gate([by_key().rates(rates).cost(|_| Ok(2))]).await;
+    let site = Site::of(Dashboard::new(gate).operators(|_| Some("ana".into()))).await;
+    assert_eq!(site.post("/?group=W", &[], "control=rate&to=7+jobs/s&for=1h").await.status, 303);
+    let page = site.page("/?group=W").await;
+    assert_has(&page, &[">rate 7 jobs/s<", ">rate 900/min, burst 90<", "It replaces only the rates that count jobs."]);
+    assert!(!page.contains("5 jobs/s"), "{page}");
+}
+
+#[tokio::test]
 async fn a_bad_control_says_why_and_changes_nothing() {
     let bench = Bench::new();
     let gate = bench.gate([by_key().limit(1)]).await;
@@ -61,6 +122,9 @@ async fn a_bad_control_says_why_and_changes_nothing() {
         ("/", "control=defer&worker=Mail&for=soon", 400, "a number and a unit"),
         ("/?group=W&key=k", "control=weight&to=heavy", 400, "from 1 to 100"),
         ("/?group=W", "control=weight&to=2", 400, "for a key"),
+        ("/?group=W", "control=rate&to=5", 400, "such as 10/s"),
+        ("/?group=W&key=k", "control=restart", 400, "not a key that is stopped"),
+        ("/?group=W&key=k&per=host", "control=pause", 400, "no further keys"),
         ("/?group=W", "control=purge", 400, "purge"),
         ("/?group=W&key=k", "control=defer", 400, "not a key"),
         ("/", "control=pause", 400, "names no group"),

@@ -4,6 +4,7 @@ mod browser;
 mod controls;
 mod deployments;
 mod guards;
+mod holds;
 mod http;
 mod metrics;
 mod pages;

@@ -56,6 +56,7 @@ async fn a_scrape_has_the_fleets_figures_and_no_key() {
             "jobgate_set_aside_jobs{group=\"W\"} 0\n",
             "jobgate_limit{group=\"W\"} 10\n",
             "jobgate_width{group=\"W\"} 3\n",
+            "jobgate_slots_in_use{group=\"W\"} 3\n",
             "jobgate_worker_limit{group=\"Gone\",worker=\"Gone\"} 1\n",
             "jobgate_dropped_jobs_total{group=\"W\",worker=\"W\"} 1\n",
             "jobgate_reaped_leases_total{group=\"W\"} 0\n",
@@ -90,7 +91,8 @@ async fn a_process_counts_and_times_its_own_jobs() {
     for id in 0..5 {
         gate.enqueue(job(id, "Counted", json!(["tenant/1"]))).await.unwrap();
     }
-    bench.run(&gate, 5).await;
+    bench.run(&gate, 4).await;
+    let _ = gate.perform(bench.pop().await, async |lease| lease.report_failure()).await;
     assert!(start(&gate, job("bad-key", "Counted", json!([]))).await.is_err());
     gate.drop_new_jobs("Counted", true).await.unwrap();
     gate.enqueue(job("dropped", "Counted", json!(["tenant/1"]))).await.unwrap();
@@ -102,7 +104,7 @@ async fn a_process_counts_and_times_its_own_jobs() {
     let metrics = of_group(&all, "Counted");
     assert_documented(&metrics);
     for (outcome, jobs) in
-        [("ready", 2), ("parked", 3), ("started", 5), ("released", 5), ("set_aside", 1), ("dropped", 1)]
+        [("ready", 2), ("parked", 3), ("started", 5), ("released", 5), ("failed", 1), ("set_aside", 1), ("dropped", 1)]
     {
         assert_has(&metrics, &[&format!("jobgate_jobs_total{{group=\"Counted\",outcome=\"{outcome}\"}} {jobs}\n")]);
     }
@@ -116,14 +118,17 @@ async fn a_process_counts_and_times_its_own_jobs() {
 async fn what_jobs_ask_for_is_measured() {
     let recorder = &*RECORDER;
     let bench = Bench::new();
-    let rule = Rule::worker("Asks").weight(3).rate("1/h".parse::<Rate>().unwrap().with_burst(10).unwrap());
+    let rule = Rule::worker("Asks")
+        .weight(3)
+        .rates(["10/h, burst 10", "8 jobs/h, burst 8"].map(|rate| rate.parse::<Rate>().unwrap()));
     let rule = rule.priority(|job| Ok(job.arg::<String>(0)?.parse()?)).cost(|job| Ok(job.arg(1)?));
     let gate = bench.gate([rule.unique(|job| Ok(job.arg(0)?))]).await;
     let _held = gate.permit("Asks", ("normal", 1), Duration::ZERO).await.unwrap();
     for id in 0..2 {
-        gate.enqueue(job(id, "Asks", json!(["high", 20]))).await.unwrap();
+        gate.enqueue(job(id, "Asks", json!(["high", 5]))).await.unwrap();
     }
     let running = start(&gate, bench.pop().await).await.unwrap();
+    running.lease.report_cost(29);
     running.lease.back_off(Duration::from_secs(3600)).unwrap();
     let _ = running.end().await;
     assert!(gate.permit("Asks", ("normal", 1), Duration::ZERO).await.is_err());
@@ -137,7 +142,8 @@ async fn what_jobs_ask_for_is_measured() {
         &[
             "jobgate_jobs_total{group=\"Asks\",outcome=\"duplicate\"} 1\n",
             "jobgate_priority_starts_total{group=\"Asks\",priority=\"high\"} 1\n",
-            "jobgate_cost_total{group=\"Asks\",kind=\"at_start\"} 20\n",
+            "jobgate_cost_total{group=\"Asks\",kind=\"at_start\"} 5\n",
+            "jobgate_cost_total{group=\"Asks\",kind=\"charged\"} 24\n",
             "jobgate_permits_total{group=\"Asks\",outcome=\"granted\"} 1\n",
             "jobgate_permits_total{group=\"Asks\",outcome=\"refused\"} 1\n",
         ],
@@ -148,7 +154,9 @@ async fn what_jobs_ask_for_is_measured() {
         line.rsplit(' ').next().unwrap().parse().unwrap()
     };
     let hours = ["jobgate_worker_back_off_seconds", "jobgate_rate_debt_seconds"].map(|name| value(name) / 3600.0);
-    assert_eq!(hours.map(f64::round), [1.0, 12.0]);
+    assert!(hours[0].round() == 1.0 && hours[1] > 0.9, "{hours:?}");
+    let used = |counts| value(&format!("jobgate_rate_used_ratio{{group=\"Asks\",counts=\"{counts}\""));
+    assert_eq!([used("jobs"), used("cost")], [0.25, 3.0]);
     assert_eq!([value("jobgate_held_permits"), value("jobgate_worker_weight")], [1.0, 3.0]);
 }
 

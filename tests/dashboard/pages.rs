@@ -115,7 +115,7 @@ async fn what_jobs_ask_for_is_shown() {
     }
     let (group, key) = (site.page("/?group=W").await, site.page("/?group=W&key=a").await);
     for page in [&group, &key] {
-        assert_has(page, &["back-off, ends in 59m", "rate 10/1h (debt of 20", "rate 20/", "weight 4"]);
+        assert_has(page, &["back-off, ends in 59m", "rate 10/1h, burst 5 (debt of 20", "rate 20/", "weight 4"]);
         assert_has(page, &["1 parked at high priority · 1 parked at low priority"]);
     }
     assert_has(&group, &["unique jobs", "1 running under a permit"]);

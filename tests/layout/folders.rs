@@ -92,6 +92,15 @@ fn faults(root: &str, module: &[&str], source: &str) -> Vec<String> {
     upward.map(|path| format!("{} uses {}", module.join("::"), path.join("::"))).collect()
 }
 
+/// Whether a module, or one that it is in, is compiled only for the unit tests.
+fn is_for_tests(src: &Path, module: &[&str]) -> bool {
+    (1..module.len()).any(|depth| {
+        let parent = fs::read_to_string(src.join(module[..depth].join("/")).join("mod.rs")).unwrap_or_default();
+        let declaration = format!("mod {};", module[depth]);
+        parent.lines().zip(parent.lines().skip(1)).any(|(a, b)| a == "#[cfg(test)]" && b.ends_with(&declaration))
+    })
+}
+
 fn files_under(path: PathBuf) -> Vec<PathBuf> {
     match fs::read_dir(&path) {
         Ok(entries) => entries.flat_map(|entry| files_under(entry.unwrap().path())).collect(),
@@ -106,7 +115,7 @@ fn each_folder_uses_only_those_below_it() {
     for file in files_under(src.clone()).iter().filter(|file| file.extension().is_some_and(|end| end == "rs")) {
         let name = file.strip_prefix(&src).unwrap().with_extension("");
         let module = Vec::from_iter(name.iter().map(|part| part.to_str().unwrap()).filter(|part| *part != "mod"));
-        if !matches!(module[..], ["lib" | "main"]) && !module.contains(&"tests") {
+        if !matches!(module[..], ["lib" | "main"]) && !is_for_tests(&src, &module) {
             found.extend(faults(&root, &module, &fs::read_to_string(file).unwrap()));
             checked += 1;
         }
