@@ -55,6 +55,7 @@ mod settings;
 mod telemetry;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
+mod text;
 mod types;
 
 /// Shared with the `jobgate` program, and not part of the API.
@@ -84,6 +85,7 @@ pub use crate::{
         inspect::{
             jobs::Jobs,
             rules::{RuleStatus, RuleVersion},
+            search::{Doubt, FoundKey, KeySearch},
         },
         repair::Repair,
     },
@@ -108,6 +110,7 @@ pub use crate::{
         name::MAX_KEY_BYTES,
         outcome::{Enqueued, Performed, Survivor},
         priority::Priority,
+        protection::Protection,
         queue::{Presence, PushError, PushedCopy, Queue},
         rate::Rate,
         report::{

@@ -2,17 +2,12 @@
 
 use std::time::Duration;
 
-use crate::{
-    Error,
-    redis::Replicas,
-    types::{name::check_name, report::Rough},
-};
+use crate::{Error, FlagStatus, redis::Replicas, text::Rough, types::name::check_name};
 
 /// No setting or control lasts longer, which keeps every time exact in the Lua's numbers.
 pub(crate) const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
-/// The source of the flags that are set through the library or the CLI.
-pub(crate) const OPERATOR: &str = "operator";
+pub(crate) const OPERATOR: &str = FlagStatus::OPERATOR;
 
 pub(crate) fn check_duration(setting: &str, value: Duration, least: Duration) -> Result<u64, Error> {
     if !(least..=LONGEST).contains(&value) {

@@ -2,12 +2,14 @@
 local admit = require("handover.admit")
 local group = require("limits.group")
 local limits = require("limits.limit")
+local now = require("redis.clock").now
 local request = require("redis.request")
 
--- A job is not discarded for a wait that the gate itself has caused.
+-- A job is not discarded for a wait that the gate itself has caused, nor before it is due.
 local NOT_A_LIMIT = { unanswered = true, back_off = true, breaker = true, ordered = true }
 
 local function is_over_a_limit(lane, job)
+  if job.arrived > now then return false end
   local blocker = admit.blocker(lane, job)
   return blocker ~= nil and not NOT_A_LIMIT[select(2, limits.in_force(blocker))]
 end

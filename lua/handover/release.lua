@@ -21,7 +21,8 @@ local function account(lane, job, op)
   for _, limit in ipairs(lane.limits) do
     if op.cost and limit.extra.spent then
       rates.correct(limit, math.floor(job.at / 1000), op.cost - (job.cost or 1))
-      limits.review(limit, true)
+      if limits.is_overdrawn(limit, true) then limit.extra.shrink = true end
+      limits.review(limit)
     end
     local counts = failed and limit.rule.breaker or (failed or how == "finished") and limit.extra.failures
     if counts and not lane.for_permits then holds.count_result(limit, failed) end

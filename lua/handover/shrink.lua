@@ -8,6 +8,13 @@ local sorted = require("redis.sorted")
 
 -- Looking at a job costs this share of the budget that moving it does.
 local LOOK = 0.25
+local MOST_LANES = 32
+
+local function is_under(job, limit)
+  for _, its_limit in ipairs(lanes.open(job.lane).limits) do
+    if its_limit == limit then return true end
+  end
+end
 
 -- Goes through an index of ready jobs, from the turn `from` down. Returns the turn to go on from, if the budget ran out.
 local function walk(limit, index, from)
@@ -18,7 +25,7 @@ local function walk(limit, index, from)
     for _, ready in ipairs(page) do
       local job = records.open(ready.member)
       if not limits.is_overdrawn(limit, true) then return nil end
-      if job and job.state == "ready" and (limit.is_key or limit == limits.whole or lanes.open(job.lane).worker == limit) then
+      if job and job.state == "ready" and is_under(job, limit) then
         back.to_lane(job, "returned")
       else
         request.budget = request.budget - LOOK
@@ -28,9 +35,11 @@ local function walk(limit, index, from)
   end
 end
 
--- A key's jobs are found through its lanes, so that the cost depends on nothing else.
+-- A key's jobs are found through its lanes, unless those are more than the group's ready jobs or than a call can open.
 local function shrink(limit)
-  if not limit.is_key then return walk(limit, "ready", limit.extra.shrink) end
+  if not limit.is_key or (limit.extra.lanes or 0) > math.min(limits.whole.ready, MOST_LANES) then
+    return walk(limit, "ready", limit.extra.shrink)
+  end
   for _, lane in ipairs(lanes.of(limit, limit.extra.lanes)) do
     if lane.ready > 0 and walk(limit, "ready:" .. lane.id, true) then return true end
   end

@@ -19,7 +19,7 @@ local NO_RULE = {}
 
 local by_id, opened = {}, {}
 -- The limits that may have room for the first in their line, those that may have too many ready jobs, and
--- the keys whose size or weight has changed.
+-- the keys whose size or weight has changed. Further keys decide no lane's width or level, and are left out.
 local freed, overdrawn, revised = {}, {}, {}
 
 local function rule_of(id, kind)
@@ -67,10 +67,15 @@ local function review(limit, changed)
   limit.rates = (limit.rule.rates or extra.rates or extra.answered_rate) and rates.in_force(limit) or false
   if changed or limit.size ~= before then
     if is_overdrawn(limit, true) then extra.shrink = true end
-    if limit.lane or extra.lanes then revised[#revised + 1] = limit end
+    if (limit.lane or extra.lanes) and limit.id:byte(2) == 58 then revised[#revised + 1] = limit end
   end
   if extra.shrink then overdrawn[#overdrawn + 1] = limit end
-  if limit.waiting > 0 then freed[#freed + 1] = limit end
+  -- A look at a line opens a lane, and so that lane's other keys. If their lines were looked at in turn with
+  -- nothing new there, one call could go through every key.
+  local is_only_opened = limit.is_key and not (by_id[limit.id] or changed or limit.size ~= before or extra.listed)
+  if limit.waiting > 0 and (not is_only_opened or extra.wake_at and extra.wake_at <= now) then
+    freed[#freed + 1] = limit
+  end
 end
 
 local function open(id)

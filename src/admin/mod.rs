@@ -2,6 +2,7 @@
 
 pub(crate) mod controls;
 pub(crate) mod inspect;
+mod queue;
 mod reload;
 pub(crate) mod repair;
 mod upgrade;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::{
-    Audit, Error,
+    Audit, Error, GateBuilder,
     gate::Gate,
     protocol::{
         Store,
@@ -14,7 +14,7 @@ use crate::{
         reports::repair::{Damage, Mending},
     },
     redis::Failure,
-    types::name::Word,
+    text::Word,
 };
 
 /// What one pass of a repair rebuilds may have keys that its survey did not find, so it goes on for up to this many.
@@ -59,13 +59,22 @@ fn is_damage(failure: &Failure) -> bool {
 }
 
 impl Repair {
-    /// The first step of a repair. It needs no gate, which could not connect without it.
-    pub(crate) async fn clear_registry(store: &Store) -> Result<Self, Error> {
+    async fn clear_registry(store: &Store) -> Result<Self, Error> {
         let mut repair = Self::default();
         if store.clear_foreign_registry().await? {
             repair.mended.push("a registry of the wrong type, which is kept with `damaged` in its name".into());
         }
         Ok(repair)
+    }
+}
+
+impl GateBuilder {
+    /// The first step of a [repair](Gate::repair), for a gate that cannot connect because another kind of value has
+    /// replaced the registry of workers. That value is kept under another name. Otherwise it changes nothing.
+    ///
+    /// If the future is dropped, call it again.
+    pub async fn repair_registry(&self) -> Result<Repair, Error> {
+        Repair::clear_registry(&self.store()?).await
     }
 }
 

@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use super::Gate;
 use crate::{
     Error, FlagSource, Queue, Rule,
+    protocol::Store,
     redis::{DEFAULT_TIMEOUT, Link, Replicas},
     rules::plan::Plan,
     runtime::{core::Core, deploy::check_queue},
@@ -123,16 +124,26 @@ impl GateBuilder {
         self
     }
 
+    fn link(&self) -> Result<Link, Error> {
+        match &self.state {
+            StateRedis::Url(url) => Link::new("state URL", url),
+            StateRedis::Pool(pool) => Ok(Link::from_pool(pool.clone())),
+        }
+    }
+
+    /// The state Redis, for what has to be done before a gate can connect.
+    pub(crate) fn store(&self) -> Result<Store, Error> {
+        self.settings.check()?;
+        Ok(Store::new(self.link()?.another(None, self.settings.timeout), &self.settings.prefix))
+    }
+
     /// Checks the settings and rules, connects, and declares the rules. They apply to the whole fleet
     /// unless a live process declares a newer version of them. A queue that is not the fleet's is refused.
     ///
     /// If the future is dropped, some of the rules may have been written.
     pub async fn connect(self) -> Result<Gate, Error> {
         self.settings.check()?;
-        let link = match self.state {
-            StateRedis::Url(url) => Link::new("state URL", &url)?,
-            StateRedis::Pool(pool) => Link::from_pool(pool),
-        };
+        let link = self.link()?;
         let plan = Plan::new(self.rules, &self.settings)?;
         check_queue(self.queue.is_some(), &plan)?;
         let mut names = vec![OPERATOR.to_owned()];

@@ -58,10 +58,15 @@ impl Gate {
     /// ticket, and any other has no key. Dropping the future is as for `claim`.
     #[doc(hidden)] // It is for the Ruby gem, which then fails the job with the exception of a function.
     pub async fn claim_without_functions(&self, job: Job) -> Claimed {
-        match self.route_to_claim(&job).await {
-            Some((route, on_outage)) => self.claim_on(Route { rule: None, ..route }, job, on_outage).await,
-            None => Claimed::Granted(Permit(Slots::None(self.clone(), job))),
+        let Some((route, on_outage)) = self.route_to_claim(&job).await else {
+            return Claimed::Granted(Permit(Slots::None(self.clone(), job)));
+        };
+        let keeps_its_place = job.stamp().is_some() && route.rule.as_ref().is_some_and(|rule| rule.ordered);
+        let mut claimed = self.claim_on(Route { rule: None, ..route }, job, on_outage).await;
+        if keeps_its_place && let Claimed::Granted(Permit(Slots::Held(holding))) = &mut claimed {
+            holding.start(false, true);
         }
+        claimed
     }
 
     /// The job's group, and what becomes of it in an outage.

@@ -6,10 +6,7 @@ use serde::{Deserialize, Deserializer, de};
 use toml::de::{DeTable, DeValue};
 
 use super::{check, fields::Document, origin::place, rule::Rule};
-use crate::{
-    Error,
-    types::name::{Word, similar},
-};
+use crate::{Error, text::Word, types::name::similar};
 
 const MAX_TOML_BYTES: usize = 1 << 20;
 
@@ -100,22 +97,21 @@ impl Rules {
     }
 }
 
-/// What the `jobgate` program needs, which has a file and none of the application's code.
-#[cfg(feature = "cli")]
+/// For a program such as `jobgate`, which has a file and none of the application's code.
 impl Rules {
     /// Checks the rules against each other, as if they were all that there are.
-    pub(crate) fn check_together(&self) -> Result<(), Error> {
+    pub fn check_together(&self) -> Result<(), Error> {
         check::together(&self.0)
     }
 
     /// How many workers there are, and how many groups.
-    pub(crate) fn counts(&self) -> (usize, usize) {
+    pub fn counts(&self) -> (usize, usize) {
         let groups = self.0.iter().filter(|rule| rule.0.is_group).count();
         (self.0.len() - groups, groups)
     }
 
     /// Takes out each group in which a rule has functions, and returns those groups' names.
-    pub(crate) fn remove_groups_with_functions(&mut self) -> std::collections::BTreeSet<String> {
+    pub fn remove_groups_with_functions(&mut self) -> std::collections::BTreeSet<String> {
         let with_functions = self.0.iter().filter(|Rule(rule)| {
             !rule.listed_functions().is_empty() || rule.per.values().any(|further| !further.listed.is_empty())
         });

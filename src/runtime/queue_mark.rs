@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{core::Core, session::job_queue::JobQueue};
-use crate::{Error, protocol::fleet::queue::QueueRecord, types::name::Word};
+use crate::{Error, protocol::fleet::queue::QueueRecord, text::Word};
 
 /// A queue that is away holds up a start for this long at most, unless it may be another application's.
 const LONGEST_AT_START: Duration = Duration::from_secs(1);

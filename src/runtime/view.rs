@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::core::Core;
-use crate::{Error, protocol::fleet::registry::Registry, rules::plan::Plan, types::name::Word};
+use crate::{Error, protocol::fleet::registry::Registry, rules::plan::Plan, text::Word};
 
 /// How often each process looks for new flags: one small command, for a flag to reach the whole
 /// fleet within a second.

@@ -4,6 +4,7 @@
 mod acl;
 mod apalis;
 mod autoscaling;
+mod failures;
 mod flipper;
 mod kept;
 mod locate;

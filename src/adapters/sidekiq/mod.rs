@@ -135,16 +135,6 @@ impl Sidekiq {
         [&self.prefix, "jobgate-fleet:", fleet].concat()
     }
 
-    /// Whether this Redis has the fleet's mark. For a fleet that has left none, whether Sidekiq uses it.
-    #[cfg(feature = "cli")]
-    pub(crate) async fn belongs_to(&self, fleet: Option<&str>) -> Result<bool, crate::redis::Failure> {
-        let signs = match fleet {
-            Some(fleet) => vec![self.mark_key(fleet)],
-            None => vec![self.key("queues"), self.key("processes")],
-        };
-        self.link.command(redis::cmd("EXISTS").arg(signs)).await
-    }
-
     fn returned_key(&self, id: &str, stamp: u64) -> String {
         format!("{}jobgate-returned:{stamp}:{id}", self.prefix)
     }

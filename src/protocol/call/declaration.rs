@@ -120,7 +120,11 @@ impl StoredRule {
             ("unique_for", unique.lasts.map(time_text)),
             ("max_back_offs", text(self.max_back_offs)),
         ];
-        settings.extend(all.into_iter().filter_map(|(name, value)| Some(([prefix, name].concat(), value?))));
+        let in_file = |name| match (prefix, name) {
+            ("key_", "ordered" | "breaker") => name.to_owned(),
+            _ => [prefix, name].concat(),
+        };
+        settings.extend(all.into_iter().filter_map(|(name, value)| Some((in_file(name), value?))));
         for (kind, rule) in &self.keys {
             rule.add_settings(&kind.strip_prefix("k.").map_or("key_".into(), |per| format!("per.{per}.")), settings);
         }

@@ -74,9 +74,11 @@ impl StoredControl {
             what: self.what().unwrap_or_default(),
             ends_in: self.ends.map(|at| between(now, at)),
             age: by.map(|by| between(by.at, now)),
+            at: by.map(|by| by.at),
             who: by.and_then(|by| by.who.clone()),
             why: by.and_then(|by| by.why.clone()).unwrap_or_default(),
             source: self.source.clone(),
+            rate: self.rate.map(Rate::from),
         }
     }
 
