@@ -72,7 +72,8 @@ for position, op in ipairs(request.ops) do
   op.position, op.entry, next_entry = position - 1, next_entry, next_entry + (op.entries or 0)
   local ok, result = pcall(perform, op)
   if not ok then
-    return redis.error_reply("JOBGATE_OPERATION " .. op.position .. " " .. (type(result) == "table" and result.err or result))
+    return redis.error_reply("JOBGATE_OPERATION " .. op.position .. " "
+      .. (type(result) == "table" and result.err or result))
   end
   results[position] = result
 end

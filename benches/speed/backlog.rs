@@ -131,7 +131,7 @@ pub async fn key_memory() {
     park(&gate, KEYS, KEYS).await;
     let bytes = (info(&stage.state, "used_memory:").await - before) / KEYS as f64;
     let mut parts = vec![format!("its list {:.0}", bytes_in(&stage.state, "lane:Task\ttenant/12345").await)];
-    for name in ["semaphores", "keys", "waits", "ring:w:Task"] {
+    for name in ["semaphores", "keys", "waits", "line:w:Task"] {
         parts.push(format!("`{name}` {:.0}", bytes_in(&stage.state, name).await / KEYS as f64));
     }
     row(

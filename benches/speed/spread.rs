@@ -27,7 +27,7 @@ fn job(number: usize, lanes: usize) -> Job {
 struct Fleet {
     gate: Gate,
     queue: MemoryQueue,
-    _tending: AbortOnDropHandle<()>,
+    resume_loop: AbortOnDropHandle<()>,
 }
 
 impl Fleet {
@@ -35,8 +35,8 @@ impl Fleet {
         let queue = MemoryQueue::default();
         let gate = Gate::builder(url).queue(queue.clone()).rule(rule(HIGH, HIGH)).connect().await.unwrap();
         gate.defer("Task", Defer::FULLY).await.unwrap();
-        let tending = tokio::spawn(gate.resume_loop().run(std::future::pending::<()>()));
-        Self { gate, queue, _tending: AbortOnDropHandle::new(tending) }
+        let resuming = tokio::spawn(gate.resume_loop().run(std::future::pending::<()>()));
+        Self { gate, queue, resume_loop: AbortOnDropHandle::new(resuming) }
     }
 
     async fn park(&self, count: usize, lanes: usize) {
@@ -59,10 +59,20 @@ impl Fleet {
     }
 }
 
+async fn has_chunks_to_move(node: &TestRedis) -> bool {
+    for index in command::<Vec<String>>(node, &["KEYS", "*:due"]).await {
+        let due: Vec<String> = command(node, &["ZRANGE", &index, "0", "-1"]).await;
+        if due.iter().any(|item| ["pack:", "new:", "spent:"].iter().any(|kind| item.starts_with(kind))) {
+            return true;
+        }
+    }
+    false
+}
+
 /// Waits until the resume loop has nothing left to move.
 pub async fn until_packed(nodes: &[TestRedis]) {
     for node in nodes {
-        while !command::<Vec<String>>(node, &["KEYS", "*:moves"]).await.is_empty() {
+        while has_chunks_to_move(node).await {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
     }
@@ -114,15 +124,16 @@ pub async fn spread_drain() {
     const JOBS: usize = 100_000;
     let (mut spread, mut plain) = (Vec::new(), Vec::new());
     for _ in 0..rounds() {
-        for (format, speeds) in [("2", &mut spread), ("1", &mut plain)] {
+        for (is_packed, speeds) in [(true, &mut spread), (false, &mut plain)] {
             let cluster = Cluster::start().await;
-            // A fleet at format 1 spreads nothing.
-            let set =
-                ["-c", "-p", &cluster.nodes[0].port().to_string(), "HSET", "jobgate:{registry}", "format", format];
-            assert!(std::process::Command::new("redis-cli").args(set).output().unwrap().status.success());
             let fleet = Fleet::deferred(&cluster.url).await;
+            if !is_packed {
+                fleet.resume_loop.abort();
+            }
             fleet.park(JOBS, 1).await;
-            until_packed(&cluster.nodes).await;
+            if is_packed {
+                until_packed(&cluster.nodes).await;
+            }
             speeds.push(fleet.drain(JOBS).await);
         }
     }

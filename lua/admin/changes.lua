@@ -45,7 +45,9 @@ local function record(op)
   if not measured and redis.call("LLEN", key) >= PRUNE_AT then prune() end
   measured = true
   local note = op.note
-  local change = { at = now, semaphore = op.limit, what = note.what, who = note.who, why = note.why, unnamed = note.unnamed or nil }
+  local change = {
+    at = now, semaphore = op.limit, what = note.what, who = note.who, why = note.why, unnamed = note.unnamed or nil,
+  }
   store.write({ "LPUSH", key, cmsgpack.pack(change) })
   return "done"
 end

@@ -22,7 +22,8 @@ local function fullest(lane)
   local best, most = nil, 0
   for _, kind in ipairs(parked.kinds_of(lane)) do
     local tier = parked.tier_of(lane, kind)
-    local newest = tier.listed >= parked.FEWEST_TO_PACK and redis.call("LRANGE", parked.list_of(lane, kind).key, -1, -1)[1]
+    local newest = tier.listed >= parked.FEWEST_TO_PACK
+      and redis.call("LRANGE", parked.list_of(lane, kind).key, -1, -1)[1]
     local bytes = newest and chunks.worth_packing(tier, newest)
     if bytes and bytes > most then best, most = kind, bytes end
   end
@@ -66,7 +67,9 @@ local function take_new(lane, kind, chunk)
     due.set("new", chunk.id, nil)
     return true
   end
-  if not sorted.score_of(chunks.index_of(lane, kind), chunk.record) then due.set("spent", chunk.id, now + chunks.PAUSE) end
+  if not sorted.score_of(chunks.index_of(lane, kind), chunk.record) then
+    due.set("spent", chunk.id, now + chunks.PAUSE)
+  end
   return false
 end
 

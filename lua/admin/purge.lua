@@ -11,7 +11,8 @@ local function by_record(op)
   local count = 0
   for _, wanted in ipairs(op.jobs) do
     local job = records.open(wanted[1])
-    if job and job.state == op.state and (job.id or "") == wanted[2] and not (op.replay and job.reason == "undecodable") then
+    if job and job.state == op.state and (job.id or "") == wanted[2]
+      and not (op.replay and job.reason == "undecodable") then
       (op.replay and back.replay or back.discard)(job)
       count = count + 1
     end

@@ -41,7 +41,8 @@ local function remove(list, unwanted)
 end
 
 local function says_the_same(a, b)
-  local same_rate = not a.rate or a.rate.count == b.rate.count and a.rate.period == b.rate.period and a.rate.burst == b.rate.burst
+  local same_rate = not a.rate
+    or a.rate.count == b.rate.count and a.rate.period == b.rate.period and a.rate.burst == b.rate.burst
   return same_rate and a.kind == b.kind and a.kind ~= "ramp" and a.limit == b.limit and a.allow == b.allow
     and a.weight == b.weight and a.depth == b.depth
 end
@@ -79,7 +80,9 @@ local function clear(limit, list, subjects)
   local wanted, top = {}, controls.topmost(list)
   for _, subject in ipairs(subjects) do wanted[subject] = true end
   -- With nothing above it, a refresh to 0 counts as a pause.
-  if wanted.pause and not (top.pause or top.limit) and top.refresh and top.refresh.limit == 0 then wanted.refresh = true end
+  if wanted.pause and not (top.pause or top.limit) and top.refresh and top.refresh.limit == 0 then
+    wanted.refresh = true
+  end
   local was_held = wanted.hold and holds.lift(limit)
   return remove(list, function(control) return wanted[controls.subject(control)] end) or was_held or false
 end
@@ -101,7 +104,9 @@ local function set(op)
   local depth = limit.extra.depth
   store(limit, list)
   -- The queues are measured against a new `max_queue_depth` at once.
-  for _, id in ipairs(depth ~= limit.extra.depth and versions.workers() or {}) do limits.open(id).extra.sample_at = nil end
+  for _, id in ipairs(depth ~= limit.extra.depth and versions.workers() or {}) do
+    limits.open(id).extra.sample_at = nil
+  end
   if changed and note.what then changes.record(op) end
   return { set = { changed = changed, before = before, after = describe(limit) } }
 end

@@ -34,7 +34,8 @@ local function follow(lane, job)
   if waits or state == "running" and rule.while_running then
     local other = owner(lane, job)
     if not other or other.id == job.id and not other.name then give(lane, job) end
-  elseif (is_owner or state == "running" and not owner(lane, job)) and state ~= "aside" and (job.name_ends or 0) > now then
+  elseif (is_owner or state == "running" and not owner(lane, job)) and state ~= "aside"
+    and (job.name_ends or 0) > now then
     store.put("names", field, "@" .. job.id)
     due.set("name", field, job.name_ends)
   elseif is_owner then

@@ -33,7 +33,8 @@ end
 -- otherwise makes it the caller's.
 local function foreign()
   local whole = limits.whole
-  if room.can_push() or not request.runner or whole.parked + whole.ready + whole.running + (whole.extra.aside or 0) == 0 then
+  if room.can_push() or not request.runner
+    or whole.parked + whole.ready + whole.running + (whole.extra.aside or 0) == 0 then
     group.runner = request.runner or group.runner
     return nil
   end

@@ -49,7 +49,10 @@ local function ask(op)
   local asks = op.asks or {}
   local may_go = admit.lets_in(lane, asks)
   local permit = records.open(op.job)
-    or { name = op.job, lane = lane.id, holder = op.holder, arrived = now, bare = true, cost = asks.cost, slots = asks.slots }
+    or {
+      name = op.job, lane = lane.id, holder = op.holder, arrived = now, bare = true, cost = asks.cost,
+      slots = asks.slots,
+    }
   if permit.state == "running" then
     states.move(permit, "running")
   elseif may_go then

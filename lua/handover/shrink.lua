@@ -16,7 +16,7 @@ local function is_under(job, limit)
   end
 end
 
--- Goes through an index of ready jobs, from the turn `from` down. Returns the turn to go on from, if the budget ran out.
+-- Goes through an index of ready jobs, from the turn `from` down. If the budget runs out, returns the next turn.
 local function walk(limit, index, from)
   while limits.is_overdrawn(limit, true) do
     if request.budget <= 0 then return from end

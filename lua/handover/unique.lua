@@ -33,7 +33,9 @@ local function joining_time(rule, owner, job)
 end
 
 local function take_arguments(owner, lane, job, entry)
-  if owner.identity and store.get("jobs", owner.identity) == owner.name then store.put("jobs", owner.identity, false) end
+  if owner.identity and store.get("jobs", owner.identity) == owner.name then
+    store.put("jobs", owner.identity, false)
+  end
   owner.lane, owner.id, owner.queue, owner.cost, owner.slots = lane.id, job.id, job.queue, job.cost, job.slots
   owner.identity, owner.back_offs, owner.recoveries = nil, nil, nil
   owner.renewed = owner.arrived <= now and now or nil
@@ -52,7 +54,8 @@ end
 -- The copies of a ready job have its old arguments. They are replaced when one is claimed, unless the newer job
 -- needs other slots.
 local function merge_into_ready(owner, lane, job, entry)
-  if entry and (owner.lane ~= lane.id or owner.cost ~= job.cost or owner.slots ~= job.slots or owner.queue ~= job.queue) then
+  if entry and (owner.lane ~= lane.id or owner.cost ~= job.cost or owner.slots ~= job.slots
+    or owner.queue ~= job.queue) then
     back.to_lane(owner)
     return merge_into_parked(owner, lane, job, entry)
   end

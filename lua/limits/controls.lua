@@ -26,7 +26,8 @@ end
 -- What a control sets. Two with the same subject lie over each other.
 local function subject(control)
   local kind = control.kind == "ramp" and "defer" or control.kind
-  return kind .. (control.rate and control.rate.jobs and " of jobs" or "") .. (control.source and ":" .. control.source or "")
+  return kind .. (control.rate and control.rate.jobs and " of jobs" or "")
+    .. (control.source and ":" .. control.source or "")
 end
 
 -- By subject, the controls that lie on top.

@@ -41,4 +41,6 @@ local function count(band)
   return redis.call("ZCOUNT", store.base .. "due", string.format("%d", band), string.format("(%d", band + BAND))
 end
 
-return { TIMERS = TIMERS, CHORES = CHORES, QUESTIONS = QUESTIONS, set = set, time_of = time_of, page = page, count = count }
+return {
+  TIMERS = TIMERS, CHORES = CHORES, QUESTIONS = QUESTIONS, set = set, time_of = time_of, page = page, count = count,
+}

@@ -48,7 +48,8 @@ end
 local function pace(rate, paced, time, starts, cost)
   local amount = rate.jobs and starts or cost
   local periods = math.min(math.max(amount / starts / rate.count, 1), LONGEST_DEBT)
-  return math.max(paced, math.min(math.max(paced, time) + amount * rate.period / rate.count, time + periods * rate.period))
+  return math.max(paced,
+    math.min(math.max(paced, time) + amount * rate.period / rate.count, time + periods * rate.period))
 end
 
 local function paced_until(spent, rate)
@@ -94,7 +95,8 @@ end
 local function left(limit, rate)
   local spent = limit.extra.spent or UNSPENT
   local unearned = math.max(paced_until(spent, rate) - exact_now, 0) * rate.count / rate.period
-  return rate.count - spending.within(spent.slices, field_of(rate), rate.period), rate.burst - math.ceil(unearned - 1e-3)
+  return rate.count - spending.within(spent.slices, field_of(rate), rate.period),
+    rate.burst - math.ceil(unearned - 1e-3)
 end
 
 -- Whether the ready jobs no longer fit. Their spacing counts only when the rates have just changed.
@@ -102,7 +104,9 @@ local function is_overdrawn(limit, with_spacing)
   for _, rate in ipairs(limit.rates) do
     local in_period, of_burst = left(limit, rate)
     local goes_alone = limit.ready == 1 and in_period == rate.count
-    if reserved(limit, rate) > in_period and not goes_alone or with_spacing and limit.ready > of_burst then return true end
+    if reserved(limit, rate) > in_period and not goes_alone or with_spacing and limit.ready > of_burst then
+      return true
+    end
   end
   return false
 end

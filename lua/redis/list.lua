@@ -8,7 +8,9 @@ local GAP = ""
 
 -- If the list may have `large` entries, they are read one at a time.
 local function open(name, large)
-  return { key = store.base .. name, large = large, scanned = 0, read = {}, taken = 0, skipped = 0, added = {}, from = 1 }
+  return {
+    key = store.base .. name, large = large, scanned = 0, read = {}, taken = 0, skipped = 0, added = {}, from = 1,
+  }
 end
 
 local function read_on(list)

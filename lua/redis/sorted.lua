@@ -21,7 +21,9 @@ local function range(name, from, to, count)
     if changes[stored[i]] == nil then found[#found + 1] = { member = stored[i], score = tonumber(stored[i + 1]) } end
   end
   if is_mixed then
-    table.sort(found, function(a, b) return sign * a.score < sign * b.score or a.score == b.score and a.member < b.member end)
+    table.sort(found, function(a, b)
+      return sign * a.score < sign * b.score or a.score == b.score and a.member < b.member
+    end)
   end
   for i = #found, count + 1, -1 do found[i] = nil end
   return found

@@ -23,7 +23,8 @@ local HELD = { "ready", "running", "used", "reserved" }
 local function correct(of, counts, field, found, what)
   if (counts[field] or 0) == found then return end
   local is_lost = of.id and not store.get("semaphores", (of.limits and "l:" or "") .. of.id)
-  note("a wrong count of " .. what, is_lost and not of.limits and "what a limit had spent of its rates, and any hold" or nil)
+  note("a wrong count of " .. what,
+    is_lost and not of.limits and "what a limit had spent of its rates, and any hold" or nil)
   counts[field] = (found > 0 or counts ~= of.extra) and found or nil
 end
 
@@ -50,7 +51,9 @@ local function count_held(request)
     sums[counts] = sums[counts] or { ready = 0, running = 0, used = 0, reserved = 0 }
     return sums[counts]
   end
-  for _, field in ipairs(request.names) do sum_of(field:match("^l:") and lanes.open(field:sub(3)) or limits.open(field)) end
+  for _, field in ipairs(request.names) do
+    sum_of(field:match("^l:") and lanes.open(field:sub(3)) or limits.open(field))
+  end
   for _, state in ipairs({ "ready", "running" }) do
     for _, member in ipairs(call("ZRANGE", base .. state, 0, -1)) do
       local job = records.open(member:match("^[^\t]*"))
@@ -74,7 +77,9 @@ local function find_holding()
   for i = 1, #page, 2 do
     local counts = page[i]:match("^l:") and { select(3, cmsgpack.unpack_limit(page[i + 1], 5)) }
       or (page[i] == "g" or page[i]:match("^[wkn][:.]")) and { select(4, cmsgpack.unpack_limit(page[i + 1], 6)) }
-    if counts and (counts[1] ~= 0 or counts[2] ~= 0 or counts[3] ~= 0 or counts[4] ~= 0) then holding[#holding + 1] = page[i] end
+    if counts and (counts[1] ~= 0 or counts[2] ~= 0 or counts[3] ~= 0 or counts[4] ~= 0) then
+      holding[#holding + 1] = page[i]
+    end
   end
   findings.reply.holding = holding
 end
@@ -90,9 +95,12 @@ local function count_tier(lane, kind, thorough)
     end
   end
   local listed = head + packed + call("LLEN", base .. suffix)
-  if listed ~= tier.listed or head ~= (tier.head or 0) or packed ~= (tier.packed or 0) or sorted ~= (tier.sorted or 0) then
+  if listed ~= tier.listed or head ~= (tier.head or 0) or packed ~= (tier.packed or 0)
+    or sorted ~= (tier.sorted or 0) then
     note("a wrong count of a lane's parked jobs")
-    if before > listed + sorted then findings.lose("a parked job that is gone from its lane", before - listed - sorted) end
+    if before > listed + sorted then
+      findings.lose("a parked job that is gone from its lane", before - listed - sorted)
+    end
     lane.tiers[kind] = { listed = listed, head = head > 0 and head or nil, packed = packed > 0 and packed or nil,
       sorted = sorted > 0 and sorted or nil, low = tier.low }
     parked.stir(lane)
@@ -120,9 +128,13 @@ end
 
 local function check_lane(lane, thorough)
   local count = 0
-  for _, kind in ipairs(thorough and parked.KINDS or parked.kinds_of(lane)) do count = count + count_tier(lane, kind, thorough) end
+  for _, kind in ipairs(thorough and parked.KINDS or parked.kinds_of(lane)) do
+    count = count + count_tier(lane, kind, thorough)
+  end
   correct(lane, lane, "parked", count, "a lane's parked jobs")
-  if thorough or lane.extra.aside then correct(lane, lane.extra, "aside", call("ZCARD", base .. "aside:" .. lane.id), "jobs set aside") end
+  if thorough or lane.extra.aside then
+    correct(lane, lane.extra, "aside", call("ZCARD", base .. "aside:" .. lane.id), "jobs set aside")
+  end
   check_place(lane)
   check_timer("lane", lane)
   if lane.extra.awaits_chunk and not due.time_of("pack", lane.id) then
@@ -144,7 +156,8 @@ end
 local function check_keys(request)
   for _, name in ipairs(request.names) do
     local kind, id = name:match("^([^:]*):(.*)")
-    if kind ~= "lane" or call("HEXISTS", KEYS[1], "l:" .. id) == 0 or lanes.open(id).parked == 0 or lanes.open(id).extra.tiers then
+    if kind ~= "lane" or call("HEXISTS", KEYS[1], "l:" .. id) == 0 or lanes.open(id).parked == 0
+      or lanes.open(id).extra.tiers then
       local lane = lanes.open(id)
       if not lane.is_checked then check_lane(lane, true) end
       lane.is_checked = true
@@ -254,7 +267,8 @@ local function set_totals(request)
     if limit ~= whole and not limit.extra.moved then
       -- A process that has the worker's rule needs no flag, and a refresh of that rule sets none.
       local extra = limit.extra
-      local is_held = extra.cap and extra.cap.source == "flag" or extra.drop or extra.rates or extra.fixed and not limit.rule.declared
+      local is_held = extra.cap and extra.cap.source == "flag" or extra.drop or extra.rates
+        or extra.fixed and not limit.rule.declared
       table.insert(findings.reply.workers, { id:sub(3), is_held and true or false })
     end
   end
@@ -286,7 +300,9 @@ end
 
 -- What the group's record says of its indexes, and whether its line is moving.
 local function check_group()
-  if store.get("semaphores", "unfinished") then note("a call that failed halfway, which the next one that Redis allows will finish") end
+  if store.get("semaphores", "unfinished") then
+    note("a call that failed halfway, which the next one that Redis allows will finish")
+  end
   local _, timer = due.page(due.TIMERS, 0, 0)
   local _, chore = due.page(due.CHORES, 0, 0)
   if timer and timer < (group.next_timer or math.huge) or chore and not group.extra.next_chore then
@@ -301,6 +317,7 @@ local function check_group()
 end
 
 return {
-  rules = check_rules, holding = find_holding, held = count_held, lane = check_lane, keys = check_keys, lanes = check_lanes,
-  members = check_members, group = check_group, limits = check_limits, totals = set_totals, last_totals = set_last_totals,
+  rules = check_rules, holding = find_holding, held = count_held, lane = check_lane, keys = check_keys,
+  lanes = check_lanes, members = check_members, group = check_group, limits = check_limits, totals = set_totals,
+  last_totals = set_last_totals,
 }

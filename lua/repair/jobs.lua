@@ -36,10 +36,13 @@ local function end_without_entry(job)
 end
 
 local function check_job(job)
-  if not job.bare and redis.call("HEXISTS", store.base .. "entries", job.name) == 0 then return end_without_entry(job) end
+  if not job.bare and redis.call("HEXISTS", store.base .. "entries", job.name) == 0 then
+    return end_without_entry(job)
+  end
   local indexes, member = indexes_of(job)
   for _, index in ipairs(indexes) do
-    expect(index, member, job.state == "running" and now + voids.lease() or job.state == "parked" and job.place or job.at, true)
+    expect(index, member,
+      job.state == "running" and now + voids.lease() or job.state == "parked" and job.place or job.at, true)
   end
   for _, copy in ipairs(job.copies or {}) do
     if store.get("jobs", copy) ~= job.name then note("a copy that does not lead to its job") end
@@ -102,9 +105,11 @@ local function check_entries(request)
   local page = findings.scan("HSCAN", ENTRIES_PAGE)
   for i = 1, #page, 2 do
     if not records.open(page[i]) then
-      note("an entry without its record", "whether a job has run, or is still in the queue. It is set aside as `record lost`")
+      note("an entry without its record",
+        "whether a job has run, or is still in the queue. It is set aside as `record lost`")
       local job = entries.job(page[i + 1]) or { arrived = now }
-      job.name, job.lane, job.state, job.at, job.reason = page[i], request.worker, "aside", group.next_turn(), "record_lost"
+      job.name, job.lane, job.state, job.at, job.reason =
+        page[i], request.worker, "aside", group.next_turn(), "record_lost"
       records.touch(job)
       for _, index in ipairs((indexes_of(job))) do store.score(index, job.name, job.at) end
     end
@@ -124,4 +129,6 @@ local function check_names()
   end
 end
 
-return { records = check_records, index = check_index, indexes = check_indexes, entries = check_entries, names = check_names }
+return {
+  records = check_records, index = check_index, indexes = check_indexes, entries = check_entries, names = check_names,
+}

@@ -19,7 +19,9 @@ local function types(request)
     if TYPES[kind] and found ~= "none" and found ~= TYPES[kind] then
       findings.note("a `" .. kind .. "` key of the wrong type",
         "whatever a key of the wrong type replaced. That key is kept, with `damaged:` in its name")
-      if not request.look_only then redis.call("RENAME", key, string.format("%sdamaged:%d:", store.base, now) .. name) end
+      if not request.look_only then
+        redis.call("RENAME", key, string.format("%sdamaged:%d:", store.base, now) .. name)
+      end
     end
   end
 end
