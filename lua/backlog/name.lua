@@ -33,7 +33,7 @@ local function follow(lane, job)
   if state == "running" and rule.lasts and (is_owner or not owner(lane, job)) then job.name_ends = now + rule.lasts end
   if waits or state == "running" and rule.while_running then
     local other = owner(lane, job)
-    if not other or other.id == job.id and not other.name then give(lane, job) end
+    if not other or other.id == job.id then give(lane, job) end
   elseif (is_owner or state == "running" and not owner(lane, job)) and state ~= "aside"
     and (job.name_ends or 0) > now then
     store.put("names", field, "@" .. job.id)

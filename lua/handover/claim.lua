@@ -89,7 +89,8 @@ local function claim_newcomer(op, lane, earlier)
   local job = entries.job(entry)
   job.arrived, op.accepted = math.min(job.arrived, now), op.accepted or earlier ~= nil
   if earlier and not earlier.bare then
-    earlier.bare, job.arrived, job.back_offs = true, earlier.arrived, earlier.back_offs
+    earlier.bare, job.arrived, job.renewed = true, earlier.arrived, earlier.renewed
+    job.priority, job.back_offs = earlier.priority, earlier.back_offs
     if earlier.lane == lane.id then job.place = earlier.place end
     store.put("entries", earlier.name, false)
     records.touch(earlier)
@@ -131,7 +132,9 @@ local function claim_known(op, lane, job)
   back.from_aside(job)
   states.leave(job)
   if lane ~= its_lane then job.lane, job.place = lane.id, nil end
-  job.cost, job.slots, job.priority, job.holder = asks.cost, asks.slots, asks.priority, nil
+  job.cost, job.slots, job.holder = asks.cost, asks.slots, nil
+  -- A unique job may have its priority from a duplicate.
+  if not job.unique then job.priority = asks.priority end
   return admit_job(op, lane, job)
 end
 

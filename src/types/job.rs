@@ -160,7 +160,8 @@ impl Job {
         self.0.args.clone()
     }
 
-    pub(crate) fn raw_args(&self) -> &[u8] {
+    /// Its arguments as JSON, exactly as they are in its payload.
+    pub fn raw_args(&self) -> &[u8] {
         self.0.payload.get(self.args_range()).unwrap_or_default()
     }
 
