@@ -77,9 +77,11 @@ local function count(lane, state, change, job)
 end
 
 -- A key's lanes. Its record names one, and `extra.lanes` counts the others, which are in a sorted set.
-local function of(key, most)
+-- Their score there is 1 if they have further keys, and those are left out for `only_plain`.
+local function of(key, most, only_plain)
   local list = { key.lane and open(key.lane) or nil }
-  for _, found in ipairs(key.extra.lanes and sorted.range("lanes:" .. key.id, 0, 0, most or LANES_LISTED) or {}) do
+  local last = only_plain and 0 or 1
+  for _, found in ipairs(key.extra.lanes and sorted.range("lanes:" .. key.id, 0, last, most or LANES_LISTED) or {}) do
     list[#list + 1] = open(found.member)
   end
   return list
@@ -93,7 +95,7 @@ local function list_at(key, lane, is_there)
   end
   local others = (key.extra.lanes or 0) + (is_there and 1 or -1)
   key.extra.lanes = others > 0 and others or nil
-  store.score("lanes:" .. key.id, lane.id, is_there and 0)
+  store.score("lanes:" .. key.id, lane.id, is_there and (#lane.limits > 3 and 1 or 0))
 end
 
 return {
