@@ -65,7 +65,8 @@ local function set_asking(limit)
   local asking = limit.waiting > 0 and (rule.dynamic and (extra.answer or 0) == 0 or rule.rate_with) or nil
   if asking == extra.asking then return end
   extra.asking = asking
-  due.set("ask", limit.id, asking and now + (select(2, limits.own(limit)) ~= "unanswered" and group.rule.ask_every or 0))
+  local has_answered = select(2, limits.own(limit)) ~= "unanswered"
+  due.set("ask", limit.id, asking and now + (has_answered and group.rule.ask_every or 0))
 end
 
 -- Returns whether the key is to stay in Redis. `keys` lists those that have a backlog or a control.

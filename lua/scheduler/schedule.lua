@@ -87,7 +87,9 @@ local function take_in()
   for i = #changed, 1, -1 do changed[i] = nil end
   for i = #freed, 1, -1 do
     local limit = freed[i]
-    if limit ~= whole and not is_candidate[limit] then candidates[#candidates + 1], is_candidate[limit] = limit, true end
+    if limit ~= whole and not is_candidate[limit] then
+      candidates[#candidates + 1], is_candidate[limit] = limit, true
+    end
     freed[i] = nil
   end
 end

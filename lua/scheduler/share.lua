@@ -27,7 +27,7 @@ end
 
 -- Under the group's limit, a tenant has one share however many workers it uses. These are the lanes that have it.
 local function sharers(lane)
-  return lane.key.extra.lanes and #lane.limits == 3 and lanes.of(lane.key) or { lane }
+  return lane.key.extra.lanes and #lane.limits == 3 and lanes.of(lane.key, nil, true) or { lane }
 end
 
 -- The level of a lane that is in no line.
