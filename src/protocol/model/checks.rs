@@ -10,7 +10,10 @@ use super::{
 };
 use crate::{
     Level,
-    protocol::{backlog::chunk::Part, ids::{LaneId, LimitId}},
+    protocol::{
+        backlog::chunk::Part,
+        ids::{LaneId, LimitId},
+    },
 };
 
 /// Redis has each job that is owed once, and no other; and those run that the model says.
@@ -41,13 +44,13 @@ fn goes_before(one: &Owed, other: &Owed) -> bool {
 /// jobs as they were owed before the call, since a merge may have come too late to count.
 pub fn order_is_kept(ledger: &Ledger, earlier: &BTreeMap<usize, Owed>, before: &Look, after: &Look) -> Check {
     let has_slots = |job: &Found| matches!(job.state, State::Ready | State::Running);
-    let had_slots = |job: &Found| {
-        before.jobs.iter().any(|was| has_slots(was) && (was.record == job.record || was.id == job.id))
-    };
+    let had_slots =
+        |job: &Found| before.jobs.iter().any(|was| has_slots(was) && (was.record == job.record || was.id == job.id));
     for id in after.jobs.iter().filter(|job| has_slots(job) && !had_slots(job)).filter_map(|job| job.id) {
         let job = &ledger.owed[&id];
         for (other, passed) in ledger.waiting(after).filter(|(_, other)| other.lane == job.lane) {
-            let was = earlier.get(&other).filter(|was| before.state(other) == Some(State::Parked) && was.joins <= ledger.now);
+            let was =
+                earlier.get(&other).filter(|was| before.state(other) == Some(State::Parked) && was.joins <= ledger.now);
             let is_passed = was.is_some_and(|was| goes_before(was, job)) && goes_before(passed, job);
             ensure!(!is_passed, "the order is broken: {id} has passed {other}\n{job:?}\n{passed:?}");
         }

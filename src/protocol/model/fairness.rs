@@ -63,7 +63,8 @@ pub async fn a_large_job_among_small_ones(rig: &mut Rig) -> Check {
 /// The same for a costly job under a rate.
 pub async fn a_costly_job_among_cheap_ones(rig: &mut Rig) -> Check {
     for binding in 0..3 {
-        let [host, worker, group] = [0, 1, 2].map(|position| if position == binding { rated(10, 500, 3) } else { free() });
+        let [host, worker, group] =
+            [0, 1, 2].map(|position| if position == binding { rated(10, 500, 3) } else { free() });
         let mut load = Load::new(rig, &rules(group, &[free(), host], &[worker])).await?;
         load.newcomers.push(Flow::new(lane("A", "new", &[0]), 50));
         let flows = (0..3).map(|key| Flow::new(lane("A", key, &[0]), 50).asking(1, if key == 2 { 9 } else { 1 }));
@@ -105,7 +106,10 @@ async fn any_shape(rig: &mut Rig, seed: u64) -> Check {
     let (workers, keys, hosts) = (random.usize(1..=3), random.usize(1..=6), random.usize(1..=6));
     let mut flows = Vec::from_iter((0..random.usize(2..=14)).map(|_| {
         let further = &[random.usize(..hosts), random.usize(..2)][..pick(random, &[0, 1, 1, 1, 2])];
-        let flow = Flow::new(lane(pick(random, &WORKERS[..workers]), random.usize(..keys), further), pick(random, &[30, 60, 150]));
+        let flow = Flow::new(
+            lane(pick(random, &WORKERS[..workers]), random.usize(..keys), further),
+            pick(random, &[30, 60, 150]),
+        );
         flow.asking(pick(random, &[1, 1, 1, 2, 4]), if has_rates { pick(random, &[1, 1, 2, 5]) } else { 1 })
     }));
     flows.sort_by(|a, b| a.lane.cmp(&b.lane));

@@ -40,6 +40,7 @@ pub struct Owed {
     /// Who had it last, while that one's word that it has finished is to be taken.
     last_holder: Option<HolderId>,
     back_offs: u32,
+    has_moved: bool,
     pub is_aside: bool,
     stops_key: bool,
 }
@@ -121,6 +122,7 @@ impl Ledger {
             has_name: asks.name.is_some(),
             last_holder: None,
             back_offs: 0,
+            has_moved: false,
             is_aside: false,
             stops_key: false,
         }
@@ -135,8 +137,12 @@ impl Ledger {
         if let Some(name) = &asks.name {
             let rivals = self.owed.iter().filter(|(_, job)| job.has_name && job.asks.name == asks.name);
             for rival in Vec::from_iter(rivals.map(|(id, _)| *id)) {
-                let has_left = events.iter().any(|event| event.kind == EventKind::SetAside && id_of(&event.job_id) == rival);
-                ensure!(has_left || at.is_some() && self.is_running(rival), "a unique job is doubled: {id} and {rival}");
+                let has_left =
+                    events.iter().any(|event| event.kind == EventKind::SetAside && id_of(&event.job_id) == rival);
+                ensure!(
+                    has_left || at.is_some() && self.is_running(rival),
+                    "a unique job is doubled: {id} and {rival}"
+                );
                 self.owed.entry(rival).and_modify(|job| job.has_name = false);
             }
             let (by, until) = self.taken.remove(name).unwrap_or_default();
@@ -161,7 +167,8 @@ impl Ledger {
                 job.absorb(&request, rule, now);
             }
             _ => {
-                let has_run = is_recent || rule.while_running && self.held.values().any(|held| held.asks.name == asks.name);
+                let has_run =
+                    is_recent || rule.while_running && self.held.values().any(|held| held.asks.name == asks.name);
                 ensure!(has_run && at.is_none(), "a job is lost: {id} is merged into {survivor}, which will not run");
             }
         }
@@ -189,10 +196,18 @@ impl Ledger {
     }
 
     /// `is_dead` says whose process has died, so that the runner may bring its job back.
-    pub fn claimed(&mut self, claim: &Claim, outcome: &Outcome, events: &[Event], is_dead: impl Fn(&HolderId) -> bool) -> Check {
+    pub fn claimed(
+        &mut self,
+        claim: &Claim,
+        outcome: &Outcome,
+        events: &[Event],
+        is_dead: impl Fn(&HolderId) -> bool,
+    ) -> Check {
         let (id, lane, asks) = (id_of(claim.job.id()), &claim.admission.lane, &claim.asks);
         match outcome {
-            Outcome::Duplicate(survivor) if !claim.stamped => return self.merge(id, lane, asks, None, id_of(survivor.id())),
+            Outcome::Duplicate(survivor) if !claim.stamped => {
+                return self.merge(id, lane, asks, None, id_of(survivor.id()));
+            }
             // The newer arguments go to the queue in this copy's place, and nothing more is merged into them.
             Outcome::Duplicate(survivor) => {
                 let (survivor, keeps_name) = (id_of(survivor.id()), self.unique(lane).while_running);
@@ -212,6 +227,10 @@ impl Ledger {
         let (rule, now) = (self.unique(lane), self.now);
         let job = self.owed.get_mut(&id).ok_or(format!("a job is doubled: {id} is admitted after its end"))?;
         (job.asks.cost, job.asks.slots, job.is_aside, job.last_holder) = (asks.cost, asks.slots, false, None);
+        if job.lane != *lane {
+            // It has its age still, and is a newcomer to this lane.
+            (job.lane, job.latest, job.tie, job.has_moved) = (lane.clone(), now, None, true);
+        }
         if *outcome == Outcome::Parked {
             return Ok(());
         }
@@ -272,7 +291,8 @@ impl Ledger {
         let Some(job) = self.owed.get_mut(&id) else { return Ok(()) };
         (job.is_aside, job.has_name) = (true, false);
         if reason == "waited_too_long" {
-            ensure!(max_wait.is_some_and(|most| job.latest + most <= self.now), "{id} is set aside too soon");
+            let since = if job.has_moved { job.joins } else { job.latest };
+            ensure!(max_wait.is_some_and(|most| since + most <= self.now), "{id} is set aside too soon");
         } else if self.limits.is_ordered(&job.lane) {
             job.stops_key = true;
             self.limits.hold(&job.lane.key_limit(), NEVER);
@@ -306,7 +326,8 @@ impl Ledger {
             self.end(id);
         }
         for (id, request) in std::mem::take(&mut self.replacing) {
-            let gone = self.owed.iter().find(|(id, job)| job.asks.name == request.asks.name && after.job(**id).is_none());
+            let gone =
+                self.owed.iter().find(|(id, job)| job.asks.name == request.asks.name && after.job(**id).is_none());
             let gone = *gone.ok_or(format!("a unique job is doubled: {id} has replaced none"))?.0;
             let (mut job, rule) = (self.owed.remove(&gone).expect("it was just found"), self.unique(&request.lane));
             ensure!(rule.keep_newest || rule.debounce.is_some(), "a job is lost: {id} has replaced {gone}");

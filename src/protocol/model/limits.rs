@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Check, ensure};
 use crate::{
-    Rate,
+    Limit, Rate,
     protocol::{
         call::{declaration::StoredRule, setting::NewControl},
         ids::{HolderId, LaneId, LimitId},
@@ -12,6 +12,7 @@ use crate::{
 };
 
 pub const NEVER: u64 = u64::MAX;
+const FIRST_ANSWER: u32 = 2;
 
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
@@ -68,6 +69,8 @@ struct Overrides {
 #[derive(Clone, Debug, Default)]
 pub struct Limits {
     pub rules: Rules,
+    /// What the function that gives the limits of keys says, where that is not `FIRST_ANSWER`.
+    pub answers: BTreeMap<LimitId, Limit>,
     overrides: BTreeMap<LimitId, Overrides>,
 }
 
@@ -80,10 +83,16 @@ impl Limits {
         self.rules.of(&lane.key_limit()).is_some_and(|rule| rule.ordered)
     }
 
+    /// `None` if no function gives this limit.
+    pub fn answer(&self, limit: &LimitId) -> Option<Limit> {
+        self.rules.of(limit)?.dynamic.then(|| self.answers.get(limit).copied().unwrap_or(FIRST_ANSWER.into()))
+    }
+
     /// `u32::MAX` is unlimited.
     pub fn size(&self, limit: &LimitId, now: u64) -> u32 {
         let (rule, set) = (self.rules.of(limit), self.overrides.get(limit).copied().unwrap_or_default());
-        let size = set.size.at(now).or(rule.and_then(|rule| rule.limit).map(i64::from)).unwrap_or(-1);
+        let own = self.answer(limit).or(rule.and_then(|rule| rule.limit));
+        let size = set.size.at(now).or(own.map(i64::from)).unwrap_or(-1);
         let is_stopped = set.paused_until.max(set.held_until) > now;
         let is_single = set.trips > 0 || rule.is_some_and(|rule| rule.ordered);
         let most = if is_stopped { 0 } else { [u32::MAX, 1][usize::from(is_single)] };
@@ -93,7 +102,10 @@ impl Limits {
     pub fn rates(&self, limit: &LimitId, now: u64) -> Vec<Rate> {
         let set = self.overrides.get(limit).copied().unwrap_or_default().rates.map(|layers| layers.at(now));
         let declared = self.rules.of(limit).into_iter().flat_map(|rule| &rule.rates).map(|rate| Rate::from(*rate));
-        declared.filter(|rate| set[usize::from(rate.counts_jobs())].is_none()).chain(set.into_iter().flatten()).collect()
+        declared
+            .filter(|rate| set[usize::from(rate.counts_jobs())].is_none())
+            .chain(set.into_iter().flatten())
+            .collect()
     }
 
     pub fn set(&mut self, limit: &LimitId, control: &NewControl, ends: u64) {

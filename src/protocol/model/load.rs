@@ -80,7 +80,22 @@ impl<'a> Load<'a> {
         rig.call(&[rig::declare(rules)]).await?;
         let (flows, newcomers, ops, starts, jobs, queue, running, holders, timer, calls_now) = Default::default();
         let (random, threads, ending) = (Rng::with_seed(0), 12, |release| release);
-        Ok(Self { rig, random, flows, newcomers, threads, ending, ops, starts, jobs, queue, running, holders, timer, calls_now })
+        Ok(Self {
+            rig,
+            random,
+            flows,
+            newcomers,
+            threads,
+            ending,
+            ops,
+            starts,
+            jobs,
+            queue,
+            running,
+            holders,
+            timer,
+            calls_now,
+        })
     }
 
     /// Gives each flow a backlog of so many jobs. One is added for each that starts.
@@ -154,7 +169,9 @@ impl<'a> Load<'a> {
                     self.starts += 1;
                     (self.flows[flow].takes, claim.holder.clone(), grant)
                 }
-                (Op::Permit { holder, .. }, Outcome::Granted(grant)) => (self.newcomers[0].takes, holder.clone(), grant),
+                (Op::Permit { holder, .. }, Outcome::Granted(grant)) => {
+                    (self.newcomers[0].takes, holder.clone(), grant)
+                }
                 _ => continue,
             };
             let lane = op.admission().expect("claims and permits have one").lane.clone();

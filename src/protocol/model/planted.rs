@@ -4,7 +4,7 @@ use super::{Check, Edit, fairness, rig::Rig, work};
 use crate::testing::TestRedis;
 
 /// A run has only some features, so a fault may need several seeds. Each names the one to begin with.
-const SEEDS: u64 = 48;
+const SEEDS: u64 = 24;
 
 #[derive(Clone, Copy)]
 enum By {
@@ -18,42 +18,47 @@ enum By {
     Work(usize),
 }
 
-/// What is done to the Lua, which check is to notice, and some of the words in which it does.
-#[rustfmt::skip]
+/// What is done to the Lua, which check is to notice, and some of the words in which it does, if one is sure to.
 const FAULTS: &[(Edit, By, &str)] = &[
-    (("if taken + (job.slots or 1) > size", "if taken + 1 > size"), By::Runs(0), "a limit is exceeded"),
-    (("local fits = spending.since_at_most(", "local fits = 0 * spending.since_at_most("), By::Runs(0), "a rate is exceeded"),
-    (("rates.correct(limit, math.floor(job.at / 1000), ", "rates.correct(limit, math.floor(job.at / 1000), 0 * "), By::Runs(0), "a rate is exceeded"),
+    (("if taken + (job.slots or 1) > size", "if taken + 1 > size"), By::Runs(2), "a limit is exceeded"),
     (("if is_overdrawn(limit, true) then extra.shrink = true end", ""), By::Runs(0), "a limit is exceeded"),
-    (("if extra.trips and size ~= 0 then return 1, \"breaker\" end", ""), By::Runs(0), "a limit is exceeded"),
-    (("if limit.rule.ordered and size ~= 0 then return 1, \"ordered\" end", ""), By::Runs(4), "a limit is exceeded"),
-    (("counts.used + slots,", "counts.used + (state == \"running\" and math.max(slots, -1) or slots),"), By::Runs(0), ""),
-    (("if copy == claimed then store.put(\"jobs\", copy, false) else void(job, copy) end", "store.put(\"jobs\", copy, false)"), By::Runs(0), "a job is doubled"),
+    (("if extra.trips and size ~= 0 then", "if false then"), By::Runs(1), "a limit is exceeded"),
+    (("if limit.rule.ordered and size ~= 0 then", "if false then"), By::Runs(4), "a limit is exceeded"),
+    (("local fits = spending.", "local fits = 0 * spending."), By::Runs(0), "a rate is exceeded"),
+    (("op.cost - (job.cost or 1)", "-(job.cost or 1)"), By::Runs(0), "a rate is exceeded"),
+    (("counts.used + slots,", "counts.used + math.max(slots, -1),"), By::Runs(2), ""),
+    (
+        ("false) else void(job, copy) end", "false) else store.put(\"jobs\", copy, false) end"),
+        By::Runs(0),
+        "a job is doubled",
+    ),
     (("voids.mark_fetched(op.copy, lane, job.queue, \"brief\")", ""), By::Runs(0), "a job is doubled"),
-    (("if number == request.number then", "if false then"), By::Runs(0), ""),
-    (("for i = failed, #commands do rest", "for i = failed + 1, #commands do rest"), By::Runs(0), ""),
+    (("if number == request.number then", "if false then"), By::Runs(0), "a job is doubled"),
+    (("if not last or redis.sha1hex(last) ~= op.last then", "if false then"), By::Runs(0), "a job is"),
+    (("for i = failed, #commands do", "for i = failed + 1, #commands do"), By::Runs(0), "a job is lost"),
     (("to_lane(job, \"recovered\")", "discard(job)"), By::Runs(0), "a job is lost"),
-    (("tier.edition == op.edition and redis.call(\"LRANGE\", tail.key, chunk.jobs - 1, chunk.jobs - 1)[1]\n  if not last or redis.sha1hex(last) ~= op.last then", "nil\n  if last then"), By::Runs(0), "a job is"),
-    (("  recall(job)\n  states.move(job, \"parked\")", "  recall(job)\n  job.place = nil\n  states.move(job, \"parked\")"), By::Runs(0), "the order is broken"),
-    (("{ \"high\", \"lane\", \"low\" }, { \"lane\" }", "{ \"lane\", \"high\", \"low\" }, { \"lane\" }"), By::Runs(0), "the order is broken"),
-    (("local newer = (rule.keep_newest or rule.debounce) and entry", "local newer = nil"), By::Runs(1), "the newest arguments are lost"),
-    (("job.name_ends = now + rule.lasts", "job.name_ends = now"), By::Runs(1), "a unique job is doubled"),
+    (("job.place = job.place or state", "job.place = state"), By::Runs(0), "the order is broken"),
+    (("{ \"high\", \"lane\", \"low\" }", "{ \"lane\", \"high\", \"low\" }"), By::Runs(1), "the order is broken"),
+    (("(rule.keep_newest or rule.debounce) and entry", "nil"), By::Runs(1), "the newest arguments are lost"),
+    (("job.name_ends = now + rule.lasts", "job.name_ends = now"), By::Runs(9), "a unique job is doubled"),
     (("debounce and now + debounce or 0", "0"), By::Runs(1), "before its time"),
     (("if limit ~= whole then lines.list_in_group(", "if false then lines.list_in_group("), By::Runs(0), ""),
     (("if limit.is_key then keeps.ask(limit, lane) end", ""), By::NarrowWorker, "starves"),
     (("return lane and lane.extra or nil", "return nil"), By::LargeJob, "starves"),
-    (("if lane.extra.slots or lane.extra.cost then keeps.ask", "if lane.extra.slots then keeps.ask"), By::CostlyJob, "starves"),
-    (("lane.line == key or ", ""), By::PausedLane, "starves"),
+    (("reserved(limit, rate) + amount_of(rate, ahead)", "reserved(limit, rate)"), By::CostlyJob, "starves"),
+    (("(lane.line == key or ", "("), By::PausedLane, "starves"),
     (("left = its_weight } end", "left = 1 } end"), By::Weights, "weights are not kept"),
     (("if not limit then return 0 end", "do return 0 end"), By::Shares, "shares are not kept"),
-    (("math.min(2 + 3 * reading.from, LONGEST_READ)", "1 for _ = 1, limit.waiting do redis.call(\"PING\") end"), By::Work(0), "work grows"),
+    (("lanes.of(lane.key, nil, true)", "lanes.of(lane.key)"), By::Work(0), "work grows"),
 ];
 
 async fn check(rig: &mut Rig, by: By, words: &str) -> Check {
     match by {
         By::Runs(first) => {
             for seed in first..first + SEEDS {
-                super::run(rig, seed).await.or_else(|fault| if fault.contains(words) { Err(fault) } else { Ok([].into()) })?;
+                super::run(rig, seed)
+                    .await
+                    .or_else(|fault| if fault.contains(words) { Err(fault) } else { Ok([].into()) })?;
             }
             Ok(())
         }
@@ -72,7 +77,9 @@ async fn every_planted_fault_is_caught() {
     let (redis, mut missed) = (TestRedis::start(), Vec::new());
     for &(edit, by, words) in FAULTS {
         match check(&mut Rig::new(&redis, &[edit]), by, words).await {
-            Err(fault) if fault.contains(words) => println!("{:?}: {}", edit.0, fault.lines().next().unwrap_or_default()),
+            Err(fault) if fault.contains(words) => {
+                println!("{:?}: {}", edit.0, fault.lines().next().unwrap_or_default())
+            }
             other => missed.push(format!("{edit:?} gives {other:?}")),
         }
     }

@@ -26,7 +26,8 @@ pub fn one_in(random: &mut Rng, times: u32) -> bool {
 
 /// `further` has a host, and then perhaps a region.
 pub fn lane(worker: &str, key: impl ToString, further: &[usize]) -> LaneId {
-    let further = ["host", "region"].iter().zip(further).map(|(per, key)| LimitId::key_per(Some(per), &key.to_string()));
+    let further =
+        ["host", "region"].iter().zip(further).map(|(per, key)| LimitId::key_per(Some(per), &key.to_string()));
     LaneId::with_further(worker, Some(&key.to_string()), further)
 }
 
@@ -58,6 +59,8 @@ pub struct Shape {
     pub has_rates: bool,
     pub has_priorities: bool,
     pub most_slots: u32,
+    /// Whether a function gives the limits of the hosts.
+    has_function: bool,
     ordered: bool,
     breaker: Option<Breaker>,
     unique: [Option<Unique>; 3],
@@ -80,7 +83,8 @@ impl Shape {
         let ordered = seed % 6 == 4 || seed % 12 == 7;
         let breaker = one_in(random, 3).then_some(Breaker { failures: 2, hold: 100 });
         let (has_priorities, most_slots) = (!ordered && random.bool(), pick(random, &[1, 3]));
-        Self { lanes, has_rates: seed.is_multiple_of(3), has_priorities, most_slots, ordered, breaker, unique }
+        let (has_rates, has_function) = (seed.is_multiple_of(3), seed % 4 == 2);
+        Self { lanes, has_rates, has_priorities, most_slots, has_function, ordered, breaker, unique }
     }
 
     fn any_rule(&self, random: &mut Rng, sizes: &[u32]) -> StoredRule {
@@ -93,6 +97,11 @@ impl Shape {
         let group = StoredRule { window: one_in(random, 4).then_some(3), ..self.any_rule(random, &[3, 6, 10]) };
         let mut keys = [(); 3].map(|()| StoredRule { breaker: self.breaker, ..self.any_rule(random, &[1, 2, 4]) });
         keys[0].ordered = self.ordered;
+        keys[1] = StoredRule {
+            dynamic: self.has_function,
+            limit: keys[1].limit.filter(|_| !self.has_function),
+            ..keys[1].clone()
+        };
         let workers = self.unique.map(|unique| StoredRule {
             unique,
             weight: one_in(random, 3).then_some(3),

@@ -14,7 +14,7 @@ use crate::{
     protocol::{
         backlog::entry::{Asks, Entry},
         call::{
-            op::{Claim, Ending, Op, Release},
+            op::{Admission, Answer, Claim, Ending, Op, Release, Says},
             setting::{NewControl, Note},
         },
         ids::{HolderId, LaneId, LeaseId, LimitId, RecordId},
@@ -26,6 +26,10 @@ pub const SUBJECTS: [&str; 6] = ["pause", "limit", "rate", "rate of jobs", "weig
 pub fn control(limit: LimitId, control: Option<NewControl>, lasts: Option<u64>, clear: &[&str]) -> Op {
     let note = Note { what: None, who: "model".into(), why: String::new(), unnamed: false };
     Op::Set { limit, control, lasts, clear: clear.iter().map(|subject| subject.to_string()).collect(), note }
+}
+
+fn answer(limit: Limit, of: LimitId, fresh: bool) -> Answer {
+    Answer { of, says: Says::Limit(limit), fresh, generation: 0 }
 }
 
 /// The operations of one call, so far.
@@ -88,6 +92,12 @@ impl World<'_> {
         batch.ops.extend(op);
     }
 
+    /// It has the answers that its process remembers.
+    fn admission(&self, lane: &LaneId) -> Admission {
+        let remembered = |of| Some(answer(self.ledger.limits.answer(&of)?, of, false));
+        Admission { answers: lane.further_limits().filter_map(remembered).collect(), ..rig::admission(lane) }
+    }
+
     fn any_asks(&mut self) -> Asks {
         let (random, shape) = (&mut self.random, &self.shape);
         let cost = (shape.has_rates && one_in(random, 3)).then(|| pick(random, &[2, 3, 4, 7]));
@@ -111,14 +121,18 @@ impl World<'_> {
         let name = self.made[ids[0]].1.name.clone();
         let at = (name.is_some() && one_in(&mut self.random, 4)).then(|| self.rig.now + self.random.u64(1..600));
         let entries = ids.iter().map(|id| Entry::new(&self.job(*id), self.rig.now, &self.made[*id].1)).collect();
-        let op = Op::Submit { admission: rig::admission(&lane), entries, at, parent: None };
+        let op = Op::Submit { admission: self.admission(&lane), entries, at, parent: None };
         name.is_none_or(|name| batch.names.insert(name)).then_some(op)
     }
 
     fn claim_in(&mut self, batch: &mut Batch, queued: Queued) -> Option<Op> {
         let name = self.made[queued.id].1.name.clone();
         if name.is_none() && self.mishap(15) {
-            // A deploy has changed what this job needs.
+            // A deploy has changed what this job needs, and perhaps its keys.
+            let (lane, other) = (&mut self.made[queued.id].0, pick(&mut self.random, &self.shape.lanes));
+            if other.worker() == lane.worker() {
+                *lane = other;
+            }
             let Asks { cost, slots, .. } = self.any_asks();
             (self.made[queued.id].1.cost, self.made[queued.id].1.slots) = (cost, slots);
         }
@@ -131,7 +145,7 @@ impl World<'_> {
 
     pub fn claim(&mut self, Queued { id, stamp, needs_entry }: Queued) -> Op {
         let ((lane, asks), job) = (self.made[id].clone(), self.job(id).with_stamp(stamp));
-        let claim = Arc::new(Claim::new(rig::admission(&lane), job, asks, self.new_holder(), self.rig.now));
+        let claim = Arc::new(Claim::new(self.admission(&lane), job, asks, self.new_holder(), self.rig.now));
         let entries = Vec::from_iter((needs_entry || stamp.is_none()).then(|| claim.entry()));
         Op::Claim { claim, entries, job: None }
     }
@@ -181,20 +195,25 @@ impl World<'_> {
                 None => (self.new_holder(), pick(&mut self.random, &self.shape.lanes).for_permits(), self.any_asks()),
             };
         let (job, waits) = (RecordId::of_permit(&holder), !one_in(&mut self.random, 4));
-        Some(Op::Permit { admission: rig::admission(&lane), job, holder, asks, waits })
+        Some(Op::Permit { admission: self.admission(&lane), job, holder, asks, waits })
     }
 
-    /// A deploy, or an operator's control.
+    /// A deploy, a function's new answer, or an operator's control.
     fn change(&mut self) -> Op {
         let random = &mut self.random;
         let limits = limits_of(&pick(random, &self.shape.lanes));
         let (limit, lasts) = (pick(random, &limits), random.bool().then(|| random.u64(1..1500)));
         let new = match random.u8(..12) {
+            0..6 if self.ledger.limits.answer(&limit).is_some() => {
+                return Op::Answer { answers: vec![answer(pick(random, &[1, 3, 5]).into(), limit, true)] };
+            }
             0 | 1 => {
                 self.declaring = self.shape.any_rules(random);
                 return rig::declare(&self.declaring);
             }
-            2 | 3 => return control(limit, Some(NewControl::Pause { limit: Limit::Paused }), Some(random.u64(1..900)), &[]),
+            2 | 3 => {
+                return control(limit, Some(NewControl::Pause { limit: Limit::Paused }), Some(random.u64(1..900)), &[]);
+            }
             4 | 5 => NewControl::Limit { limit: pick(random, &[Limit::Unlimited, 1.into(), 2.into(), 5.into()]) },
             6 | 7 if self.shape.has_rates => NewControl::Rate { rate: any_rate(random).into() },
             8 => NewControl::Weight { weight: random.u32(1..5) },
@@ -238,9 +257,14 @@ impl World<'_> {
         let (id, lane, state) = (self.doomed[0], job.lane, if job.state == State::Ready { "ready" } else { "parked" });
         Ok(Some(match (job.record, job.listed) {
             (Some(record), _) => Op::EndRecords { jobs: vec![(record, id.to_string())], state, replay: false },
-            (_, Some((kind, part, position, digest))) => {
-                Op::Discard { lane, kind, part, from: position.saturating_sub(1), to: position + 2, doomed: vec![digest] }
-            }
+            (_, Some((kind, part, position, digest))) => Op::Discard {
+                lane,
+                kind,
+                part,
+                from: position.saturating_sub(1),
+                to: position + 2,
+                doomed: vec![digest],
+            },
             _ => self.purge_from_chunk(id).await?,
         }))
     }

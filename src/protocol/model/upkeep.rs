@@ -103,7 +103,8 @@ impl World<'_> {
     fn ops_to_finish(&mut self) -> Vec<Op> {
         let aside = self.look.jobs.iter().filter(|job| job.state == State::Aside);
         let jobs = Vec::from_iter(aside.filter_map(|job| Some((job.record.clone()?, job.id?.to_string()))));
-        let mut ops = Vec::from_iter((!jobs.is_empty()).then_some(Op::EndRecords { jobs, state: "aside", replay: true }));
+        let mut ops =
+            Vec::from_iter((!jobs.is_empty()).then_some(Op::EndRecords { jobs, state: "aside", replay: true }));
         let living = self.holders.iter().filter(|(_, holder)| holder.life == Life::Alive);
         ops.extend(living.map(|(id, _)| Op::Release(self.release(id, Ending::Finished))));
         ops.append(&mut self.later);

@@ -24,7 +24,7 @@ use crate::{
             entry::{Asks, Entry},
         },
         call::{
-            op::{Claim, Op},
+            op::{Answer, Claim, Op, Says},
             outcome::{Event, EventKind, Outcome},
             reply::{Delivery, Reply},
         },
@@ -159,7 +159,8 @@ impl<'a> World<'a> {
     pub async fn pass(&mut self, millis: u64) -> Check {
         self.rig.pass(millis).await?;
         let living = self.holders.iter().filter(|(_, holder)| holder.life == Life::Alive);
-        let leases = Vec::from_iter(living.map(|(id, holder)| LeaseId { job: holder.record.clone(), holder: id.clone() }));
+        let leases =
+            Vec::from_iter(living.map(|(id, holder)| LeaseId { job: holder.record.clone(), holder: id.clone() }));
         if !leases.is_empty() && (self.rig.now - millis) / (LEASE / 4) != self.rig.now / (LEASE / 4) {
             let gone = told(self.rig.store.renew(Duration::from_millis(LEASE), &leases).await)?;
             ensure!(gone.is_empty(), "a living holder has lost its lease: {:?}", leases[gone[0]]);
@@ -274,7 +275,9 @@ impl<'a> World<'a> {
     /// A permit whose caller has fallen silent may go at any point in a call.
     fn end_lapsed_permits(&mut self, after: &Look) {
         for (id, holder) in &self.holders {
-            if matches!(holder.life, Life::Waiting(asked) if asked + 1000 <= self.rig.now) && !Self::is_running(after, id) {
+            if matches!(holder.life, Life::Waiting(asked) if asked + 1000 <= self.rig.now)
+                && !Self::is_running(after, id)
+            {
                 self.ledger.held.remove(id);
             }
         }
@@ -312,12 +315,16 @@ impl<'a> World<'a> {
         let is_its = |event: &mut Event| {
             event.kind == EventKind::SetAside && event.detail != "waited_too_long" && event.job_id.parse().ok() == id
         };
-        events.extract_if(.., is_its).try_for_each(|event| self.ledger.set_aside(id_of(&event.job_id), &event.detail, None))
+        events
+            .extract_if(.., is_its)
+            .try_for_each(|event| self.ledger.set_aside(id_of(&event.job_id), &event.detail, None))
     }
 
     fn follow(&mut self, op: &Op, result: &Outcome, events: &mut Vec<Event>) -> Check {
         match (op, result) {
-            (_, Outcome::Failed(cause)) if !cause.contains("Unknown Redis command") => return Err(format!("the Lua fails: {cause}")),
+            (_, Outcome::Failed(cause)) if !cause.contains("Unknown Redis command") => {
+                return Err(format!("the Lua fails: {cause}"));
+            }
             (Op::Claim { claim, .. }, Outcome::Failed(_) | Outcome::NeedsEntry) => {
                 let needs_entry = *result == Outcome::NeedsEntry;
                 self.queue.push(Queued { id: id_of(claim.job.id()), stamp: claim.job.stamp(), needs_entry });
@@ -328,8 +335,12 @@ impl<'a> World<'a> {
                 for (position, entry) in entries.iter().enumerate() {
                     let (id, lane, asks) = (entry_id(entry), &admission.lane, &entry.asks());
                     match submitted.rest.as_deref() {
-                        _ if position < submitted.ready + submitted.parked => self.ledger.accept(id, lane, asks, *at, events)?,
-                        Some(Outcome::Duplicate(survivor)) => self.ledger.merge(id, lane, asks, *at, id_of(survivor.id()))?,
+                        _ if position < submitted.ready + submitted.parked => {
+                            self.ledger.accept(id, lane, asks, *at, events)?
+                        }
+                        Some(Outcome::Duplicate(survivor)) => {
+                            self.ledger.merge(id, lane, asks, *at, id_of(survivor.id()))?
+                        }
                         Some(Outcome::BacklogFull) => {}
                         other => return Err(format!("a submit is answered {other:?}")),
                     }
@@ -363,12 +374,21 @@ impl<'a> World<'a> {
                 }
             }
             (Op::Located { job, .. }, _) => {
-                let id = self.look.jobs.iter().find(|found| found.record.as_ref() == Some(job)).and_then(|found| found.id);
+                let id =
+                    self.look.jobs.iter().find(|found| found.record.as_ref() == Some(job)).and_then(|found| found.id);
                 let is_lost = |event: &Event| event.kind == EventKind::BackedOff || event.detail == "failed_too_often";
-                if let Some(id) = id.filter(|id| events.iter().any(|event| is_lost(event) && id_of(&event.job_id) == *id)) {
+                if let Some(id) =
+                    id.filter(|id| events.iter().any(|event| is_lost(event) && id_of(&event.job_id) == *id))
+                {
                     self.ledger.cut_short(id);
                 }
                 self.follow_job(id, events)?;
+            }
+            (Op::Answer { answers }, Outcome::Done) => {
+                for Answer { of, says, .. } in answers {
+                    let Says::Limit(limit) = says else { continue };
+                    self.ledger.limits.answers.insert(of.clone(), *limit);
+                }
             }
             (Op::Declare { .. }, Outcome::Done) => self.ledger.limits.rules = self.declaring.clone(),
             (Op::Set { limit, control, lasts, clear, .. }, Outcome::Set(_)) => {
