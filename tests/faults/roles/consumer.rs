@@ -175,7 +175,7 @@ fn note_released(context: &Context, runs: &[(u64, Lease)]) {
 /// answer to a control that changes nothing says so for every release before it.
 async fn follow_releases(context: &Context, ended: &Ended) {
     loop {
-        sleep(Duration::from_millis(100)).await;
+        sleep(context.setup.lease / 7).await;
         let counts: Vec<_> = ended.lock().unwrap().iter().map(|(worker, runs)| (worker.clone(), runs.len())).collect();
         let follow = async |(worker, count): (String, usize)| {
             if count > 0 && context.gate.scope(&worker).key("unused").unpause().await.is_ok() {

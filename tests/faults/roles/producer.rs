@@ -31,7 +31,7 @@ async fn watch(context: &Context, backlogs: &Backlogs) {
         let groups = context.gate.status().await.map(|status| status.groups).unwrap_or_default();
         let workers = groups.into_iter().flat_map(|group| group.workers);
         backlogs.borrow_mut().extend(workers.map(|worker| (worker.name, worker.parked)));
-        sleep(PAUSE * 3).await;
+        sleep(context.setup.timeout / 10).await;
     }
 }
 
@@ -75,7 +75,7 @@ async fn produce(context: &Context, worker: Worker, backlogs: &Backlogs) {
             }
         }
         if backlog >= most {
-            sleep(PAUSE).await;
+            sleep(if worker.merges() { PAUSE } else { context.setup.timeout / 30 }).await;
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Seeded storms of faults and controls over a fleet of real processes.
 //!
-//! `JOBGATE_FAULTS_SEED` sets the seed, and `JOBGATE_FAULTS_SCALE` the size of the long run.
+//! `JOBGATE_FAULTS_SEED` sets the seed, and `JOBGATE_FAULTS_SCALE` the size of the long run. On a machine that is
+//! too busy to renew the storms' short leases, `JOBGATE_FAULTS_SLOWNESS` makes those and the faults so many times longer.
 
 mod controls;
 mod run;

@@ -219,6 +219,8 @@ impl Storm {
         let mut servers = Servers::start(self.topology);
         let mut fleet = Fleet::new(servers.state_url(), servers.queue_proxy.url());
         (fleet.setup.seed, fleet.setup.permits) = (self.seed, true);
+        let slowness: u32 = super::setting("JOBGATE_FAULTS_SLOWNESS", 1);
+        (fleet.setup.lease, fleet.setup.timeout) = (fleet.setup.lease * slowness, fleet.setup.timeout * slowness);
         fleet.folder.disable_cleanup(true);
         println!("{self:?} writes to {}", fleet.folder.path().display());
 
