@@ -14,14 +14,14 @@ class KeysTest < FleetTest
   end
 
   def test_a_class_adds_functions_to_a_further_key_of_the_rules_file
-    use_rules("[workers.Filed.per.host]\nkey = '{0}'\nfunctions = ['rate_with']")
-    job_class(:Filed, per: { host: { rate: ->(_host) { '1/h' } } })
-    2.times { push_raw('Filed', 'x') }
+    use_rules("[workers.FiledHost.per.host]\nkey = '{0}'\nfunctions = ['rate_with']")
+    job_class(:FiledHost, per: { host: { rate: ->(_host) { '1/h' } } })
+    2.times { push_raw('FiledHost', 'x') }
     2.times { work }
     wait_until('one is parked and the other has run') { queued.any? ? work && false : Board[:ended].one? }
-    assert_equal [1, 0, 0], counts(Filed)
+    assert_equal [1, 0, 0], counts(FiledHost)
   ensure
-    Filed.jobgate(per: { host: { key: '{0}' } })
+    FiledHost.jobgate(per: { host: { key: '{0}' } })
   end
 
   def test_a_job_holds_its_host_until_the_hold_is_ended
