@@ -176,6 +176,11 @@ local function summary(request)
   }
 end
 
+-- {how many keys there are, how many of them `keys` lists}.
+local function count_keys()
+  return { math.max(group.keys, 0), redis.call("ZCARD", store.base .. "keys") }
+end
+
 -- A page of all the keys, from a `cursor`: {cursor, {{id, parked, whether `keys` lists it}, ...}}.
 local function keys(request)
   local cursor, page = unpack(redis.call("HSCAN", KEYS[1], request.cursor, "MATCH", "[kn]*", "COUNT", request.count))
@@ -203,4 +208,4 @@ local function rules(request)
   return list
 end
 
-return { limits = of_limits, summary = summary, keys = keys, rules = rules }
+return { limits = of_limits, summary = summary, count_keys = count_keys, keys = keys, rules = rules }

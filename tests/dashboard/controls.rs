@@ -62,7 +62,7 @@ async fn only_unpause_ends_a_pause() {
         assert_has(&page, &["beneath the pause, which only Unpause ends", "A pause stays until Unpause", ">Clear<"]);
         for form in ["control=limit&to=unlimited", "control=clear", "control=clear_rate", "control=end_hold"] {
             send(form).await;
-            assert_eq!(counts(&gate).await.2, 1, "{form}");
+            assert_eq!(counts(&gate).await, (0, 0, round + 1), "{form}");
         }
         send("control=unpause").await;
         assert_eq!(counts(&gate).await, (0, round + 1, 0));

@@ -295,8 +295,9 @@ impl GroupStore {
     /// Up to `count` keys by largest backlog, after the first `skip`.
     pub async fn keys(&self, skip: usize, count: usize) -> Result<Vec<ScopeStatus>, Failure> {
         let (link, index) = (&self.store.link, self.key("keys"));
-        let listed: usize = link.command(redis::cmd("ZCARD").arg(&index)).await?;
-        let (end, mut ids) = (skip.saturating_add(count), Vec::new());
+        let (all, listed): (usize, usize) =
+            self.ask(Question { question: "reports.status.count_keys", ..Question::default() }).await?;
+        let (end, mut ids) = (skip.saturating_add(count).min(all.max(listed)), Vec::new());
         for from in (skip..end.min(listed)).step_by(10 * PAGE) {
             let mut range = redis::cmd("ZRANGE");
             let page: Vec<String> =
@@ -305,7 +306,7 @@ impl GroupStore {
         }
         // The index leaves out the keys that have no backlog and no control, which costs their jobs nothing.
         let (mut others, mut cursor) = (std::collections::BTreeSet::new(), START.to_owned());
-        while listed + others.len() < end {
+        while skip < end && listed + others.len() < end {
             let (next, page) = self.scan_keys(&cursor).await?;
             others.extend(page.into_iter().filter(|key| !key.is_listed).map(|key| key.id));
             cursor = next;
