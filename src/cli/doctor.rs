@@ -39,7 +39,7 @@ pub(super) async fn run(global: &Global, repair: bool, yes: bool, as_json: bool)
         repaired = Some(builder(global)?.repair_registry().await?);
     }
     let (gate, doubt) = match queue::connect(global).await {
-        Err(Stop::Gate(Error::Unavailable(cause))) if cause.contains("WRONGTYPE") => {
+        Err(Error::Unavailable(cause)) if cause.contains("WRONGTYPE") => {
             let mut audit = Audit::default();
             audit.faults.push("the registry is a key of the wrong type".into());
             return report(Report { audit, repair: repaired }, 0, as_json);

@@ -35,9 +35,6 @@ enum Stop {
     Io(#[from] std::io::Error),
     #[error("{0}")]
     Failed(String),
-    /// As [`Error::Setting`], for what only the program checks.
-    #[error("invalid {0}: {1}")]
-    Invalid(&'static str, String),
     /// [`Error::UnknownName`], with hints.
     #[error("{0}")]
     Unknown(String),
@@ -46,7 +43,7 @@ enum Stop {
 impl Stop {
     fn exit_code(&self) -> u8 {
         match self {
-            Self::Gate(Error::Setting { .. } | Error::TooLarge { .. }) | Self::Invalid(..) => 2,
+            Self::Gate(Error::Setting { .. } | Error::TooLarge { .. }) => 2,
             Self::Gate(Error::Unavailable(_) | Error::OutcomeUnknown(_)) => 3,
             Self::Gate(Error::UnknownName { .. }) | Self::Unknown(_) => 4,
             _ => 1,
@@ -73,8 +70,8 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn builder(global: &Global) -> Result<GateBuilder, Stop> {
-    let url = global.url.as_deref().ok_or(Stop::Invalid("state URL", "set JOBGATE_URL, or pass --url".into()))?;
+fn builder(global: &Global) -> Result<GateBuilder, Error> {
+    let url = global.url.as_deref().ok_or_else(|| Error::setting("state URL", "set JOBGATE_URL, or pass --url"))?;
     Ok(Gate::builder(url).prefix(&global.prefix).patience(Duration::from_secs(2)))
 }
 
@@ -104,7 +101,7 @@ fn interrupted() -> std::io::Result<impl Future<Output = ()>> {
 
 async fn resume_loop(global: &Global, flipper: Option<Flipper>, rules_file: Option<&OsStr>) -> Result<(), Stop> {
     let Some(queue) = queue::named(global)? else {
-        return Err(Stop::Invalid("queue URL", "a resume loop pushes jobs: set REDIS_URL, or pass --queue-url".into()));
+        return Err(Error::setting("queue URL", "a resume loop pushes jobs: set REDIS_URL, or pass --queue-url").into());
     };
     log_to_stderr();
     let (stop, mut builder) = (interrupted()?, builder(global)?.queue(queue));

@@ -10,14 +10,14 @@ pub(super) fn named(global: &Global) -> Result<Option<Sidekiq>, Error> {
 }
 
 /// A gate that pushes only to the fleet's queue. If the shell names another, it also gives a warning.
-pub(super) async fn connect(global: &Global) -> Result<(Gate, Option<String>), Stop> {
+pub(super) async fn connect(global: &Global) -> Result<(Gate, Option<String>), Error> {
     let builder = builder(global)?;
     let Some(queue) = named(global)? else { return Ok((builder.connect().await?, None)) };
     let doubt = match builder.is_fleets_queue(&queue).await {
         Ok(true) => return Ok((builder.queue(queue).connect().await?, None)),
         Ok(false) => "is not this fleet's job queue, or has only just restarted empty".into(),
         Err(Error::QueueFailed(failure)) => format!("cannot be checked ({failure})"),
-        Err(error) => return Err(error.into()),
+        Err(error) => return Err(error),
     };
     let warning = format!(
         "the Redis at REDIS_URL {doubt}, so nothing is pushed to it. Controls apply, and the fleet's resume loop \
@@ -27,14 +27,14 @@ pub(super) async fn connect(global: &Global) -> Result<(Gate, Option<String>), S
 }
 
 /// The same, with the warning printed.
-pub(super) async fn connect_and_warn(global: &Global) -> Result<Gate, Stop> {
+pub(super) async fn connect_and_warn(global: &Global) -> Result<Gate, Error> {
     let (gate, warning) = connect(global).await?;
     warning.inspect(|warning| eprintln!("jobgate: warning: {warning}"));
     Ok(gate)
 }
 
 /// A gate with the fleet's queue if it can have that, for `why` to see whether ready jobs are missing from it.
-pub(super) async fn connect_to_look(global: &Global) -> Result<Gate, Stop> {
+pub(super) async fn connect_to_look(global: &Global) -> Result<Gate, Error> {
     if let Ok(Some(queue)) = named(global) {
         let builder = builder(global)?;
         match builder.is_fleets_queue(&queue).await {
@@ -44,11 +44,11 @@ pub(super) async fn connect_to_look(global: &Global) -> Result<Gate, Stop> {
                     return Ok(gate);
                 }
             }
-            Err(away @ Error::Unavailable(_)) => return Err(away.into()),
+            Err(away @ Error::Unavailable(_)) => return Err(away),
             Ok(false) | Err(_) => {}
         }
     }
-    Ok(builder(global)?.connect().await?)
+    builder(global)?.connect().await
 }
 
 /// `jobgate move-queue`.

@@ -6,7 +6,7 @@ use clap::Args;
 use tokio::net::TcpListener;
 
 use super::{Stop, args::Global, interrupted, log_to_stderr, queue, say};
-use crate::Dashboard;
+use crate::{Dashboard, Error};
 
 #[derive(Args)]
 pub(super) struct Options {
@@ -31,11 +31,11 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 
 impl Options {
     /// Whether reading may go without the token. It fails where nothing would guard the dashboard.
-    fn is_local(&self) -> Result<bool, Stop> {
+    fn is_local(&self) -> Result<bool, Error> {
         let local = self.listen.ip().to_canonical().is_loopback();
         if !local && self.token.is_none() {
             let problem = format!("{} is beyond loopback, which needs a token: set JOBGATE_TOKEN", self.listen);
-            return Err(Stop::Invalid("address", problem));
+            return Err(Error::setting("address", problem));
         }
         Ok(local)
     }

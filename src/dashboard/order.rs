@@ -77,7 +77,7 @@ impl From<Error> for Refusal {
 impl Refusal {
     /// For a control that does not apply to the page that it was sent to.
     pub fn misplaced(problem: &str) -> Self {
-        Self::Other(Problem::bad_request(format!("invalid control: {problem}")))
+        Self::Other(Error::setting("control", problem).into())
     }
 }
 
@@ -113,9 +113,8 @@ impl Order {
     }
 
     pub fn duration(&self, field: Field) -> Result<Duration, Refusal> {
-        let problem = "invalid duration: give a number and a unit, such as 90s, 10m or 1h30m";
         humantime::parse_duration(&self.text(field).trim().to_lowercase())
-            .map_err(|_| Refusal::Mistake(field, problem.into()))
+            .map_err(|_| field.blame(Error::setting("duration", "give a number and a unit, such as 90s, 10m or 1h30m")))
     }
 
     /// How long the control is to last, if not until it is ended.

@@ -94,7 +94,8 @@ fn suggest(similar: &[String]) -> String {
 }
 
 impl Error {
-    pub(crate) fn setting(setting: impl Into<String>, problem: impl Into<String>) -> Self {
+    /// An [`Error::Setting`], for an adapter or a tool that checks settings of its own.
+    pub fn setting(setting: impl Into<String>, problem: impl Into<String>) -> Self {
         Self::Setting { setting: setting.into(), problem: problem.into() }
     }
 }
