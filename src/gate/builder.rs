@@ -126,6 +126,10 @@ impl GateBuilder {
     /// Checks the settings and rules, connects, and declares the rules. They apply to the whole fleet
     /// unless a live process declares a newer version of them. A queue that is not the fleet's is refused.
     ///
+    /// If Redis holds the storage format of an earlier release, a gate with rules converts it once that release's
+    /// processes have stopped. Until then it pushes new jobs straight to the queue, puts back the gated jobs that it
+    /// fetches, and answers anything else with [`Error::OlderFormat`].
+    ///
     /// If the future is dropped, some of the rules may have been written.
     pub async fn connect(self) -> Result<Gate, Error> {
         self.settings.check()?;

@@ -28,7 +28,8 @@ impl Gate {
     /// runner that cannot wrap the job's work in [`perform`](Self::perform).
     ///
     /// It never fails: while the state Redis is away it holds the job and retries, and after
-    /// [`quiet`](Self::quiet) it puts the job back on its queue.
+    /// [`quiet`](Self::quiet) it puts the job back on its queue. So it does while the process waits
+    /// for an [upgrade](Self::upgrade).
     ///
     /// If the future is dropped, a job that the gate had pushed returns to the front of its lane,
     /// and the copy that was fetched is void. A job without a [stamp](Job::stamp) is still the
@@ -88,6 +89,9 @@ impl Gate {
     /// A stamped job may come from a group that its worker has left. Only that group knows whether this copy is to run.
     async fn claim_on(&self, mut route: Route, job: Job, on_outage: OnOutage) -> Claimed {
         let (core, mut earlier) = (&self.core, None);
+        if core.waiting.is_on() && Box::pin(core.leave_to_older(&route.session.group, &job)).await {
+            return Claimed::Requeued;
+        }
         loop {
             let view = core.view.load_full();
             for group in view.former_groups(job.worker()).filter(|_| job.stamp().is_some()) {

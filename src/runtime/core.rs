@@ -17,6 +17,7 @@ use super::{
     pace::paced,
     session::{Rounds, Session, Wiring, job_queue::JobQueue},
     thread,
+    waiting::Waiting,
 };
 use crate::{
     Error, FlagSource, Queue,
@@ -33,6 +34,7 @@ pub(crate) struct Core {
     /// Told whenever the plan has been replaced.
     pub reloads: watch::Sender<()>,
     pub standing: Standing,
+    pub waiting: Waiting,
     pub job_queue: Option<JobQueue>,
     pub flag_sources: Vec<Arc<dyn FlagSource>>,
     pub runtime: Handle,
@@ -58,12 +60,14 @@ impl Core {
     ) -> Result<(Arc<Self>, DropGuard), Error> {
         let (runtime, alive, give_core) =
             thread::spawn().map_err(|error| Error::Unavailable(format!("cannot start the gate's thread: {error}")))?;
+        let link = link.another(Some(runtime.clone()), settings.timeout);
+        let store = Store::waiting_for(settings.replicas, link, &settings.prefix);
+        store.reach().await?;
+        let warnings = tokio::join!(store.check_server(), store.replication.look()).0?;
+        store.check_scripts().await?;
         let core = Arc::new(Self {
-            store: Store::waiting_for(
-                settings.replicas,
-                link.another(Some(runtime.clone()), settings.timeout),
-                &settings.prefix,
-            ),
+            waiting: Waiting::new(store.older_format().await?),
+            store,
             job_queue: queue.map(|queue| JobQueue::new(queue, runtime.clone(), settings.timeout * 3)),
             settings,
             plan: ArcSwap::default(),
@@ -80,14 +84,15 @@ impl Core {
             reading_view: tokio::sync::Mutex::default(),
         });
         crate::telemetry::describe();
-        core.store.reach().await?;
-        let warnings = tokio::join!(core.store.check_server(), core.store.replication.look()).0?;
-        core.store.check_scripts().await?;
         core.runtime.spawn(core.store.replication.clone().watch());
-        core.check_queue_mark(!plan.workers.is_empty()).await?;
         // A start that fails from here on takes the process off the roster again.
         let _ = give_core.send(core.clone());
-        core.adopt(plan).await?;
+        if core.waiting.is_on() {
+            core.start_waiting(plan).await?;
+        } else {
+            core.check_queue_mark(!plan.workers.is_empty()).await?;
+            core.adopt(plan).await?;
+        }
         for warning in warnings {
             log!(warn, "{warning}");
         }

@@ -41,11 +41,20 @@ impl Core {
     /// Makes these rules the process's own, in place of any that it had.
     pub async fn adopt(&self, rules: Plan) -> Result<(), Error> {
         let (rules, mut standing) = (Arc::new(rules), self.standing.lock().await);
+        if self.waiting.is_on() {
+            self.plan.store(rules);
+            return Ok(());
+        }
+        self.adopt_as(&mut standing, rules).await
+    }
+
+    /// The same, for a caller that has the standing locked.
+    pub(super) async fn adopt_as(&self, standing: &mut Option<u64>, rules: Arc<Plan>) -> Result<(), Error> {
         self.read_view().await?;
         self.enter_workers(&rules).await?;
         self.read_view().await?;
         let roll = if rules.groups.is_empty() { None } else { Some(self.attend(Attendance::Stay, &rules).await?) };
-        let had_a_say = std::mem::replace(&mut *standing, roll.as_ref().map(|roll| roll.live.upsets)).is_some();
+        let had_a_say = std::mem::replace(standing, roll.as_ref().map(|roll| roll.live.upsets)).is_some();
         let live = Arc::new(roll.map(|roll| roll.live).unwrap_or_default());
         // A job may find a rule missing as soon as the set is in use, and its session then declares it.
         for (group, declaration) in &rules.groups {

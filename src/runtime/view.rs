@@ -58,6 +58,7 @@ impl Core {
             tokio::time::sleep(VIEW_EVERY).await;
             let (view, rules) = (self.read_view().await, self.plan.load_full());
             let result = match view {
+                Ok(_) if self.waiting.is_on() => Ok(()),
                 Ok(view) if rules.workers.keys().any(|worker| !view.workers.contains_key(worker)) => {
                     self.enter_workers(&rules).await
                 }

@@ -1,11 +1,17 @@
-//! What the first release stored.
+//! Format 1: limits, flags and rates, with jobs in every state.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use jobgate::{Defer, Gate, Health, Job, JobState, LimitSource, Performed, Rate, Rule, testing::eventually};
+use jobgate::{
+    ControlKind, Defer, Gate, Health, Job, JobState, LimitSource, Performed, Rate, Rule, testing::eventually,
+};
 use serde_json::json;
 
-use crate::{snapshot, support::*};
+use crate::{
+    snapshot,
+    support::*,
+    ways::{Way, each_way},
+};
 
 const YEARS: Duration = Duration::from_secs(9 * 365 * 24 * 3600);
 
@@ -25,19 +31,12 @@ fn jobs(worker: &str, key: &str, count: usize) -> Vec<Job> {
     (0..count).map(|n| job(format!("{worker}/{key}/{n}"), worker, json!([key]))).collect()
 }
 
-#[tokio::test]
-async fn is_loaded_and_drained() {
-    load_and_drain(false).await;
-}
+each_way!(converts_and_drains);
 
-#[tokio::test]
-async fn is_upgraded_and_drained() {
-    load_and_drain(true).await;
-}
-
-async fn load_and_drain(upgrade: bool) {
-    let bench = snapshot::open(1).await;
-    let gate = bench.builder().lease(Duration::from_secs(1)).connect().await.unwrap();
+async fn converts_and_drains(way: Way) {
+    let bench = snapshot::open("1").await;
+    let converted = way.convert(&bench).await;
+    let gate = converted.builder().connect().await.unwrap();
     let status = gate.status().await.unwrap();
     assert_eq!((status.running, status.ready, status.parked, status.set_aside), (22, 7, 617, 1));
     let limit = async |scope: jobgate::Scope| {
@@ -52,9 +51,16 @@ async fn load_and_drain(upgrade: bool) {
     assert_eq!(gate.scope("billing").key("a").status().await.unwrap().rate, Some("1000/s".parse().unwrap()));
     assert_eq!(gate.changes(100).await.unwrap().last().unwrap().what, "defer");
     assert_sound(&gate).await;
-    if upgrade {
-        gate.upgrade().await.unwrap();
-    }
+    let kinds = async |scope: jobgate::Scope| {
+        Vec::from_iter(scope.status().await.unwrap().controls.iter().map(|control| control.kind))
+    };
+    assert_eq!(kinds(gate.scope("Ramped")).await, [ControlKind::Ramp]);
+    assert_eq!(gate.scope("Shared").status().await.unwrap().flags[0].defer, Defer::allow_percent(2.5).unwrap());
+    assert_eq!(gate.scope("Report").status().await.unwrap().source, LimitSource::Health);
+    let mail = status.groups.iter().find(|group| group.total.name == "Mail").unwrap();
+    assert_eq!(mail.max_queue_depth, Some(500));
+    let parked = gate.scope("Mail").jobs(JobState::Parked).list(0, 1000).await.unwrap();
+    assert!(parked.iter().map(|job| &*job.id).eq(jobs("Mail", "", 606).iter().map(Job::id)));
 
     gate.defer("Mail", Defer::OFF).await.unwrap();
     gate.defer("Ramped", Defer::OFF).await.unwrap();
@@ -80,7 +86,7 @@ async fn load_and_drain(upgrade: bool) {
 }
 
 #[tokio::test]
-#[ignore = "says how the first release wrote the snapshot"]
+#[ignore = "says how the release of format 1 wrote the snapshot"]
 async fn write_the_snapshot() {
     let bench = Bench::new();
     let gate: Gate = bench.builder().lease(Duration::from_secs(1)).rules(rules()).connect().await.unwrap();
@@ -130,5 +136,5 @@ async fn write_the_snapshot() {
         _ = purge.purge() => unreachable!("it takes several steps"),
     }
     gate.shutdown().await.unwrap();
-    snapshot::save(&bench, 1);
+    snapshot::save(&bench, "1");
 }

@@ -7,14 +7,18 @@ use jobgate::{
 };
 use serde_json::{Value, json};
 
-use crate::{snapshot, support::*};
+use crate::{
+    snapshot,
+    support::*,
+    ways::{Way, each_way},
+};
 
 const YEARS: Duration = Duration::from_secs(9 * 365 * 24 * 3600);
 
 /// So many jobs of 8 KB are a long backlog.
 const ARCHIVED: usize = 320;
 
-fn rules() -> [Rule; 6] {
+pub fn rules() -> [Rule; 6] {
     let by_key = |name| Rule::worker(name).key(|job| Ok(job.arg(1)?));
     let priority = |job: &Job| Ok(job.arg::<String>(2)?.parse::<Priority>()?);
     let rates = ["1000/s", "1/h"].map(|rate| rate.parse::<Rate>().unwrap());
@@ -38,11 +42,13 @@ fn archived(n: usize) -> Job {
     asking(&format!("Archive/{n}"), json!(["x".repeat(8000)]))
 }
 
-#[tokio::test]
-async fn is_loaded_and_drained() {
-    let bench = snapshot::open(2).await;
+each_way!(converts_and_drains);
+
+async fn converts_and_drains(way: Way) {
+    let bench = snapshot::open("2").await;
     assert!(redis::<Vec<String>>(&bench.redis, &["KEYS", "jobgate:chunk:*"]).len() > 2);
-    let gate = bench.builder().lease(Duration::from_secs(1)).connect().await.unwrap();
+    let converted = way.convert(&bench).await;
+    let gate = converted.builder().connect().await.unwrap();
     assert_eq!(counts(&gate).await, (1, 2, 9 + ARCHIVED as u64));
     assert_sound(&gate).await;
 
@@ -58,12 +64,15 @@ async fn is_loaded_and_drained() {
     assert_eq!(kinds, [ControlKind::Pause, ControlKind::Limit]);
     assert!(controls.iter().all(|control| control.to_string().contains("on-call")), "{controls:?}");
 
-    // The names are held, in a chunk too.
-    let gate = bench.builder().lease(Duration::from_secs(1)).rules(rules()).connect().await.unwrap();
+    // The names are held, also those of jobs that were in a chunk.
+    let gate = converted.builder().rules(rules()).connect().await.unwrap();
     for again in [archived(ARCHIVED / 2).payload(), archived(0).payload()] {
         let outcome = gate.enqueue(Job::new("again", "Archive", "default", again.to_vec())).await.unwrap();
         assert!(matches!(outcome, Enqueued::Duplicate(_)), "{outcome:?}");
     }
+
+    let changes = gate.changes(100).await.unwrap();
+    assert!(!changes.iter().any(|change| change.what.starts_with("rule")), "the same rules are no change: {changes:?}");
 
     gate.defer("Archive", Defer::OFF).await.unwrap();
     gate.scope("Webhook").key("a").unpause().await.unwrap();
@@ -90,7 +99,7 @@ async fn is_loaded_and_drained() {
 }
 
 #[tokio::test]
-#[ignore = "writes the snapshot"]
+#[ignore = "says how the release of format 2 wrote the snapshot"]
 async fn write_the_snapshot() {
     let bench = Bench::new();
     let gate = bench.builder().lease(Duration::from_secs(1)).rules(rules()).connect().await.unwrap();
@@ -121,5 +130,5 @@ async fn write_the_snapshot() {
     gate.defer("Archive", Defer::FULLY).await.unwrap();
     enqueue(&gate, (0..ARCHIVED).map(archived)).await;
     gate.resume_loop().pass().await.unwrap();
-    snapshot::save(&bench, 2);
+    snapshot::save(&bench, "2");
 }

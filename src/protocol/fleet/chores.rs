@@ -37,8 +37,9 @@ where
 }
 
 impl Store {
+    /// Earlier releases use another name, so that a loop which has been shut out cannot keep a chore.
     fn chore_key(&self, chore: &str) -> String {
-        format!("{}:chore:{chore}", self.registry_key())
+        format!("{}:term:{chore}", self.registry_key())
     }
 
     /// Starts a term at a chore, unless one is running. Returns who has it.

@@ -59,7 +59,7 @@ pub(crate) fn set_name(declarations: &BTreeMap<String, Declaration>) -> String {
 }
 
 impl Store {
-    fn roster_key(&self) -> String {
+    pub(super) fn roster_key(&self) -> String {
         self.registry_key() + ":processes"
     }
 
