@@ -89,7 +89,7 @@ impl Gate {
     /// A stamped job may come from a group that its worker has left. Only that group knows whether this copy is to run.
     async fn claim_on(&self, mut route: Route, job: Job, on_outage: OnOutage) -> Claimed {
         let (core, mut earlier) = (&self.core, None);
-        if core.waiting.is_on() && Box::pin(core.leave_to_older(&route.session.group, &job)).await {
+        if core.waiting.is_on() && Box::pin(core.leave_to_older(&job)).await {
             return Claimed::Requeued;
         }
         loop {

@@ -21,7 +21,6 @@ use crate::{
     convert::convert,
     protocol::fleet::older::{Older, WaitsFor},
     rules::plan::Plan,
-    telemetry,
 };
 
 /// Gated jobs stand still for up to this long after the last older process has gone.
@@ -176,11 +175,11 @@ impl Core {
     }
 
     /// Puts a gated job back on its queue as it was fetched, for as long as the process waits. Returns whether it did.
-    pub async fn leave_to_older(&self, group: &str, job: &Job) -> bool {
+    pub async fn leave_to_older(&self, job: &Job) -> bool {
         while self.waiting.is_on() {
             self.waiting.consumes.store(true, Ordering::Relaxed);
             if put_back(self.job_queue.as_ref(), job.clone()).await {
-                telemetry::outside_the_gate(group, job, "requeued");
+                log!(debug, worker = job.worker(), job = job.id(), "left to the older processes");
                 let _ = timeout(REST, self.quiet.run_until_cancelled(self.waiting.over())).await;
                 return true;
             }

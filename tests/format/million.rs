@@ -30,7 +30,7 @@ fn add(bench: &Bench, count: u64, write: impl Fn(&mut redis::Pipeline, &str)) {
 }
 
 #[tokio::test]
-#[ignore = "it takes a minute or two"]
+#[ignore = "it takes a few minutes"]
 async fn a_million_jobs_convert_in_short_calls() {
     let bench = snapshot::open("2").await;
     let key = |group: &str, name: &str| format!("jobgate:group:{{{group}}}:{name}");
@@ -52,17 +52,17 @@ async fn a_million_jobs_convert_in_short_calls() {
     });
 
     let gate = bench.builder().connect().await.unwrap();
+    redis::<()>(&bench.redis, &["CONFIG", "SET", "latency-tracking-info-percentiles", "50 99 100"]);
     redis::<()>(&bench.redis, &["CONFIG", "RESETSTAT"]);
     let began = Instant::now();
     gate.upgrade().await.unwrap();
     let took = began.elapsed();
-    let (cpu, latencies): (String, String) =
-        (redis(&bench.redis, &["INFO", "cpu"]), redis(&bench.redis, &["INFO", "latencystats"]));
-    let slow: Vec<Vec<redis::Value>> = redis(&bench.redis, &["SLOWLOG", "GET", "-1"]);
-    let longest = slow.iter().map(|call| redis::from_redis_value_ref::<u64>(&call[2]).unwrap()).max().unwrap_or(0);
-    let (calls, scripts) = (script_calls(&bench.redis), latencies.lines().find(|line| line.contains("evalsha")));
-    println!("{took:?} in {calls} calls. The longest in the slow log: {longest} µs. {scripts:?}\n{cpu}");
-    assert!(Duration::from_micros(longest) < Duration::from_secs(1));
+    let info: redis::InfoDict = redis(&bench.redis, &["INFO", "cpu", "latencystats"]);
+    let [busy, latencies] =
+        ["used_cpu_user", "latency_percentiles_usec_evalsha"].map(|name| info.get::<String>(name).unwrap());
+    println!("{took:?} and {} calls, in µs {latencies}. Redis has used {busy} s of CPU", script_calls(&bench.redis));
+    let longest: f64 = latencies.rsplit('=').next().unwrap().parse().unwrap();
+    assert!(Duration::from_micros(longest as u64) < Duration::from_secs(1));
 
     let gate = Way::InOneGo.convert(&bench).await.builder().connect().await.unwrap();
     assert_eq!(counts(&gate).await, (1, 2, 329 + IN_ONE_LANE + WITH_A_KEY_EACH + UNIQUE));
