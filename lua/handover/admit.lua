@@ -33,7 +33,8 @@ end
 -- otherwise makes it the caller's.
 local function foreign()
   local whole = limits.whole
-  if room.can_push() or not request.runner or whole.parked + whole.ready + whole.running + (whole.extra.aside or 0) == 0 then
+  if room.can_push() or not request.runner
+    or whole.parked + whole.ready + whole.running + (whole.extra.aside or 0) == 0 then
     group.runner = request.runner or group.runner
     return nil
   end
@@ -65,7 +66,7 @@ end
 
 -- Whether a newcomer may have its slots now, once the jobs that were waiting have had their chance.
 local function lets_in(lane, job)
-  local is_next = resume.run() and (lane.parked == 0 or lane.for_permits or lane.extra.joins and not lane.line)
+  local is_next = resume.run() and (lane.parked == 0 or lane.for_permits or not (lane.line or lane.extra.awaits_chunk))
   return is_next and not blocker(lane, job)
 end
 

@@ -33,9 +33,11 @@ local function joining_time(rule, owner, job)
 end
 
 local function take_arguments(owner, lane, job, entry)
-  if owner.identity and store.get("jobs", owner.identity) == owner.name then store.put("jobs", owner.identity, false) end
+  if owner.identity and store.get("jobs", owner.identity) == owner.name then
+    store.put("jobs", owner.identity, false)
+  end
   owner.lane, owner.id, owner.queue, owner.cost, owner.slots = lane.id, job.id, job.queue, job.cost, job.slots
-  owner.identity, owner.holder, owner.back_offs, owner.recoveries = nil, nil, nil, nil
+  owner.identity, owner.back_offs, owner.recoveries = nil, nil, nil
   owner.renewed = owner.arrived <= now and now or nil
   store.put("entries", owner.name, entry)
 end
@@ -52,7 +54,8 @@ end
 -- The copies of a ready job have its old arguments. They are replaced when one is claimed, unless the newer job
 -- needs other slots.
 local function merge_into_ready(owner, lane, job, entry)
-  if entry and (owner.lane ~= lane.id or owner.cost ~= job.cost or owner.slots ~= job.slots or owner.queue ~= job.queue) then
+  if entry and (owner.lane ~= lane.id or owner.cost ~= job.cost or owner.slots ~= job.slots
+    or owner.queue ~= job.queue) then
     back.to_lane(owner)
     return merge_into_parked(owner, lane, job, entry)
   end
@@ -74,7 +77,10 @@ local function merge(op, lane, job, entry)
   if not (has_started or owner.settled) then
     local newer = (rule.keep_newest or rule.debounce) and entry
     if newer and request.out_of_memory then return "out_of_memory" end
-    (owner.state == "parked" and merge_into_parked or merge_into_ready)(owner, lane, job, newer)
+    -- A reaped holder that says late that it has finished must not end the job, which now stands for this one too.
+    owner.holder = nil
+    local merge_into = owner.state == "parked" and merge_into_parked or merge_into_ready
+    merge_into(owner, lane, job, newer)
   end
   return { duplicate = owner.id }
 end
