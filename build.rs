@@ -3,7 +3,8 @@
 use std::{env, fs, io, path::Path};
 
 /// Each folder depends only on those before it. `require` looks through the modules in this order.
-const FOLDERS: [&str; 8] = ["redis", "limits", "backlog", "scheduler", "handover", "admin", "reports", "repair"];
+const FOLDERS: [&str; 9] =
+    ["redis", "limits", "backlog", "scheduler", "handover", "admin", "reports", "repair", "convert"];
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=lua");

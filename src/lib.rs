@@ -42,6 +42,7 @@ mod adapters;
 mod admin;
 #[cfg(feature = "cli")]
 mod cli;
+mod convert;
 #[cfg(feature = "dashboard")]
 mod dashboard;
 mod gate;

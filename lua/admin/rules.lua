@@ -61,6 +61,9 @@ local function strands_controls(before, after)
 end
 
 local function note_change(limit, from, to, process)
+  -- A rule that was converted from an older format does not say how its keys were made.
+  if from.settings.key == "not recorded" then from.settings.key = to.settings.key end
+  if same(from.settings, to.settings) then return end
   local why = versions.is_live(from) and "a newer version is declared" or "no live process declares the old version"
   if strands_controls(from.settings, to.settings) then
     why = why .. ". Controls on keys of the old form do not apply to new jobs"

@@ -151,7 +151,8 @@ impl Gate {
 
     /// `None` for a job that goes to the runner untouched.
     pub(crate) fn route_to_enqueue(&self, job: &Job) -> Option<Route> {
-        let route = self.core.route(job.worker())?;
+        // Until an upgrade, it is the older processes that gate a job, as they fetch it.
+        let route = self.core.route(job.worker()).filter(|_| !self.core.waiting.is_on())?;
         let can_be_kept = |time| !job.is_retry() && time < SystemTime::now() + LONGEST;
         (!job.is_scheduled() || route.keeps_scheduled() && job.scheduled_at().is_some_and(can_be_kept)).then_some(route)
     }

@@ -47,6 +47,7 @@ impl Gate {
     /// }
     /// ```
     pub async fn permit(&self, worker: &str, args: impl Serialize, wait: Duration) -> Result<Permit, Error> {
+        self.core.waiting.check()?;
         let args = serde_json::to_vec(&args).map_err(|_| Error::InvalidJob("its arguments are not JSON".into()))?;
         let job = Job::new("permit", worker, "", args);
         let Some(Route { session, rule: Some(rule), .. }) = self.core.route(worker) else {

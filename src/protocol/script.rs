@@ -33,6 +33,7 @@ pub(super) struct Scripts {
     pub call_when_full: Script,
     pub read: Script,
     pub repair: Script,
+    pub convert: Script,
     pub renew: Script,
     pub registry: Script,
     pub roster: Script,
@@ -55,7 +56,8 @@ impl Scripts {
 
     /// The model test edits the source: to set the clock, and to break it on purpose.
     pub fn edited(edit: impl Fn(String) -> String) -> Self {
-        let (all, clock) = (link(MODULES), link(MODULES.iter().filter(|(file, _)| *file == "redis.clock")));
+        let all = link(MODULES.iter().filter(|(file, _)| !file.starts_with("convert.")));
+        let clock = link(MODULES.iter().filter(|(file, _)| *file == "redis.clock"));
         let script = |flags: &str, modules: &str, main: &str| {
             let source = edit(format!("#!lua{flags}\n{modules}{main}"));
             Script { sha: redis::Script::new(&source).get_hash().into(), source }
@@ -65,6 +67,7 @@ impl Scripts {
             call_when_full: script(" flags=allow-oom", &all, lua!("call")),
             read: script(" flags=no-writes", &all, lua!("read")),
             repair: script(" flags=allow-oom", &all, lua!("repair")),
+            convert: script(" flags=allow-oom", &link(MODULES), lua!("convert")),
             renew: script(" flags=allow-oom", &clock, lua!("renew")),
             registry: script(" flags=allow-oom", &clock, lua!("registry")),
             roster: script(" flags=allow-oom", &clock, lua!("roster")),

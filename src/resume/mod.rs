@@ -79,6 +79,12 @@ impl ResumeLoop {
     /// Runs until `stop` completes, through any outage. Dropping the future stops it too, and
     /// leaves nothing half done that another loop would not finish.
     pub async fn run(self, stop: impl Future) {
+        let mut stop = std::pin::pin!(stop);
+        tokio::select! {
+            biased;
+            () = self.0.core.waiting.over() => {}
+            _ = &mut stop => return,
+        }
         let (gate, fleet) = (&self.0, Fleet::new(self.0.core.clone()));
         // What needs no code of the application's runs where the application cannot block it.
         let _own = AbortOnDropHandle::new(gate.core.runtime.spawn(fleet.clone().run()));
@@ -95,6 +101,10 @@ impl ResumeLoop {
     /// sure that it is dead. Dropping the future leaves the rest for the next pass.
     pub async fn pass(&self) -> Result<(), Error> {
         let (gate, core) = (&self.0, &self.0.core);
+        // Until an upgrade, the older processes' loops do this.
+        if core.waiting.is_on() {
+            return Ok(());
+        }
         let (mut results, plan, summaries) = (Vec::new(), core.plan.load_full(), Summaries::default());
         for source in &core.flag_sources {
             results.push(flags::apply(gate, &summaries, &**source).await);

@@ -10,3 +10,4 @@ pub(crate) mod queue_mark;
 pub(crate) mod session;
 pub(crate) mod thread;
 pub(crate) mod view;
+pub(crate) mod waiting;

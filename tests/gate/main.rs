@@ -36,4 +36,3 @@ mod shares;
 mod slots;
 mod spread;
 mod templates;
-mod upgrade;
