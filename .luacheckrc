@@ -1,5 +1,4 @@
--- Each file is a module that names what it needs with `require`, or with `on_demand` if most calls can do without it.
--- src/protocol/script.rs joins them.
+-- Each file is a module that names what it needs with `require`. src/protocol/linker.rs joins them.
 std = "lua51"
 max_line_length = 120
-read_globals = { "redis", "cjson", "cmsgpack", "struct", "KEYS", "ARGV", "on_demand" }
+read_globals = { "redis", "cjson", "cmsgpack", "struct", "KEYS", "ARGV" }

@@ -1,8 +1,8 @@
-//! Lists the Lua modules for `src/store/script.rs`, so that a new file needs no entry anywhere.
+//! Lists the Lua modules for `src/protocol/script.rs`, so that a new file needs no entry anywhere.
 
 use std::{env, fs, io, path::Path};
 
-/// Each folder depends only on those before it. `require` looks through the modules in this order.
+/// Each folder depends only on those before it.
 const FOLDERS: [&str; 9] =
     ["redis", "limits", "backlog", "scheduler", "handover", "admin", "reports", "repair", "convert"];
 

@@ -14,24 +14,22 @@
 --   ops               the operations. `op` is a file and a function in it, such as "handover.claim.claim", and
 --                     `entries` is how many of the further arguments are this operation's
 --
--- Returns a head, the answers, and perhaps the pushes. `src/protocol/reply.rs` has their fields.
-local copies = on_demand("handover.copy")
+-- Returns a head, the answers, and perhaps the pushes. `src/protocol/call/reply.rs` has their fields.
+local copies = require("handover.copy")
+local group = require("limits.group")
+local limits = require("limits.limit")
 local now = require("redis.clock").now
+local records = require("backlog.record")
 local reply = require("redis.reply")
 local request = require("redis.request")
-local rules = on_demand("admin.rules")
+local resume = require("handover.resume")
+local room = require("scheduler.room")
+local rules = require("admin.rules")
+local save = require("scheduler.save")
 local store = require("redis.store")
 
 local refusal = store.begin(request.limits, true)
 if refusal then return refusal end
-
--- These read what `begin` has fetched.
-local group = require("limits.group")
-local records = require("backlog.record")
-local resume = require("handover.resume")
-local room = require("scheduler.room")
-local save = require("scheduler.save")
-local whole = require("limits.limit").whole
 
 local pack, last_call = cmsgpack.pack, store.base .. "call:" .. request.session
 
@@ -95,6 +93,6 @@ local can_go_on = group.extra.behind and (request.budget <= 0 or room.can_push()
 return store.commit() or answer({
   more = (can_go_on or group.next_timer and group.next_timer <= now or group.extra.sweep) and true or nil,
   timer = group.next_timer ~= timer_before and group.next_timer or nil,
-  pressed = whole.parked > 0 and not group.extra.window_full or nil,
+  pressed = limits.whole.parked > 0 and not group.extra.window_full or nil,
   depths = reply.depths, loads = reply.loads,
 }, answers, pushes)

@@ -3,10 +3,10 @@
 -- A step is whole or not at all, and how far the work has come is in Redis. So the caller may die between any two
 -- steps, and several callers share the work. A request with `fleet` names a function of `convert.fleet`. Any other
 -- is for a group, and `convert.old` has its fields.
-local fence = on_demand("convert.fence")
-local fleet = on_demand("convert.fleet")
+local fence = require("convert.fence")
+local fleet = require("convert.fleet")
 local request = require("redis.request")
-local stages = on_demand("convert.stages")
+local stages = require("convert.stages")
 
 if request.fleet then return fleet[request.fleet](request) end
 

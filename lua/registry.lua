@@ -23,7 +23,9 @@ local LOG_ENTRIES, LOG_ENTRY_FIELDS = 1000, 100
 
 local call, registry, action = redis.call, KEYS[1], ARGV[1]
 local format, before, converting = unpack(call("HMGET", registry, "format", "version", "converting"))
-if converting or format and format ~= FORMAT then return redis.error_reply("JOBGATE_FORMAT " .. (converting or format)) end
+if converting or format and format ~= FORMAT then
+  return redis.error_reply("JOBGATE_FORMAT " .. (converting or format))
+end
 local version, changes = math.max((tonumber(before) or 0) + 1, now), {}
 
 -- Sets a field; nil deletes it.

@@ -9,8 +9,8 @@
 -- Returns the MessagePack map of `repair.findings`.
 local findings = require("repair.findings")
 local request = require("redis.request")
-local resume = on_demand("handover.resume")
-local save = on_demand("scheduler.save")
+local resume = require("handover.resume")
+local save = require("scheduler.save")
 local store = require("redis.store")
 
 local file, name = request.step:match("^(.*)%.(.*)$")

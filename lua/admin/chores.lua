@@ -4,13 +4,13 @@ local due = require("limits.due")
 local group = require("limits.group")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
-local lines = on_demand("scheduler.line")
+local lines = require("scheduler.line")
 local now = require("redis.clock").now
-local pack = on_demand("admin.pack")
+local pack = require("admin.pack")
 local parked = require("backlog.parked")
 local room = require("scheduler.room")
 local store = require("redis.store")
-local voids = on_demand("handover.void")
+local voids = require("handover.void")
 
 local PAGE, ASK_EVERY = 100, 30000
 -- A page of questions ends once its jobs have this many bytes.

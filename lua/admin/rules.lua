@@ -4,7 +4,7 @@ local changes = require("admin.changes")
 local group = require("limits.group")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
-local parked = on_demand("backlog.parked")
+local parked = require("backlog.parked")
 local reply = require("redis.reply")
 local request = require("redis.request")
 local room = require("scheduler.room")
@@ -26,7 +26,9 @@ end
 local function set(limit, rule)
   local before, after = limit.rule, rule or {}
   if same(before, after) and (limit ~= limits.whole or group.has_rule == (rule ~= nil)) then return end
-  if group.keys > 0 and not (same(before.keys, after.keys) and before.max_wait == after.max_wait) then group.extra.sweep = "0" end
+  if group.keys > 0 and not (same(before.keys, after.keys) and before.max_wait == after.max_wait) then
+    group.extra.sweep = "0"
+  end
   store.put("semaphores", limit == limits.whole and "rules" or "r" .. limit.id, rule and cmsgpack.pack(rule) or false)
   limit.rule = after
   limits.review(limit, true)
@@ -44,7 +46,9 @@ end
 local function difference(before, after)
   local parts = {}
   for name, value in pairs(after) do
-    if before[name] ~= value then parts[#parts + 1] = name .. " from " .. (before[name] or "none") .. " to " .. value end
+    if before[name] ~= value then
+      parts[#parts + 1] = name .. " from " .. (before[name] or "none") .. " to " .. value
+    end
   end
   for name, value in pairs(before) do
     if not after[name] then parts[#parts + 1] = name .. " from " .. value .. " to none" end
@@ -80,7 +84,9 @@ local function carry_limit(list, old, new, part)
   if not (before and after and after.dynamic) or after.until_answered then return end
   local limit = not before.dynamic and (before.limit or -1) or before.carried and before.until_answered
   local function lacks_function(version) return versions.is_live(version) and not (part(version.rule) or {}).dynamic end
-  if limit and (limit >= 0 or versions.find(list, lacks_function)) then after.until_answered, after.carried = limit, true end
+  if limit and (limit >= 0 or versions.find(list, lacks_function)) then
+    after.until_answered, after.carried = limit, true
+  end
 end
 
 local function choose(id, declared, op)
@@ -125,7 +131,8 @@ end
 
 -- Has a page of keys and lanes follow a new rule. `sweep` is the cursor of that scan.
 local function sweep()
-  local cursor, page = unpack(redis.call("HSCAN", KEYS[1], group.extra.sweep, "COUNT", math.max(math.ceil(request.budget), 1)))
+  local cursor, page =
+    unpack(redis.call("HSCAN", KEYS[1], group.extra.sweep, "COUNT", math.max(math.ceil(request.budget), 1)))
   for i = 1, #page, 2 do
     if page[i]:match("^k") then limits.review(limits.open(page[i]), true) end
     if page[i]:match("^l:") then parked.stir(lanes.open(page[i]:sub(3))) end

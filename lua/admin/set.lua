@@ -2,10 +2,10 @@
 local changes = require("admin.changes")
 local controls = require("limits.controls")
 local group = require("limits.group")
-local holds = on_demand("limits.hold")
+local holds = require("limits.hold")
 local limits = require("limits.limit")
 local now = require("redis.clock").now
-local versions = on_demand("admin.versions")
+local versions = require("admin.versions")
 
 -- What a strained and a failing health signal leave of a limit, and how it comes back.
 local KEPT_SHARE, STEPS_TO_RECOVER, SILENT_PERIODS = { 0.8, 0.5 }, 20, 3

@@ -10,7 +10,7 @@
 --   line          the limit in whose line it waits, with its `turn` and its `level` there
 --   extra         a map of what most lanes lack, such as the `slots` and the `cost` of its next job
 local limits = require("limits.limit")
-local sorted = on_demand("redis.sorted")
+local sorted = require("redis.sorted")
 local store = require("redis.store")
 
 -- At most this many of a key's lanes are looked at, unless all are asked for.

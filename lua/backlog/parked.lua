@@ -5,13 +5,13 @@
 -- sorted-KIND:LANE by their places, and `sorted` counts them. Those are the jobs that have come back, that are
 -- unique, or that are permits. A place is about the time of arrival in microseconds, so a job whose place is in
 -- the future has yet to join the lane.
-local chunks = on_demand("backlog.chunk")
+local chunks = require("backlog.chunk")
 local entries = require("backlog.entry")
 local lanes = require("backlog.lane")
 local lists = require("redis.list")
 local now = require("redis.clock").now
 local records = require("backlog.record")
-local sorted = on_demand("redis.sorted")
+local sorted = require("redis.sorted")
 local store = require("redis.store")
 
 local KINDS, ONLY_NORMAL = { "high", "lane", "low" }, { "lane" }

@@ -2,9 +2,9 @@
 -- for its end. Each state has its counts and its indexes, and `at` is the turn at which the job entered it.
 local group = require("limits.group")
 local lanes = require("backlog.lane")
-local names = on_demand("backlog.name")
+local names = require("backlog.name")
 local now = require("redis.clock").now
-local parked = on_demand("backlog.parked")
+local parked = require("backlog.parked")
 local records = require("backlog.record")
 local request = require("redis.request")
 local store = require("redis.store")

@@ -11,7 +11,7 @@ local reply = require("redis.reply")
 local request = require("redis.request")
 local resume = require("handover.resume")
 local room = require("scheduler.room")
-local schedule = on_demand("scheduler.schedule")
+local schedule = require("scheduler.schedule")
 
 -- A remembered answer only fills a gap, and a limit that was obtained before the last refresh is refused.
 local function take_answers(op)

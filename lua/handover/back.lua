@@ -1,12 +1,12 @@
 -- The ways out for a job that is not going to run now: back to its lane, aside for an operator, or away.
 local copies = require("handover.copy")
-local holds = on_demand("limits.hold")
+local holds = require("limits.hold")
 local lanes = require("backlog.lane")
 local now = require("redis.clock").now
 local reply = require("redis.reply")
 local request = require("redis.request")
 local states = require("backlog.state")
-local voids = on_demand("handover.void")
+local voids = require("handover.void")
 
 local DEFAULT_BACK_OFFS = 25
 -- The first hold after an ordered job has failed.

@@ -14,24 +14,24 @@
 -- {duplicate = id}; "parked", "dropped", "void", "set_aside" or "out_of_memory"; or "needs_entry", "undeclared"
 -- or "moved" if it is to come again.
 local admit = require("handover.admit")
-local back = on_demand("handover.back")
-local copies = on_demand("handover.copy")
-local entries = on_demand("backlog.entry")
-local front = on_demand("handover.front")
+local back = require("handover.back")
+local copies = require("handover.copy")
+local entries = require("backlog.entry")
+local front = require("handover.front")
 local group = require("limits.group")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
 local now = require("redis.clock").now
-local overflow = on_demand("handover.overflow")
-local parked = on_demand("backlog.parked")
+local overflow = require("handover.overflow")
+local parked = require("backlog.parked")
 local records = require("backlog.record")
 local request = require("redis.request")
 local resume = require("handover.resume")
 local start = require("handover.start")
 local states = require("backlog.state")
 local store = require("redis.store")
-local unique = on_demand("handover.unique")
-local voids = on_demand("handover.void")
+local unique = require("handover.unique")
+local voids = require("handover.void")
 
 local NOTHING = {}
 

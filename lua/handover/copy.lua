@@ -6,7 +6,7 @@ local now = require("redis.clock").now
 local records = require("backlog.record")
 local reply = require("redis.reply")
 local store = require("redis.store")
-local voids = on_demand("handover.void")
+local voids = require("handover.void")
 local whole = require("limits.limit").whole
 
 -- A larger entry would hold up the call, so the caller is told to fetch it.

@@ -2,8 +2,8 @@
 -- which is what tells a dead holder from an outage.
 -- Returns {visited = {lease = the group's, ours = the caller can push to its runner, dead_leases = some remain,
 -- chores = some are due}}.
-local back = on_demand("handover.back")
-local due = on_demand("limits.due")
+local back = require("handover.back")
+local due = require("limits.due")
 local group = require("limits.group")
 local now = require("redis.clock").now
 local records = require("backlog.record")
@@ -33,7 +33,7 @@ local function visit()
     reap(dead.member)
   end
   local first_end = select(2, sorted.first("running")) or math.huge
-  extra.next_beat = math.min(now + math.min(math.ceil(lease / 4), 2000), math.max(first_end, extra.grace_until or 0))
+  extra.next_visit = math.min(now + math.min(math.ceil(lease / 4), 2000), math.max(first_end, extra.grace_until or 0))
   local chores = false
   if extra.next_chore and extra.next_chore <= now and (room.can_push() or not request.runner) then
     extra.next_chore = select(2, due.page(due.CHORES, now, 0))

@@ -13,7 +13,7 @@ local limits = require("limits.limit")
 local now = require("redis.clock").now
 local records = require("backlog.record")
 local request = require("redis.request")
-local schedule = on_demand("scheduler.schedule")
+local schedule = require("scheduler.schedule")
 local start = require("handover.start")
 local states = require("backlog.state")
 

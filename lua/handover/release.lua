@@ -4,13 +4,13 @@
 --                 order; "unstarted", "cancelled" or "panicked"; or {back_off = {limit, hold}}
 --   cost          what it really cost, if it has said so
 -- Returns "lost" if its lease had been reaped. What became of the job then is undone, if it has not run again.
-local back = on_demand("handover.back")
-local due = on_demand("limits.due")
-local front = on_demand("handover.front")
-local holds = on_demand("limits.hold")
+local back = require("handover.back")
+local due = require("limits.due")
+local front = require("handover.front")
+local holds = require("limits.hold")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
-local rates = on_demand("limits.rates")
+local rates = require("limits.rates")
 local records = require("backlog.record")
 local states = require("backlog.state")
 

@@ -1,21 +1,21 @@
 -- The work that waits in a group: timers fire, limits that have fallen take back ready jobs, and free slots go to
 -- parked ones. It is done before any newcomer is let in, and at the end of every call.
-local back = on_demand("handover.back")
-local copies = on_demand("handover.copy")
-local front = on_demand("handover.front")
+local back = require("handover.back")
+local copies = require("handover.copy")
+local front = require("handover.front")
 local group = require("limits.group")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
 local now = require("redis.clock").now
-local overdue = on_demand("handover.overdue")
-local parked = on_demand("backlog.parked")
+local overdue = require("handover.overdue")
+local parked = require("backlog.parked")
 local records = require("backlog.record")
 local request = require("redis.request")
-local schedule = on_demand("scheduler.schedule")
-local shrink = on_demand("handover.shrink")
-local start = on_demand("handover.start")
+local schedule = require("scheduler.schedule")
+local shrink = require("handover.shrink")
+local start = require("handover.start")
 local states = require("backlog.state")
-local timers = on_demand("handover.timer")
+local timers = require("handover.timer")
 
 -- One unit of the budget is a job moved, or this many of its bytes.
 local BYTES_PER_UNIT = 8192

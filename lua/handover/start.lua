@@ -1,6 +1,6 @@
 -- A job or a permit that has its slots starts: it spends its cost, and gets a lease.
 local lanes = require("backlog.lane")
-local rates = on_demand("limits.rates")
+local rates = require("limits.rates")
 local states = require("backlog.state")
 
 local function start(job, holder)

@@ -11,14 +11,14 @@ local entries = require("backlog.entry")
 local group = require("limits.group")
 local lanes = require("backlog.lane")
 local now = require("redis.clock").now
-local overflow = on_demand("handover.overflow")
-local parked = on_demand("backlog.parked")
+local overflow = require("handover.overflow")
+local parked = require("backlog.parked")
 local records = require("backlog.record")
 local reply = require("redis.reply")
 local request = require("redis.request")
 local room = require("scheduler.room")
 local states = require("backlog.state")
-local unique = on_demand("handover.unique")
+local unique = require("handover.unique")
 
 -- A caller sends more jobs than this only when it expects them to park. If there is room after all, those past
 -- it park for a moment, and the next calls resume them; unless parking could lose them.

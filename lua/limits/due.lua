@@ -5,7 +5,7 @@
 --   chores      the resume loop does them: void, pack, new and spent
 --   questions   a resume loop that has the rule's functions asks them: ask
 local group = require("limits.group")
-local sorted = on_demand("redis.sorted")
+local sorted = require("redis.sorted")
 local store = require("redis.store")
 
 local BAND = 1e14

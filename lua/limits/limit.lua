@@ -9,10 +9,10 @@
 --
 -- Its id is "g", "w:WORKER", "k:KEY", or "k.NAME:KEY" for a further key. "n:WORKER" stands in for the key of
 -- a worker's jobs that have none. A call opens each limit once, and `scheduler.save` writes it back.
-local controls = on_demand("limits.controls")
+local controls = require("limits.controls")
 local group = require("limits.group")
 local now = require("redis.clock").now
-local rates = on_demand("limits.rates")
+local rates = require("limits.rates")
 local store = require("redis.store")
 
 local NO_RULE = {}

@@ -4,7 +4,7 @@
 -- KEYS[1]  the group's hash `semaphores`. Its other keys are named after that one.
 -- KEYS[2]  a key in the same slot that never exists. While the slot migrates, it makes Redis answer
 --          TRYAGAIN before the script starts, instead of failing it halfway.
-local unfinished = on_demand("redis.unfinished")
+local unfinished = require("redis.unfinished")
 
 local FORMAT = "3"
 -- `unpack` fails at 8,000 values.

@@ -6,14 +6,14 @@ local lanes = require("backlog.lane")
 local limits = require("limits.limit")
 local lines = require("scheduler.line")
 local now = require("redis.clock").now
-local rates = on_demand("limits.rates")
+local rates = require("limits.rates")
 local records = require("backlog.record")
 local room = require("scheduler.room")
 local set = require("admin.set")
 local share = require("scheduler.share")
 local sorted = require("redis.sorted")
 local store = require("redis.store")
-local versions = on_demand("admin.versions")
+local versions = require("admin.versions")
 
 -- Permits have no count of their own, so they are looked for among about this many leases.
 local LEASES_SEARCHED = 2000

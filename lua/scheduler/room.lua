@@ -1,6 +1,6 @@
 -- What stops a job, beyond the room in each of its limits: kept slots, and the window of ready jobs.
 local group = require("limits.group")
-local keeps = on_demand("scheduler.keep")
+local keeps = require("scheduler.keep")
 local limits = require("limits.limit")
 local request = require("redis.request")
 

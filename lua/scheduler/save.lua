@@ -1,13 +1,13 @@
 -- The end of a call: every open lane and limit is written back, with what follows from it: its width, its place
 -- in the indexes, and the time at which it next needs a look. Idle lanes and keys are deleted.
-local due = on_demand("limits.due")
+local due = require("limits.due")
 local group = require("limits.group")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
-local lines = on_demand("scheduler.line")
+local lines = require("scheduler.line")
 local now = require("redis.clock").now
-local parked = on_demand("backlog.parked")
-local rates = on_demand("limits.rates")
+local parked = require("backlog.parked")
+local rates = require("limits.rates")
 local records = require("backlog.record")
 local store = require("redis.store")
 
@@ -98,8 +98,8 @@ local function all()
   for _, lane in ipairs(lanes.opened) do save_lane(lane) end
   for i = #limits.opened, 1, -1 do save_limit(limits.opened[i]) end -- the group's is the first, and sums the keys'
   local extra = group.extra
-  local beat = whole.ready + whole.running > 0 and (extra.next_beat or 0)
-  local next_look = (extra.behind or extra.sweep) and 0 or earlier(earlier(group.next_timer, extra.next_chore), beat)
+  local visit = whole.ready + whole.running > 0 and (extra.next_visit or 0)
+  local next_look = (extra.behind or extra.sweep) and 0 or earlier(earlier(group.next_timer, extra.next_chore), visit)
   store.put("semaphores", "due", next_look and string.format("%d", next_look) or false)
   group.calls = group.calls + 1
   group.save()

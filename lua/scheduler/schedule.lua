@@ -4,14 +4,14 @@
 -- key that stops it, or else in its worker's. Among the lines whose limits have room, the lane with the lowest
 -- score is looked at: from a key's line it moves on, and from a worker's it is served. If only the group stops it,
 -- no other lane may pass, so a large job is not starved there either.
-local depth = on_demand("scheduler.depth")
+local depth = require("scheduler.depth")
 local group = require("limits.group")
-local keeps = on_demand("scheduler.keep")
+local keeps = require("scheduler.keep")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
 local lines = require("scheduler.line")
 local now = require("redis.clock").now
-local parked = on_demand("backlog.parked")
+local parked = require("backlog.parked")
 local request = require("redis.request")
 local room = require("scheduler.room")
 local share = require("scheduler.share")

@@ -6,6 +6,7 @@ pub(crate) mod clock;
 pub(crate) mod fleet;
 pub(crate) mod group;
 pub(crate) mod ids;
+mod linker;
 #[cfg(test)]
 mod model;
 pub(crate) mod reports;

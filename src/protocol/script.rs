@@ -1,12 +1,10 @@
-//! The Lua, joined into scripts, and the way a script is run. `lua/link.lua` says how modules find each other.
+//! The Lua, joined into scripts, and the way a script is run.
 
-use std::{
-    fmt::Write,
-    sync::{Arc, LazyLock},
-};
+use std::sync::{Arc, LazyLock};
 
 use redis::{Cmd, FromRedisValue};
 
+use super::linker::{Linker, Module};
 use crate::redis::{Failure, Link};
 
 macro_rules! lua {
@@ -16,10 +14,7 @@ macro_rules! lua {
 }
 
 /// Every file in the folders of `lua/`, as its name for `require` and its text. `build.rs` lists them.
-const MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/lua_modules.rs"));
-
-/// What follows the last module. The model test puts one of its own before it.
-pub(super) const UNKNOWN_MODULE: &str = "error('no module ' .. name)";
+const MODULES: &[Module] = include!(concat!(env!("OUT_DIR"), "/lua_modules.rs"));
 
 pub(super) struct Script {
     source: String,
@@ -39,35 +34,32 @@ pub(super) struct Scripts {
     pub roster: Script,
 }
 
-/// Defines `require` for these modules.
-fn link<'a>(modules: impl IntoIterator<Item = &'a (&'a str, &'a str)>) -> String {
-    let mut source = format!("{}function run_module(name)\n", lua!("link"));
-    for (file, text) in modules {
-        let _ = write!(source, "if name == {file:?} then\n{text}end\n");
-    }
-    source + UNKNOWN_MODULE + "\nend\n"
-}
-
 impl Scripts {
     pub fn compiled_in() -> Arc<Self> {
-        static SCRIPTS: LazyLock<Arc<Scripts>> = LazyLock::new(|| Arc::new(Scripts::edited(|source| source)));
+        static SCRIPTS: LazyLock<Arc<Scripts>> = LazyLock::new(|| Arc::new(Scripts::edited(&[], "", str::to_owned)));
         SCRIPTS.clone()
     }
 
-    /// The model test edits the source: to set the clock, and to break it on purpose.
-    pub fn edited(edit: impl Fn(String) -> String) -> Self {
-        let all = link(MODULES.iter().filter(|(file, _)| !file.starts_with("convert.")));
-        let clock = link(MODULES.iter().filter(|(file, _)| *file == "redis.clock"));
-        let script = |flags: &str, modules: &str, main: &str| {
-            let source = edit(format!("#!lua{flags}\n{modules}{main}"));
+    /// The model test adds modules, puts code `before_call`, and edits each file: to set the clock, and to break the
+    /// Lua on purpose.
+    pub fn edited(more: &[Module], before_call: &str, edit: impl Fn(&str) -> String) -> Self {
+        let texts = Vec::from_iter(MODULES.iter().chain(more).map(|(name, text)| (*name, edit(text))));
+        let linker = |has: fn(&str) -> bool| {
+            Linker::new(&Vec::from_iter(
+                texts.iter().filter(|(name, _)| has(name)).map(|(name, text)| (*name, &**text)),
+            ))
+        };
+        let (all, clock) = (linker(|name| !name.starts_with("convert.")), linker(|name| name == "redis.clock"));
+        let script = |start: &str, linker: &Linker, main: &str| {
+            let source = format!("#!lua{start}\n{}", linker.link(&edit(main)));
             Script { sha: redis::Script::new(&source).get_hash().into(), source }
         };
         Self {
-            call: script("", &all, lua!("call")),
-            call_when_full: script(" flags=allow-oom", &all, lua!("call")),
+            call: script(before_call, &all, lua!("call")),
+            call_when_full: script(&format!(" flags=allow-oom{before_call}"), &all, lua!("call")),
             read: script(" flags=no-writes", &all, lua!("read")),
             repair: script(" flags=allow-oom", &all, lua!("repair")),
-            convert: script(" flags=allow-oom", &link(MODULES), lua!("convert")),
+            convert: script(" flags=allow-oom", &linker(|_| true), lua!("convert")),
             renew: script(" flags=allow-oom", &clock, lua!("renew")),
             registry: script(" flags=allow-oom", &clock, lua!("registry")),
             roster: script(" flags=allow-oom", &clock, lua!("roster")),
@@ -108,7 +100,7 @@ mod tests {
 
     /// The modules that a file names, and whether it names them all at its top.
     fn needs(text: &str) -> (Vec<&str>, bool) {
-        let lines = text.lines().filter(|line| line.contains("require(\"") || line.contains("on_demand(\""));
+        let lines = text.lines().filter(|line| line.contains("require(\""));
         let at_top = lines.clone().all(|line| line.starts_with("local "));
         (lines.filter_map(|line| line.split('"').nth(1)).collect(), at_top)
     }

@@ -53,16 +53,16 @@ pub(super) async fn for_ever(fleet: Arc<Fleet>, group: String, delay: Duration) 
             if glance.is_idle && glance.due_in > Some(IDLE_PASS) {
                 return visit(&session).await.map(|_| pass);
             }
-            let beat = visit(&session).await?;
-            if beat.chores {
+            let visited = visit(&session).await?;
+            if visited.chores {
                 rounds.start(&session).await;
             }
             // A fast rate makes a group due all the time. Its tickets are no more urgent for that.
-            if overdue || looked.elapsed() >= Duration::from_millis(beat.lease / 5).min(PASS) {
+            if overdue || looked.elapsed() >= Duration::from_millis(visited.lease / 5).min(PASS) {
                 looked = Instant::now();
-                look_after_copies(&core, &session, beat.lease, beat.ours).await?;
+                look_after_copies(&core, &session, visited.lease, visited.ours).await?;
             }
-            Ok::<_, Error>(if beat.ours || beat.dead_leases { LEAST_PAUSE } else { PASS })
+            Ok::<_, Error>(if visited.ours || visited.dead_leases { LEAST_PAUSE } else { PASS })
         };
         let result = turn.await;
         if let (Err(error), false) = (&result, failing) {
@@ -86,9 +86,9 @@ async fn visit(session: &Session) -> Result<Visit, Error> {
 pub(super) async fn to_the_end(core: Arc<Core>, group: String) -> Result<(), Error> {
     let session = core.session(&group);
     loop {
-        let beat = visit(&session).await?;
-        if !beat.dead_leases {
-            look_after_copies(&core, &session, beat.lease, beat.ours).await?;
+        let visited = visit(&session).await?;
+        if !visited.dead_leases {
+            look_after_copies(&core, &session, visited.lease, visited.ours).await?;
             return chores::round(&session).await.and(session.flush().await);
         }
         sleep(session.store.due_in().await?.unwrap_or_default().clamp(LEAST_PAUSE, PASS)).await;

@@ -1,6 +1,7 @@
 //! A group on a real Redis, with the Lua edited so that the test sets its clock and can make a command fail.
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
@@ -24,7 +25,7 @@ use crate::{
         group::GroupStore,
         ids::{CopyId, HolderId, LaneId, RecordId},
         reports::repair::Mending,
-        script::{Scripts, UNKNOWN_MODULE},
+        script::Scripts,
     },
     redis::Link,
     testing::TestRedis,
@@ -117,17 +118,16 @@ pub fn declare(rules: &Rules) -> Op {
 impl Rig {
     /// Panics if the Lua lacks a text that is to be edited.
     pub fn new(redis: &TestRedis, edits: &[Edit]) -> Self {
-        let look = format!("if name == 'model' then\n{}end\n{UNKNOWN_MODULE}", include_str!("look.lua"));
-        let edit = |mut source: String| {
-            let is_call = source.contains("JOBGATE_OPERATION");
-            for (from, to) in [CLOCK].iter().chain(&SHORT_BACKLOGS).chain(edits) {
-                assert!(!is_call || source.contains(from), "the Lua no longer has {from:?}");
-                source = source.replace(from, to);
-            }
-            if is_call { source.replacen('\n', FAILING_REDIS, 1) } else { source.replace(UNKNOWN_MODULE, &look) }
+        let edits = Vec::from_iter([CLOCK].iter().chain(&SHORT_BACKLOGS).chain(edits));
+        let unused = RefCell::new(edits.clone());
+        let edit = |text: &str| {
+            unused.borrow_mut().retain(|(from, _)| !text.contains(from));
+            edits.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to))
         };
+        let scripts = Scripts::edited(&[("model", include_str!("look.lua"))], FAILING_REDIS, edit);
+        assert!(unused.borrow().is_empty(), "the Lua no longer has {unused:?}");
         let link = Link::new("url", &redis.url()).unwrap().another(None, Duration::from_secs(60));
-        let store = Store { scripts: Arc::new(Scripts::edited(edit)), ..Store::new(link, "jobgate") }.group("G");
+        let store = Store { scripts: Arc::new(scripts), ..Store::new(link, "jobgate") }.group("G");
         Self { store, now: START, budget: 0, number: 0 }
     }
 
