@@ -75,7 +75,7 @@ fn builder(global: &Global) -> Result<GateBuilder, Error> {
     Ok(Gate::builder(url).prefix(&global.prefix).patience(Duration::from_secs(2)))
 }
 
-/// For the commands that keep running. `RUST_LOG` chooses the level.
+/// For the commands that keep running, and for checking rules. `RUST_LOG` chooses the level.
 fn log_to_stderr() {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,jobgate=info,redis=off".into());
     tracing_subscriber::fmt()

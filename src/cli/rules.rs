@@ -74,6 +74,8 @@ fn processes(version: &RuleVersion) -> String {
 }
 
 fn check(file: &Path) -> Result<(), Stop> {
+    // Settings that have no effect are logged as warnings.
+    super::log_to_stderr();
     let (workers, groups) = read(file)?.counts();
     let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let file = file.to_string_lossy();

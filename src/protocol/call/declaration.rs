@@ -35,7 +35,7 @@ pub(crate) struct StoredRule {
     /// The longest that a process may go on using an answer, in milliseconds.
     pub answers_last: Option<u64>,
 
-    /// True in every worker's rule, so that an empty one can be told from none.
+    /// True in every worker's and further key's rule, so that an empty one can be told from none.
     pub declared: bool,
     pub ceiling: Option<u32>,
     /// The limits for a defer flag's 1% to 100%, as JSON, which only a flag has to read.
