@@ -29,6 +29,9 @@ use crate::{
 const BUDGET: u32 = 48;
 /// How many calls may be made at one moment.
 const MOST_CALLS: usize = 2000;
+/// The milliseconds after which newcomers ask again, and how many permits they hold at most.
+const NEWCOMERS_EVERY: u64 = 25;
+const MOST_PERMITS: usize = 8;
 
 /// The jobs of one lane.
 #[derive(Clone, Debug)]
@@ -56,7 +59,7 @@ pub struct Load<'a> {
     pub rig: &'a mut Rig,
     pub random: Rng,
     pub flows: Vec<Flow>,
-    /// Callers that never wait: whenever a job starts or ends, each of these asks for a permit.
+    /// Callers that never wait: every few milliseconds, and whenever a job starts or ends, each asks for a permit.
     pub newcomers: Vec<Flow>,
     pub threads: usize,
     /// What every release is changed to.
@@ -130,22 +133,30 @@ impl<'a> Load<'a> {
     /// Makes one call, after waiting for a job to end or for the group's timer if there is nothing else to do.
     pub async fn step(&mut self) -> Check {
         let mut ops = std::mem::take(&mut self.ops);
-        let busy = self.running.values().filter(|release| !release.lane.is_for_permits()).count();
+        let permits = self.running.values().filter(|release| release.lane.is_for_permits()).count();
+        let busy = self.running.len() - permits;
         for copy in Vec::from_iter(self.queue.drain(..self.queue.len().min(self.threads - busy))) {
             let (id, holder) = (id_of(copy.job_id()), self.new_holder());
             let (flow, job) = (&self.flows[self.jobs[id]], self.job(id).with_stamp(Some(copy.stamp())));
             let claim = Claim::new(rig::admission(&flow.lane), job, flow.asks.clone(), holder, self.rig.now);
             ops.push(Op::Claim { claim: Arc::new(claim), entries: Vec::new(), job: None });
         }
-        if ops.is_empty() {
+        let waits = ops.is_empty();
+        if waits {
+            let newcomer = self.newcomers.first().map(|_| self.rig.now + NEWCOMERS_EVERY);
             let first_end = self.running.keys().next().map(|(ends, _)| *ends);
-            let next = first_end.into_iter().chain(self.timer).min().ok_or("every lane starves: nothing is due")?;
+            let next = [first_end, self.timer, newcomer]
+                .into_iter()
+                .flatten()
+                .min()
+                .ok_or("every lane starves: nothing is due")?;
             self.rig.pass(next.saturating_sub(self.rig.now)).await?;
             (self.timer, self.calls_now) = (self.timer.filter(|timer| *timer > next), 0);
             let ended = first_end.filter(|ends| *ends == next).and_then(|_| self.running.pop_first());
             ops.push(ended.map_or(Op::Continue, |(_, release)| Op::Release((self.ending)(release))));
         }
-        if ops.iter().any(|op| matches!(op, Op::Claim { .. } | Op::Release(_))) {
+        let has_started = ops.iter().any(|op| matches!(op, Op::Claim { .. }));
+        if (waits || has_started) && permits < MOST_PERMITS {
             for Flow { lane, asks, .. } in self.newcomers.clone() {
                 let (admission, holder) = (rig::admission(&lane.for_permits()), self.new_holder());
                 ops.push(Op::Permit { admission, job: RecordId::of_permit(&holder), holder, asks, waits: false });

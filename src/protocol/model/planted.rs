@@ -40,7 +40,7 @@ const FAULTS: &[(Edit, By, &str)] = &[
     (("job.place = job.place or state", "job.place = state"), By::Runs(0), "the order is broken"),
     (("{ \"high\", \"lane\", \"low\" }", "{ \"lane\", \"high\", \"low\" }"), By::Runs(1), "the order is broken"),
     (("(rule.keep_newest or rule.debounce) and entry", "nil"), By::Runs(1), "the newest arguments are lost"),
-    (("job.name_ends = now + rule.lasts", "job.name_ends = now"), By::Runs(9), "a unique job is doubled"),
+    (("job.name_ends = now + rule.lasts", "job.name_ends = now"), By::Runs(13), "a unique job is doubled"),
     (("debounce and now + debounce or 0", "0"), By::Runs(1), "before its time"),
     (("if limit ~= whole then lines.list_in_group(", "if false then lines.list_in_group("), By::Runs(0), ""),
     (("if limit.is_key then keeps.ask(limit, lane) end", ""), By::NarrowWorker, "starves"),
