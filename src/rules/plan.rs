@@ -87,11 +87,14 @@ fn worker_version(worker: &Declared, breaker: Option<Breaker>) -> Version {
 }
 
 /// The rules of a group's keys. `breaker` is that of the first.
-fn key_rules(group: &Declared, ordered: bool, breaker: Option<Breaker>) -> BTreeMap<String, StoredRule> {
+fn key_rules(group: &Declared, workers: &[&Declared], breaker: Option<Breaker>) -> BTreeMap<String, StoredRule> {
+    let ordered = workers.iter().any(|worker| worker.ordered);
     let first = StoredRule { weight_with: group.key_weight.is_some(), ordered, breaker, ..stored(&group.keys) };
-    let further = group.per.iter();
-    let further =
-        further.map(|(name, key)| (format!("k.{name}"), StoredRule { breaker: key.breaker, ..stored(&key.bound) }));
+    // A further key without limits is declared too, so that it can be given controls.
+    let further = workers.iter().flat_map(|worker| worker.per.keys()).map(|name| {
+        let key = group.per.get(name).cloned().unwrap_or_default();
+        (format!("k.{name}"), StoredRule { declared: true, breaker: key.breaker, ..stored(&key.bound) })
+    });
     further.chain([("k".into(), first)]).collect()
 }
 
@@ -161,7 +164,7 @@ impl Plan {
         let has_keys = workers.iter().any(|worker| worker.key.is_some());
         let own_breaker = group.breaker.filter(|_| !has_keys);
         let rule = StoredRule {
-            keys: key_rules(group, workers.iter().any(|worker| worker.ordered), group.breaker.filter(|_| has_keys)),
+            keys: key_rules(group, workers, group.breaker.filter(|_| has_keys)),
             breaker: own_breaker.filter(|_| group.is_group),
             window: group.window,
             max_backlog: group.max_backlog,
