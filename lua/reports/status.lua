@@ -98,10 +98,15 @@ local function describe_lane(lane)
   return described
 end
 
+-- Whether a version of a rule is in force, or some live process makes its jobs' keys by it.
+local function applies(version)
+  return version.in_force or versions.is_live(version)
+end
+
 -- Whether no live process gives a worker's jobs a key. Without a rule, it is known only once it has jobs.
 local function is_keyless(worker)
   if not worker.rule.declared then return worker.parked + worker.ready + worker.running > 0 end
-  local function has_keys(version) return (version.in_force or versions.is_live(version)) and version.settings.key end
+  local function has_keys(version) return applies(version) and version.settings.key end
   local known = versions.read(worker.id)
   return known[1] ~= nil and not versions.find(known, has_keys)
 end
@@ -156,9 +161,18 @@ local function count_holds()
   return { held, tripped, stopped }
 end
 
-local function further_keys()
-  local names = {}
-  for kind in pairs(group.rule.keys or {}) do names[#names + 1] = kind:match("^k%.(.*)") end
+-- The names of the further keys that these workers' jobs get, or that the group's rule limits.
+local function further_keys(workers)
+  local found, names = {}, {}
+  local function add(name)
+    if name and not found[name] then found[name], names[#names + 1] = true, name end
+  end
+  for kind in pairs(group.rule.keys or {}) do add(kind:match("^k%.(.*)")) end
+  for _, id in ipairs(workers) do
+    for _, version in ipairs(versions.read(id)) do
+      for setting in pairs(applies(version) and version.settings or {}) do add(setting:match("^per%.(.*)%.key$")) end
+    end
+  end
   table.sort(names)
   return names
 end
@@ -168,7 +182,7 @@ local function summary(request)
   local first_ready = whole.ready > 0 and select(2, sorted.first("ready"))
   return {
     group = describe(whole), limits = of_limits(request), lost = group.extra.lost, calls = group.calls,
-    keys = group.keys, further_keys = further_keys(), holds = count_holds(), runner = group.runner,
+    keys = group.keys, further_keys = further_keys(request.limits), holds = count_holds(), runner = group.runner,
     max_queue_depth = depth.most(), window_full = room.is_window_full(),
     since = whole.parked > 0 and select(2, sorted.first("waits")) or nil,
     ready_since = first_ready and math.floor(first_ready / 1000) or nil,

@@ -43,13 +43,13 @@ impl Waiting {
         let (store, mut from) = (&target.session.store, 0);
         for _ in 0..PAGES {
             let page = store.records(Index::Ready, from, Some(by * 1000 + 999)).await?;
-            let found = Vec::from_iter(page.iter().filter(|ticket| ticket.lane.as_ref().is_some_and(of)));
+            let found = Vec::from_iter(page.iter().filter(|job| job.lane.as_ref().is_some_and(of)));
             if let Some(oldest) = found.first() {
                 let age_of = |score: u64| between(score / 1000, store.clock.now());
                 let age = age_of(oldest.score);
-                let suspect = found.iter().find(|ticket| ticket.gone.is_some()).unwrap_or(oldest);
-                let as_slow = found.iter().filter(|ticket| age_of(ticket.score) >= age / 2);
-                let queues = as_slow.filter_map(|ticket| ticket.queue.clone()).collect();
+                let suspect = found.iter().find(|job| job.gone.is_some()).unwrap_or(oldest);
+                let as_slow = found.iter().filter(|job| age_of(job.score) >= age / 2);
+                let queues = as_slow.filter_map(|job| job.queue.clone()).collect();
                 return Ok(Some(Self {
                     age,
                     confirmed: oldest.confirmed.is_some(),
@@ -105,7 +105,7 @@ impl Waiting {
         // A job that a consumer has only just fetched is not in its queue either.
         tokio::time::sleep(CLAIMED_WITHIN).await;
         let still_ready = target.session.store.records(Index::Ready, score - 1, Some(*score)).await?;
-        Ok(still_ready.iter().any(|ticket| ticket.confirmed == *confirmed))
+        Ok(still_ready.iter().any(|job| job.confirmed == *confirmed))
     }
 
     /// What has happened if they are missing, and what will.

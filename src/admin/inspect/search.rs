@@ -98,7 +98,7 @@ impl Core {
             }
             cursor = next;
         }
-        let further = session.store.status(group, &[]).await?.further_keys;
+        let further = self.group_status(&self.view.load_full(), group).await?.further_keys;
         for per in further.iter().map(|per| Some(per.as_str())).chain([None]) {
             let id = LimitId::key_per(per, text);
             let exact = session.store.limit(id.clone()).await?;
