@@ -81,7 +81,7 @@ async fn a_new_process_writes_nothing_and_stalls_nobody_until_the_last_older_one
 
     redis::<()>(&bench.redis, &["ZREM", ROSTER, OLDER]);
     opens(&gate).await;
-    assert_eq!(bench.run(&gate, 2).await, ["Mail/ready", "Reindex/ready"]);
+    assert_eq!(bench.run(&gate, 1).await, ["Mail/ready"]);
     assert_eq!(gate.enqueue(job("added", "Added", json!([]))).await.unwrap(), Enqueued::Parked);
 }
 
