@@ -183,6 +183,7 @@ impl Gate {
 }
 
 /// What to tell the runner, or the job that has to go back on its queue.
+#[allow(clippy::result_large_err, reason = "a granted claim has the same holding, and is as large")]
 fn conclude(
     route: &Route,
     fate: Fate,
