@@ -95,7 +95,7 @@ pub struct Quota {
 }
 
 const CHARGE_QUOTAS: [Quota; 2] = [Quota::of_costs(5000, 1000), Quota::of_costs(40_000, 10_000)];
-const PROMPT_QUOTAS: [Quota; 2] = [Quota::of_costs(60, 250), Quota { count: 40, millis: 400, of_jobs: true }];
+const PROMPT_QUOTAS: [Quota; 2] = [Quota::of_costs(60, 500), Quota { count: 40, millis: 700, of_jobs: true }];
 
 impl Quota {
     pub const fn of_costs(count: u32, millis: u64) -> Self {
@@ -103,7 +103,7 @@ impl Quota {
     }
 
     fn of_tenant(tenant: u32) -> Self {
-        Self::of_costs(10 + 5 * tenant, 200)
+        Self::of_costs(20 + 10 * tenant, 1000)
     }
 
     /// All of it may be used at once, so that only the count holds jobs back.
@@ -146,7 +146,8 @@ impl Worker {
             Self::Import => 5,
             Self::Export => 7,
             Self::Tidy => 3,
-            Self::Prompt | Self::Ledger | Self::Call => 6,
+            Self::Prompt => 48,
+            Self::Ledger | Self::Call => 6,
             Self::Webhook => 8,
             Self::Reindex | Self::Remind => 2,
         }

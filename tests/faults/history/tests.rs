@@ -85,11 +85,15 @@ fn one_start_too_many_in_any_span_is_caught() {
 #[test]
 fn a_keys_rate_counts_costs_as_they_were_reported() {
     let lane = Lane(Worker::Prompt, 0);
-    let beside_one_of_cost_2 =
-        |job| Story::accepted(lane, &[1, job]).run(1, 1, 10, 11).run(1, job, 20, 21).violations();
-    let (semaphore, quota) = (Semaphore::Key(lane), Quota::of_costs(10, 200));
-    assert_eq!(beside_one_of_cost_2(21), [OverRate { job: 1, semaphore, spent: 11, quota }]);
-    assert_eq!(beside_one_of_cost_2(5), []);
+    let after_costs_of_13 = |last| {
+        let jobs = [1, 3, 21, last];
+        let run = |story: Story, (job, at)| story.run(1, job, at, at + 1);
+        jobs.into_iter().zip([10, 20, 30, 40]).fold(Story::accepted(lane, &jobs), run).violations()
+    };
+    let (semaphore, quota) = (Semaphore::Key(lane), Quota::of_costs(20, 1000));
+    // Both are estimated at 9, and the second reports 1.
+    assert_eq!(after_costs_of_13(37), [OverRate { job: 1, semaphore, spent: 22, quota }]);
+    assert_eq!(after_costs_of_13(5), []);
 }
 
 #[test]

@@ -44,7 +44,7 @@ async fn produce(context: &Context, worker: Worker, backlogs: &Backlogs) {
         Worker::Charge | Worker::Refund => (600, 24, 0..32),
         Worker::Ordered | Worker::Import | Worker::Export => (40, 4, context.number * 8..context.number * 8 + 8),
         Worker::Tidy => (20, 4, 0..1),
-        Worker::Prompt => (40, 6, 0..4),
+        Worker::Prompt => (60, 6, 0..4),
         Worker::Webhook => (60, 3, 0..TENANTS * HOSTS),
         Worker::Ledger => (20, 4, context.number * 8..context.number * 8 + 4),
         Worker::Call => (20, 6, 0..6),
