@@ -1,9 +1,10 @@
-//! Lists the Lua modules for `src/store/script.rs`, so that a new file needs no entry anywhere.
+//! Lists the Lua modules for `src/protocol/script.rs`, so that a new file needs no entry anywhere.
 
 use std::{env, fs, io, path::Path};
 
-/// Each folder depends only on those before it. `require` looks through the modules in this order.
-const FOLDERS: [&str; 8] = ["redis", "limits", "backlog", "scheduler", "handover", "admin", "reports", "repair"];
+/// Each folder depends only on those before it.
+const FOLDERS: [&str; 9] =
+    ["redis", "limits", "backlog", "scheduler", "handover", "admin", "reports", "repair", "convert"];
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=lua");

@@ -11,7 +11,7 @@ local reply = require("redis.reply")
 local request = require("redis.request")
 local resume = require("handover.resume")
 local room = require("scheduler.room")
-local schedule = on_demand("scheduler.schedule")
+local schedule = require("scheduler.schedule")
 
 -- A remembered answer only fills a gap, and a limit that was obtained before the last refresh is refused.
 local function take_answers(op)
@@ -33,7 +33,8 @@ end
 -- otherwise makes it the caller's.
 local function foreign()
   local whole = limits.whole
-  if room.can_push() or not request.runner or whole.parked + whole.ready + whole.running + (whole.extra.aside or 0) == 0 then
+  if room.can_push() or not request.runner
+    or whole.parked + whole.ready + whole.running + (whole.extra.aside or 0) == 0 then
     group.runner = request.runner or group.runner
     return nil
   end

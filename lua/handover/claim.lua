@@ -14,24 +14,24 @@
 -- {duplicate = id}; "parked", "dropped", "void", "set_aside" or "out_of_memory"; or "needs_entry", "undeclared"
 -- or "moved" if it is to come again.
 local admit = require("handover.admit")
-local back = on_demand("handover.back")
-local copies = on_demand("handover.copy")
-local entries = on_demand("backlog.entry")
-local front = on_demand("handover.front")
+local back = require("handover.back")
+local copies = require("handover.copy")
+local entries = require("backlog.entry")
+local front = require("handover.front")
 local group = require("limits.group")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
 local now = require("redis.clock").now
-local overflow = on_demand("handover.overflow")
-local parked = on_demand("backlog.parked")
+local overflow = require("handover.overflow")
+local parked = require("backlog.parked")
 local records = require("backlog.record")
 local request = require("redis.request")
 local resume = require("handover.resume")
 local start = require("handover.start")
 local states = require("backlog.state")
 local store = require("redis.store")
-local unique = on_demand("handover.unique")
-local voids = on_demand("handover.void")
+local unique = require("handover.unique")
+local voids = require("handover.void")
 
 local NOTHING = {}
 
@@ -89,7 +89,8 @@ local function claim_newcomer(op, lane, earlier)
   local job = entries.job(entry)
   job.arrived, op.accepted = math.min(job.arrived, now), op.accepted or earlier ~= nil
   if earlier and not earlier.bare then
-    earlier.bare, job.arrived = true, earlier.arrived
+    earlier.bare, job.arrived, job.renewed = true, earlier.arrived, earlier.renewed
+    job.priority, job.back_offs = earlier.priority, earlier.back_offs
     if earlier.lane == lane.id then job.place = earlier.place end
     store.put("entries", earlier.name, false)
     records.touch(earlier)
@@ -131,7 +132,9 @@ local function claim_known(op, lane, job)
   back.from_aside(job)
   states.leave(job)
   if lane ~= its_lane then job.lane, job.place = lane.id, nil end
-  job.cost, job.slots, job.priority, job.holder = asks.cost, asks.slots, asks.priority, nil
+  job.cost, job.slots, job.holder = asks.cost, asks.slots, nil
+  -- A unique job may have its priority from a duplicate.
+  if not job.unique then job.priority = asks.priority end
   return admit_job(op, lane, job)
 end
 

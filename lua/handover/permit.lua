@@ -13,7 +13,7 @@ local limits = require("limits.limit")
 local now = require("redis.clock").now
 local records = require("backlog.record")
 local request = require("redis.request")
-local schedule = on_demand("scheduler.schedule")
+local schedule = require("scheduler.schedule")
 local start = require("handover.start")
 local states = require("backlog.state")
 
@@ -49,7 +49,10 @@ local function ask(op)
   local asks = op.asks or {}
   local may_go = admit.lets_in(lane, asks)
   local permit = records.open(op.job)
-    or { name = op.job, lane = lane.id, holder = op.holder, arrived = now, bare = true, cost = asks.cost, slots = asks.slots }
+    or {
+      name = op.job, lane = lane.id, holder = op.holder, arrived = now, bare = true, cost = asks.cost,
+      slots = asks.slots,
+    }
   if permit.state == "running" then
     states.move(permit, "running")
   elseif may_go then

@@ -4,13 +4,13 @@
 --                 order; "unstarted", "cancelled" or "panicked"; or {back_off = {limit, hold}}
 --   cost          what it really cost, if it has said so
 -- Returns "lost" if its lease had been reaped. What became of the job then is undone, if it has not run again.
-local back = on_demand("handover.back")
-local due = on_demand("limits.due")
-local front = on_demand("handover.front")
-local holds = on_demand("limits.hold")
+local back = require("handover.back")
+local due = require("limits.due")
+local front = require("handover.front")
+local holds = require("limits.hold")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
-local rates = on_demand("limits.rates")
+local rates = require("limits.rates")
 local records = require("backlog.record")
 local states = require("backlog.state")
 
@@ -21,7 +21,8 @@ local function account(lane, job, op)
   for _, limit in ipairs(lane.limits) do
     if op.cost and limit.extra.spent then
       rates.correct(limit, math.floor(job.at / 1000), op.cost - (job.cost or 1))
-      limits.review(limit, true)
+      if limits.is_overdrawn(limit, true) then limit.extra.shrink = true end
+      limits.review(limit)
     end
     local counts = failed and limit.rule.breaker or (failed or how == "finished") and limit.extra.failures
     if counts and not lane.for_permits then holds.count_result(limit, failed) end

@@ -5,7 +5,7 @@
 --   chores      the resume loop does them: void, pack, new and spent
 --   questions   a resume loop that has the rule's functions asks them: ask
 local group = require("limits.group")
-local sorted = on_demand("redis.sorted")
+local sorted = require("redis.sorted")
 local store = require("redis.store")
 
 local BAND = 1e14
@@ -41,4 +41,6 @@ local function count(band)
   return redis.call("ZCOUNT", store.base .. "due", string.format("%d", band), string.format("(%d", band + BAND))
 end
 
-return { TIMERS = TIMERS, CHORES = CHORES, QUESTIONS = QUESTIONS, set = set, time_of = time_of, page = page, count = count }
+return {
+  TIMERS = TIMERS, CHORES = CHORES, QUESTIONS = QUESTIONS, set = set, time_of = time_of, page = page, count = count,
+}

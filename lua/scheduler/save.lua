@@ -1,13 +1,13 @@
 -- The end of a call: every open lane and limit is written back, with what follows from it: its width, its place
 -- in the indexes, and the time at which it next needs a look. Idle lanes and keys are deleted.
-local due = on_demand("limits.due")
+local due = require("limits.due")
 local group = require("limits.group")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
-local lines = on_demand("scheduler.line")
+local lines = require("scheduler.line")
 local now = require("redis.clock").now
-local parked = on_demand("backlog.parked")
-local rates = on_demand("limits.rates")
+local parked = require("backlog.parked")
+local rates = require("limits.rates")
 local records = require("backlog.record")
 local store = require("redis.store")
 
@@ -53,7 +53,8 @@ local function look_ahead(limit, is_idle)
   if extra.keep_until and extra.keep_until <= now then extra.keep_until = nil end
   if limit.parked == 0 then extra.kept, extra.sample_at, extra.too_deep = nil, nil, nil end
   local time = earlier(earlier(extra.review_at, extra.hold and extra.hold.ends), extra.shrink and now)
-  if limit.waiting > 0 then time = earlier(time, limit.wake_at) end
+  if extra.wake_at and (extra.wake_at <= now or limit.waiting == 0) then extra.wake_at = nil end
+  time = earlier(time, extra.wake_at)
   set_timer("limit", limit, is_idle and earlier(time, earlier(forgotten, extra.keep_until)) or time)
 end
 
@@ -64,7 +65,8 @@ local function set_asking(limit)
   local asking = limit.waiting > 0 and (rule.dynamic and (extra.answer or 0) == 0 or rule.rate_with) or nil
   if asking == extra.asking then return end
   extra.asking = asking
-  due.set("ask", limit.id, asking and now + (select(2, limits.own(limit)) ~= "unanswered" and group.rule.ask_every or 0))
+  local has_answered = select(2, limits.own(limit)) ~= "unanswered"
+  due.set("ask", limit.id, asking and now + (has_answered and group.rule.ask_every or 0))
 end
 
 -- Returns whether the key is to stay in Redis. `keys` lists those that have a backlog or a control.
@@ -83,7 +85,7 @@ end
 
 local function save_limit(limit)
   local is_idle = limit.is_key and not (limit.lane or limit.extra.lanes)
-  if limit.wake_at or next(limit.extra) then look_ahead(limit, is_idle) end
+  if next(limit.extra) then look_ahead(limit, is_idle) end
   if limit.waiting > 0 or limit.extra.asking then set_asking(limit) end
   if limit.parked == 0 then limit.weights = 0 end
   local stays = not limit.is_forgotten or limit.rule.declared or limit.parked + limit.ready + limit.running > 0
@@ -96,8 +98,8 @@ local function all()
   for _, lane in ipairs(lanes.opened) do save_lane(lane) end
   for i = #limits.opened, 1, -1 do save_limit(limits.opened[i]) end -- the group's is the first, and sums the keys'
   local extra = group.extra
-  local beat = whole.ready + whole.running > 0 and (extra.next_beat or 0)
-  local next_look = (extra.behind or extra.sweep) and 0 or earlier(earlier(group.next_timer, extra.next_chore), beat)
+  local visit = whole.ready + whole.running > 0 and (extra.next_visit or 0)
+  local next_look = (extra.behind or extra.sweep) and 0 or earlier(earlier(group.next_timer, extra.next_chore), visit)
   store.put("semaphores", "due", next_look and string.format("%d", next_look) or false)
   group.calls = group.calls + 1
   group.save()

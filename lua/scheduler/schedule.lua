@@ -4,14 +4,14 @@
 -- key that stops it, or else in its worker's. Among the lines whose limits have room, the lane with the lowest
 -- score is looked at: from a key's line it moves on, and from a worker's it is served. If only the group stops it,
 -- no other lane may pass, so a large job is not starved there either.
-local depth = on_demand("scheduler.depth")
+local depth = require("scheduler.depth")
 local group = require("limits.group")
-local keeps = on_demand("scheduler.keep")
+local keeps = require("scheduler.keep")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
 local lines = require("scheduler.line")
 local now = require("redis.clock").now
-local parked = on_demand("backlog.parked")
+local parked = require("backlog.parked")
 local request = require("redis.request")
 local room = require("scheduler.room")
 local share = require("scheduler.share")
@@ -87,7 +87,9 @@ local function take_in()
   for i = #changed, 1, -1 do changed[i] = nil end
   for i = #freed, 1, -1 do
     local limit = freed[i]
-    if limit ~= whole and not is_candidate[limit] then candidates[#candidates + 1], is_candidate[limit] = limit, true end
+    if limit ~= whole and not is_candidate[limit] then
+      candidates[#candidates + 1], is_candidate[limit] = limit, true
+    end
     freed[i] = nil
   end
 end
@@ -124,7 +126,7 @@ end
 -- A limit has no room for the first of its line. `wait` is the milliseconds until its rates have.
 local function stop_at(limit, wait)
   if limit.extra.kept then wait = math.min(wait or KEPT_CHECK, KEPT_CHECK) end
-  is_candidate[limit], limit.wake_at = false, wait and wait < math.huge and now + math.ceil(wait) or nil
+  is_candidate[limit], limit.extra.wake_at = false, wait and wait < math.huge and now + math.ceil(wait) or nil
   for i = #candidates, 1, -1 do
     if candidates[i] == limit then table.remove(candidates, i) end
   end
@@ -168,7 +170,7 @@ local function look_at_worker(worker, lane)
   end
   if lane.key.used > 0 and (worker.size > 0 or whole.size > 0) and rank(lane) then return false end
   why, wait = limits.lack(whole, lane.extra)
-  whole.wake_at = wait and wait < math.huge and now + math.ceil(wait) or nil
+  whole.extra.wake_at = wait and wait < math.huge and now + math.ceil(wait) or nil
   why = why or needs_queue and room.is_window_full()
   is_behind = not why and needs_queue and (request.congested or not room.can_push())
   first_at_group = (why or is_behind) and lane or nil
@@ -201,9 +203,10 @@ local function run(serve)
   end
 end
 
--- The job that a newcomer has to leave room for in a limit, or nil. Kept slots do that for a key.
+-- The job that a newcomer has to leave room for in a limit, or nil. Where slots are kept, `room.lack` sees to that.
 local function ahead_at(limit)
-  local lane = limit == whole and first_at_group or limit ~= whole and not limit.is_key and lines.first(limit)
+  if limit.extra.kept or is_full(limit) then return nil end
+  local lane = limit == whole and first_at_group or limit ~= whole and lines.first(limit)
   return lane and lane.extra or nil
 end
 

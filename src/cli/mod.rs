@@ -70,16 +70,12 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn state_url(global: &Global) -> Result<&str, Error> {
-    global.url.as_deref().ok_or_else(|| Error::setting("state URL", "set JOBGATE_URL, or pass --url"))
-}
-
 fn builder(global: &Global) -> Result<GateBuilder, Error> {
-    let url = state_url(global)?;
+    let url = global.url.as_deref().ok_or_else(|| Error::setting("state URL", "set JOBGATE_URL, or pass --url"))?;
     Ok(Gate::builder(url).prefix(&global.prefix).patience(Duration::from_secs(2)))
 }
 
-/// For the commands that keep running. `RUST_LOG` chooses the level.
+/// For the commands that keep running, and for checking rules. `RUST_LOG` chooses the level.
 fn log_to_stderr() {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,jobgate=info,redis=off".into());
     tracing_subscriber::fmt()
@@ -142,11 +138,10 @@ async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
     let user = std::env::var("USER").or_else(|_| std::env::var("LOGNAME")).unwrap_or_else(|_| "cli".into());
     let who = global.by.clone().unwrap_or_else(|| format!("{user}@{}", gethostname::gethostname().to_string_lossy()));
     let gate = match command {
-        Command::Status { .. }
-        | Command::Why { .. }
-        | Command::Key { .. }
-        | Command::Jobs { .. }
-        | Command::Changes { .. } => builder(&global)?.connect().await?,
+        Command::Status { .. } | Command::Key { .. } | Command::Jobs { .. } | Command::Changes { .. } => {
+            builder(&global)?.connect().await?
+        }
+        Command::Why { .. } => queue::connect_to_look(&global).await?,
         _ => queue::connect_and_warn(&global).await?,
     };
     let gate = gate.acting_as(who, &global.reason);
@@ -164,8 +159,8 @@ async fn operate(gate: &Gate, command: Command) -> Result<(), Stop> {
         Command::Status { group, watch, json, page } => show::status(gate, group.as_deref(), watch, json, &page).await,
         Command::Why { place, json } => show::why(&place.scope(gate), json).await,
         Command::Key { text, count, json } => key::show(gate, &text, count, json).await,
-        Command::Jobs { group, key, state, filter, page, args, json } => {
-            let place = group.map(|group| Place { group, key });
+        Command::Jobs { group, key, per, state, filter, page, args, json } => {
+            let place = group.map(|group| Place { group, key, per });
             jobs::list(gate, place, jobs::Listing { state, filter: &filter, page: &page, args, json }).await
         }
         Command::Changes { count, json } => show::changes(gate, count, json).await,
@@ -173,6 +168,7 @@ async fn operate(gate: &Gate, command: Command) -> Result<(), Stop> {
             destroy::purge(gate, &place, set_aside, &filter, &consent).await
         }
         Command::Replay { place, filter, consent } => destroy::replay(gate, &place, &filter, &consent).await,
+        Command::EndHold { place, yes } => control::end_hold(gate, &place, yes).await,
         Command::Drop { worker, yes } => destroy::drop_new_jobs(gate, worker.trim(), yes).await,
         Command::Forget { worker, yes } => destroy::forget(gate, worker.trim(), yes).await,
         Command::Upgrade { yes } => upgrade::run(gate, yes).await,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::{Stop, args::Global, builder, say, show::json};
-use crate::{Error, Level, RuleStatus, RuleVersion, Rules, types::name::Word};
+use crate::{Error, Level, RuleStatus, RuleVersion, Rules, text::Word};
 
 /// Past this many processes, a line gives only their number.
 const PROCESSES_NAMED: usize = 5;
@@ -74,6 +74,8 @@ fn processes(version: &RuleVersion) -> String {
 }
 
 fn check(file: &Path) -> Result<(), Stop> {
+    // Settings that have no effect are logged as warnings.
+    super::log_to_stderr();
     let (workers, groups) = read(file)?.counts();
     let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let file = file.to_string_lossy();

@@ -19,8 +19,15 @@ pub(super) enum Action {
     Unpause,
     Limit,
     Clear,
+    Rate,
+    ClearRate,
     Weight,
     ClearWeight,
+    EndHold,
+    /// Replays the job that has stopped an ordered key.
+    Restart,
+    /// Lets an ordered key's other jobs go on without that one.
+    Pass,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,6 +71,13 @@ pub(super) enum Refusal {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         Self::Other(error.into())
+    }
+}
+
+impl Refusal {
+    /// For a control that does not apply to the page that it was sent to.
+    pub fn misplaced(problem: &str) -> Self {
+        Self::Other(Error::setting("control", problem).into())
     }
 }
 

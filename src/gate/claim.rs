@@ -28,7 +28,8 @@ impl Gate {
     /// runner that cannot wrap the job's work in [`perform`](Self::perform).
     ///
     /// It never fails: while the state Redis is away it holds the job and retries, and after
-    /// [`quiet`](Self::quiet) it puts the job back on its queue.
+    /// [`quiet`](Self::quiet) it puts the job back on its queue. So it does while the process waits
+    /// for an [upgrade](Self::upgrade).
     ///
     /// If the future is dropped, a job that the gate had pushed returns to the front of its lane,
     /// and the copy that was fetched is void. A job without a [stamp](Job::stamp) is still the
@@ -58,10 +59,15 @@ impl Gate {
     /// ticket, and any other has no key. Dropping the future is as for `claim`.
     #[doc(hidden)] // It is for the Ruby gem, which then fails the job with the exception of a function.
     pub async fn claim_without_functions(&self, job: Job) -> Claimed {
-        match self.route_to_claim(&job).await {
-            Some((route, on_outage)) => self.claim_on(Route { rule: None, ..route }, job, on_outage).await,
-            None => Claimed::Granted(Permit(Slots::None(self.clone(), job))),
+        let Some((route, on_outage)) = self.route_to_claim(&job).await else {
+            return Claimed::Granted(Permit(Slots::None(self.clone(), job)));
+        };
+        let keeps_its_place = job.stamp().is_some() && route.rule.as_ref().is_some_and(|rule| rule.ordered);
+        let mut claimed = self.claim_on(Route { rule: None, ..route }, job, on_outage).await;
+        if keeps_its_place && let Claimed::Granted(Permit(Slots::Held(holding))) = &mut claimed {
+            holding.start(false, true);
         }
+        claimed
     }
 
     /// The job's group, and what becomes of it in an outage.
@@ -88,6 +94,9 @@ impl Gate {
     /// A stamped job may come from a group that its worker has left. Only that group knows whether this copy is to run.
     async fn claim_on(&self, mut route: Route, job: Job, on_outage: OnOutage) -> Claimed {
         let (core, mut earlier) = (&self.core, None);
+        if core.waiting.is_on() && Box::pin(core.leave_to_older(&job)).await {
+            return Claimed::Requeued;
+        }
         loop {
             let view = core.view.load_full();
             for group in view.former_groups(job.worker()).filter(|_| job.stamp().is_some()) {

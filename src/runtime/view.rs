@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::core::Core;
-use crate::{Error, protocol::fleet::registry::Registry, rules::plan::Plan, types::name::Word};
+use crate::{Error, protocol::fleet::registry::Registry, rules::plan::Plan, text::Word};
 
 /// How often each process looks for new flags: one small command, for a flag to reach the whole
 /// fleet within a second.
@@ -58,6 +58,7 @@ impl Core {
             tokio::time::sleep(VIEW_EVERY).await;
             let (view, rules) = (self.read_view().await, self.plan.load_full());
             let result = match view {
+                Ok(_) if self.waiting.is_on() => Ok(()),
                 Ok(view) if rules.workers.keys().any(|worker| !view.workers.contains_key(worker)) => {
                     self.enter_workers(&rules).await
                 }

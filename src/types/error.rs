@@ -67,7 +67,6 @@ pub enum Error {
     /// A later release of jobgate has written to this Redis.
     #[error("Redis holds jobgate storage format {0}, and this release writes format 3: upgrade jobgate")]
     NewerFormat(u32),
-
     /// This Redis has yet to be converted from the storage format of an earlier release of jobgate.
     #[error(
         "Redis holds jobgate storage format {0}. A process with rules converts it once those of the earlier release \
@@ -81,9 +80,6 @@ pub enum Error {
         /// When to try again, if only a rate or a pause with an end is in the way.
         retry_after: Option<Duration>,
     },
-    /// Another filtered purge took over the lane. What was discarded until then stays discarded.
-    #[error("another purge has taken over this backlog")]
-    PurgeTakenOver,
 }
 
 fn try_again(after: Duration) -> String {
@@ -98,7 +94,8 @@ fn suggest(similar: &[String]) -> String {
 }
 
 impl Error {
-    pub(crate) fn setting(setting: impl Into<String>, problem: impl Into<String>) -> Self {
+    /// An [`Error::Setting`], for an adapter or a tool that checks settings of its own.
+    pub fn setting(setting: impl Into<String>, problem: impl Into<String>) -> Self {
         Self::Setting { setting: setting.into(), problem: problem.into() }
     }
 }
