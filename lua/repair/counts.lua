@@ -311,7 +311,9 @@ local function check_group()
   end
   if group.extra.strays and not chore then correct({}, group.extra, "strays", 0, "void copies in the queue") end
   -- This script cannot push, so the scheduler stops at the first lane that it would serve.
-  local is_attended = whole.waiting == 0 or group.extra.behind or group.next_timer and group.next_timer <= now
+  -- A rate wakes its line a little after it has room, to hand out its starts in batches.
+  local is_due = group.next_timer and group.next_timer <= now
+  local is_attended = whole.waiting == 0 or group.extra.behind or is_due or whole.extra.wake_at and whole.extra.timer
   if not is_attended and not schedule.run(function() end) then note("a free slot beside a backlog") end
   findings.reply.calls = group.calls
 end

@@ -54,7 +54,10 @@ async fn every_rate_is_shown_with_its_debt() {
     assert_eq!(shown[0].next_start_in.map(|wait| wait.as_secs().div_ceil(360)), Some(21));
     assert_eq!(
         json!(shown[1]),
-        json!({"count": 30, "period": 3600.0, "burst": 30, "left": 5, "debt": 0, "next_start_in": null})
+        json!({
+            "count": 30, "period": 3600.0, "burst": 30, "is_override": false,
+            "left": 5, "debt": 0, "next_start_in": null, "spent": 25
+        })
     );
 }
 
