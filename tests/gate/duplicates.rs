@@ -121,7 +121,7 @@ async fn a_job_that_comes_back_is_nobodys_duplicate() {
     assert_eq!(gate.perform(copy, async |_| ()).await, Performed::Parked);
     assert_eq!(gate.perform(named("retry", "p").with_retry(true), async |_| ()).await, Performed::Parked);
     running.finish().await;
-    assert_eq!(bench.run(&gate, 3).await, ["new", "old", "retry"]);
+    assert_eq!(bench.run(&gate, 3).await, ["old", "new", "retry"]);
     assert_no_names(&bench);
 }
 

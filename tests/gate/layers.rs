@@ -96,7 +96,7 @@ async fn a_control_that_changes_nothing_is_not_recorded() {
         gate.defer("W", Defer::FULLY).await.unwrap();
         gate.drop_new_jobs("W", false).await.unwrap();
     }
-    assert_eq!(recorded(&gate).await, ["defer", "rate to 5/s, burst 1", "limit to 3"]);
+    assert_eq!(recorded(&gate).await, ["defer", "rate to 5/s", "limit to 3"]);
 }
 
 #[tokio::test]

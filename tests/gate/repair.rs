@@ -76,10 +76,9 @@ async fn damaged_and_repaired(key: &str, overwritten: bool) {
         job.finish().await;
     }
     let ran = drain(&bench, &gate).await;
-    // With the void marks gone, the copy that the pause voided runs too.
     // The job that the pause parked again is in `entries`, and not in its lane's list.
-    let (expected, doubled) = (29 - in_lane - started - usize::from(name == "entries"), usize::from(name == "jobs"));
-    assert_eq!((BTreeSet::from_iter(&ran).len(), ran.len()), (expected, expected + doubled), "{case}: {ran:?}");
+    let expected = 29 - in_lane - started - usize::from(name == "entries");
+    assert_eq!((BTreeSet::from_iter(&ran).len(), ran.len()), (expected, expected), "{case}: {ran:?}");
     assert_eq!(counts(&gate).await, (0, 0, 0), "{case}");
     assert_eq!(gate.audit().await.unwrap().faults, [""; 0], "{case}");
 }

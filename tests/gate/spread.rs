@@ -2,7 +2,7 @@
 
 use std::{ops::Range, time::Duration};
 
-use jobgate::{Defer, Enqueued, Error, Gate, Job, JobState, Priority, Rule, testing::eventually};
+use jobgate::{Defer, Error, Gate, Job, JobState, Priority, Rule, testing::eventually};
 use serde_json::json;
 
 use crate::support::*;
