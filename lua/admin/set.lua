@@ -89,10 +89,10 @@ end
 
 -- Sets a `control` on a `limit` for as long as it `lasts`, or else ends those whose subjects are in `clear`. `note`
 -- says who does it, as in `admin.changes`, and without a `what` is not entered there. Nor is one that changes nothing.
--- Returns {set = {changed, before, after}}.
+-- Returns {set = {changed}}.
 local function set(op)
   local limit, control, note = limits.open(op.limit), op.control, op.note
-  local before, list = describe(limit), controls.read(limit.id)
+  local list = controls.read(limit.id)
   local changed
   if control then
     control.ends, control.by = op.lasts and now + op.lasts, { at = now, who = note.who, why = note.why }
@@ -108,7 +108,7 @@ local function set(op)
     limits.open(id).extra.sample_at = nil
   end
   if changed and note.what then changes.record(op) end
-  return { set = { changed = changed, before = before, after = describe(limit) } }
+  return { set = { changed = changed } }
 end
 
 local function next_health_limit(health, worker, floor)

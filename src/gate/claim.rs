@@ -55,8 +55,8 @@ impl Gate {
         }
     }
 
-    /// As [`claim`](Self::claim), but it calls none of the rule's functions. A ready job keeps the key of its
-    /// ticket, and any other has no key. Dropping the future is as for `claim`.
+    /// As [`claim`](Self::claim), but it calls none of the rule's functions. A ready job keeps the key that it
+    /// has, and any other has no key. Dropping the future is as for `claim`.
     #[doc(hidden)] // It is for the Ruby gem, which then fails the job with the exception of a function.
     pub async fn claim_without_functions(&self, job: Job) -> Claimed {
         let Some((route, on_outage)) = self.route_to_claim(&job).await else {
@@ -76,7 +76,7 @@ impl Gate {
             let on_outage = route.rule.as_ref().map(|rule| rule.on_outage).unwrap_or_default();
             return Some((route, on_outage));
         }
-        // A stamp may be a ticket that this process's view is too old to explain, or a chance
+        // A stamp may be a ready job's that this process's view is too old to explain, or a chance
         // likeness in the payload of a worker that must keep running through an outage.
         let stamp = job.stamp()?;
         let mut view = self.core.view.load_full();
@@ -136,7 +136,7 @@ impl Gate {
             ),
         };
         loop {
-            // A job with a ticket has its slots, so it does not wait for a limit function.
+            // A ready job has its slots, so it does not wait for a limit function.
             let answers = match key_failure {
                 None => route.ask(&lane, &job, job.stamp().is_none()).await,
                 Some(_) => Answers::default(),

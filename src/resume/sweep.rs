@@ -1,4 +1,4 @@
-//! Tending one group: its leases and its ready jobs.
+//! Looking after one group: its leases and its ready jobs.
 
 use std::{sync::Arc, time::Duration};
 
@@ -32,8 +32,8 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 /// The least time between two turns, which bounds the traffic if something stays due.
 const LEAST_PAUSE: Duration = Duration::from_millis(20);
 
-/// How many tickets are put to the queue at once. An adapter may read the queue for each batch.
-const TICKETS_PER_LOOK: usize = 1000;
+/// How many ready jobs are put to the queue at once. An adapter may read the queue for each batch.
+const JOBS_PER_LOOK: usize = 1000;
 
 pub(super) async fn for_ever(fleet: Arc<Fleet>, group: String, delay: Duration) {
     sleep(delay).await;
@@ -57,7 +57,7 @@ pub(super) async fn for_ever(fleet: Arc<Fleet>, group: String, delay: Duration) 
             if visited.chores {
                 rounds.start(&session).await;
             }
-            // A fast rate makes a group due all the time. Its tickets are no more urgent for that.
+            // A fast rate makes a group due all the time. Its ready jobs are no more urgent for that.
             if overdue || looked.elapsed() >= Duration::from_millis(visited.lease / 5).min(PASS) {
                 looked = Instant::now();
                 look_after_copies(&core, &session, visited.lease, visited.ours).await?;
@@ -99,13 +99,13 @@ async fn look_after_copies(core: &Core, session: &Session, lease: u64, ours: boo
     let Some(job_queue) = core.job_queue.as_ref().filter(|_| ours) else { return Ok(()) };
     let now = session.store.clock.now();
     let old = now.saturating_sub((lease / 2).min(5000)) * 1000;
-    let (mut from, mut tickets) = (0, Vec::new());
+    let (mut from, mut jobs) = (0, Vec::new());
     loop {
         let page = session.store.records(Index::Ready, from, Some(old)).await?;
-        let last = page.last().map(|ticket| ticket.score);
-        tickets.extend(page);
-        if last.is_none() || tickets.len() >= TICKETS_PER_LOOK {
-            settle(session, job_queue, std::mem::take(&mut tickets), lease).await?;
+        let last = page.last().map(|job| job.score);
+        jobs.extend(page);
+        if last.is_none() || jobs.len() >= JOBS_PER_LOOK {
+            settle(session, job_queue, std::mem::take(&mut jobs), lease).await?;
         }
         let Some(last) = last else { break };
         from = last;

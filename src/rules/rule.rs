@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub(crate) type KeyFunction = OfJob<String>;
-/// Asked of one of a semaphore's jobs: its limit, its rate or its weight.
+/// Asked of one of a limit's jobs: its limit, its rate or its weight.
 pub(crate) type Asking = Arc<dyn Fn(Job) -> BoxFuture<'static, Result<Says, BoxError>> + Send + Sync>;
 pub(crate) type HealthSignal = Arc<dyn Fn() -> BoxFuture<'static, Result<Health, BoxError>> + Send + Sync>;
 pub(crate) type DeferMapping = Arc<dyn Fn(u32) -> Limit + Send + Sync>;

@@ -1,4 +1,4 @@
-//! How many jobs may hold a semaphore.
+//! How many slots a group, a worker or a key has.
 
 use std::{fmt, num::NonZeroU32, str::FromStr};
 

@@ -22,11 +22,11 @@ module Jobgate
       @fiber = Fiber.current
       result = catch(self, &)
     rescue *Rule::FAULTS => e
-      raise unless ticket_unused?
+      raise unless slots_unused?
 
       claim(nil) { raise e }
     else
-      claim(nil) { nil } if ticket_unused?
+      claim(nil) { nil } if slots_unused?
       result
     end
 
@@ -44,7 +44,7 @@ module Jobgate
 
     private
 
-    def ticket_unused? = @stamped && !@claimed
+    def slots_unused? = @stamped && !@claimed
 
     def claim(facts, &job)
       @claimed = true

@@ -17,7 +17,7 @@ use super::readable::{self, Mend};
 use crate::{Error, Job};
 
 /// About one unstamped job in 4,000 has such a time by chance. It is then claimed like any job
-/// with an unknown ticket.
+/// with an unknown stamp.
 const MARK: u64 = 777;
 
 /// A smaller time is in seconds.

@@ -155,7 +155,7 @@ impl Scope {
         let limit = if matches!(order, Order::QueueDepth(_)) { LimitId::group() } else { target.limit() };
         let (clear, control) = (control.clone().err().unwrap_or_default(), control.ok());
         match target.session.call_and_settle(Op::Set { limit, control, lasts, clear, note }).await? {
-            Outcome::Set(_) => {}
+            Outcome::Set { .. } => {}
             other => return Err(other.into_error()),
         }
         if flagged {

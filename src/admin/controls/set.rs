@@ -141,7 +141,7 @@ impl Scope {
         let (target, note) = (self.target().await?, self.gate.note("end the hold".into()));
         let op = Op::Set { limit: target.limit(), control: None, lasts: None, clear: vec!["hold".into()], note };
         match target.session.call_and_settle(op).await? {
-            Outcome::Set(set) => Ok(set.changed),
+            Outcome::Set { changed } => Ok(changed),
             other => Err(other.into_error()),
         }
     }

@@ -2,7 +2,6 @@
 
 use serde::Deserialize;
 
-use super::setting::StoredControl;
 use crate::{
     Enqueued, Error, Survivor,
     protocol::{
@@ -45,7 +44,9 @@ pub(crate) enum Outcome {
     Lost,
 
     Visited(Visit),
-    Set(Set),
+    Set {
+        changed: bool,
+    },
     /// How many jobs were discarded or replayed.
     Cleared(u64),
     /// A worker's jobs, with the void copies that may still be in the queue.
@@ -136,14 +137,6 @@ pub(crate) struct Visit {
     /// Whether dead leases remain.
     pub dead_leases: bool,
     pub chores: bool,
-}
-
-/// A limit's controls, before and after one was set.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub(crate) struct Set {
-    pub changed: bool,
-    pub before: Vec<StoredControl>,
-    pub after: Vec<StoredControl>,
 }
 
 /// A page of the resume loop's chores.

@@ -391,7 +391,7 @@ impl<'a> World<'a> {
                 }
             }
             (Op::Declare { .. }, Outcome::Done) => self.ledger.limits.rules = self.declaring.clone(),
-            (Op::Set { limit, control, lasts, clear, .. }, Outcome::Set(_)) => {
+            (Op::Set { limit, control, lasts, clear, .. }, Outcome::Set { .. }) => {
                 let ends = lasts.map_or(NEVER, |lasts| self.rig.now + lasts);
                 control.iter().for_each(|control| self.ledger.limits.set(limit, control, ends));
                 clear.iter().for_each(|subject| self.ledger.limits.clear(limit, subject));

@@ -268,7 +268,7 @@ async fn outage<R: Runner>() {
         })
     })
     .await;
-    // One job has a ticket, and one has none.
+    // One job has a stamp, and one has none.
     fleet.enqueue(0..1).await;
     fleet.gate.shutdown().await.expect("the push is confirmed");
     fleet.enqueue_directly(1..2).await;
