@@ -41,7 +41,8 @@ struct Sentinel {
     address: Arc<Address>,
     node: ConnectionInfo,
     name: String,
-    connection: tokio::sync::Mutex<Option<MultiplexedConnection>>,
+    /// The connection, with when the last question on it was put, and the answer.
+    connection: tokio::sync::Mutex<Option<(MultiplexedConnection, Instant, Answer)>>,
     /// Its answer to the last question, if it gave one.
     answer: Mutex<Option<Answer>>,
 }
@@ -63,10 +64,17 @@ impl Sentinel {
         }
     }
 
+    /// Those who wait for their turn share the next answer. If each put a question, the groups of a process would
+    /// use up their time-outs in that line.
     async fn query(&self) -> RedisResult<Answer> {
+        let came = Instant::now();
         let mut kept = self.connection.lock().await;
+        if let Some((.., answer)) = kept.as_ref().filter(|(_, asked, _)| *asked > came) {
+            return Ok(answer.clone());
+        }
+        let asked = Instant::now();
         let mut connection = match kept.take() {
-            Some(connection) => connection,
+            Some((connection, ..)) => connection,
             None => self.connect().await?,
         };
         let state = redis::cmd("SENTINEL").arg("MASTER").arg(&self.name).query_async(&mut connection).await;
@@ -79,12 +87,13 @@ impl Sentinel {
             RedisError::from((ErrorKind::MasterNameNotFoundBySentinel, problem, self.name.clone()))
         })?;
         let state: HashMap<String, String> = state?;
-        *kept = Some(connection);
-        Ok(Answer {
+        let answer = Answer {
             epoch: state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
             primary,
             failing_over: state.get("flags").is_some_and(|flags| flags.contains("failover_in_progress")),
-        })
+        };
+        *kept = Some((connection, asked, answer.clone()));
+        Ok(answer)
     }
 }
 
