@@ -1,7 +1,7 @@
 -- A producer enqueues jobs of one lane. The first become ready while there is room, and the next park.
 --   lane, ruled, answers   as in `handover.admit`
 --   entries                how many jobs there are. A unique job comes alone
---   at                     the time for which a unique job is scheduled
+--   delay                  in how many milliseconds a scheduled unique job is due
 --   parent                 the id of the running job that enqueues a unique job
 -- Returns {submitted = {ready, parked, rest}}, where `rest` says what became of any others: "dropped",
 -- "backlog_full", "out_of_memory", or {duplicate = id}; or that they are to come again: "undeclared" or "moved".
@@ -32,7 +32,7 @@ end
 
 local function submit(op, lane)
   local job, ready, rule = job_at(op.entry), 0, lane.worker.rule
-  local is_later = job.unique and unique.put_off(lane, job, op.at)
+  local is_later = job.unique and unique.put_off(lane, job, op.delay and now + op.delay)
   local duplicate = job.unique and unique.merge(op, lane, job, ARGV[op.entry])
   if duplicate then return 0, 0, duplicate end
   local may_wait = not (rule.discard or rule.max_lane_backlog or group.rule.max_backlog)

@@ -71,7 +71,7 @@ local function merge(op, lane, job, entry)
   if not owner or owner.id == job.id then return nil end
   local has_started = owner.state ~= "parked" and owner.state ~= "ready"
   -- A run that has begun cannot stand for one that is scheduled for later, or that it asks for itself.
-  if has_started and (op.at or op.parent == owner.id) then
+  if has_started and (op.delay or op.parent == owner.id) then
     return store.put("names", names.field_of(lane, job), false)
   end
   if not (has_started or owner.settled) then

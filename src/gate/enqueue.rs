@@ -60,11 +60,10 @@ impl Run {
         let entries = std::mem::take(&mut self.entries);
         let admission = self.route.admission(self.lane.clone(), &self.answers);
         let parent = self.named.as_ref().and_then(Job::parent).map(String::from);
-        // The time goes by Redis's clock, which may differ from this process's.
-        let delay = |time: SystemTime| time.duration_since(SystemTime::now()).unwrap_or_default().as_millis() as u64;
-        let at = self.named.as_ref().and_then(Job::scheduled_at);
-        let at = at.map(|time| self.route.session.store.clock.now() + delay(time) + 1);
-        let sent = self.route.session.send(Op::Submit { admission, entries, at, parent });
+        // Redis counts the delay by its own clock. This process's may differ, and its idea of Redis's lags.
+        let until = |time: SystemTime| time.duration_since(SystemTime::now()).unwrap_or_default().as_millis() as u64;
+        let delay = self.named.as_ref().and_then(Job::scheduled_at).map(|time| until(time) + 1);
+        let sent = self.route.session.send(Op::Submit { admission, entries, delay, parent });
         (self, Box::pin(sent))
     }
 

@@ -201,7 +201,7 @@ pub(crate) enum Op {
         #[serde(serialize_with = "count")]
         entries: Vec<Entry>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        at: Option<u64>,
+        delay: Option<u64>,
         #[serde(skip_serializing_if = "Option::is_none")]
         parent: Option<String>,
     },

@@ -122,7 +122,7 @@ impl<'a> Load<'a> {
         let ids = self.jobs.len()..self.jobs.len() + count;
         self.jobs.resize(ids.end, flow);
         let entries = ids.map(|id| Entry::new(&self.job(id), self.rig.now, &self.flows[flow].asks)).collect();
-        Op::Submit { admission: rig::admission(&self.flows[flow].lane), entries, at: None, parent: None }
+        Op::Submit { admission: rig::admission(&self.flows[flow].lane), entries, delay: None, parent: None }
     }
 
     fn new_holder(&mut self) -> HolderId {

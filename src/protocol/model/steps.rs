@@ -119,9 +119,9 @@ impl World<'_> {
         let (lane, count) = (pick(&mut self.random, &self.shape.lanes), pick(&mut self.random, &[1, 1, 1, 1, 2, 7]));
         let ids = Vec::from_iter((0..count).map(|_| self.make(&lane, count == 1)));
         let name = self.made[ids[0]].1.name.clone();
-        let at = (name.is_some() && one_in(&mut self.random, 4)).then(|| self.rig.now + self.random.u64(1..600));
+        let delay = (name.is_some() && one_in(&mut self.random, 4)).then(|| self.random.u64(1..600));
         let entries = ids.iter().map(|id| Entry::new(&self.job(*id), self.rig.now, &self.made[*id].1)).collect();
-        let op = Op::Submit { admission: self.admission(&lane), entries, at, parent: None };
+        let op = Op::Submit { admission: self.admission(&lane), entries, delay, parent: None };
         name.is_none_or(|name| batch.names.insert(name)).then_some(op)
     }
 

@@ -95,9 +95,9 @@ pub fn entry_id(entry: &Entry) -> usize {
 
 fn describe(op: &Op) -> String {
     match op {
-        Op::Submit { admission, entries, at, .. } => {
+        Op::Submit { admission, entries, delay, .. } => {
             let jobs = Vec::from_iter(entries.iter().map(|entry| (entry_id(entry), entry.asks())));
-            format!("Submit {:?} {jobs:?} {at:?}", admission.lane.0)
+            format!("Submit {:?} {jobs:?} {delay:?}", admission.lane.0)
         }
         Op::Claim { claim, .. } => {
             let Claim { copy, stamped, holder, asks, admission, .. } = &**claim;
@@ -331,15 +331,16 @@ impl<'a> World<'a> {
             }
             (Op::Load { .. } | Op::PackEnd { .. }, Outcome::Failed(_)) => self.later.push(op.clone()),
             (_, Outcome::Failed(_)) => {}
-            (Op::Submit { admission, entries, at, .. }, Outcome::Submitted(submitted)) => {
+            (Op::Submit { admission, entries, delay, .. }, Outcome::Submitted(submitted)) => {
+                let at = delay.map(|delay| self.ledger.now + delay);
                 for (position, entry) in entries.iter().enumerate() {
                     let (id, lane, asks) = (entry_id(entry), &admission.lane, &entry.asks());
                     match submitted.rest.as_deref() {
                         _ if position < submitted.ready + submitted.parked => {
-                            self.ledger.accept(id, lane, asks, *at, events)?
+                            self.ledger.accept(id, lane, asks, at, events)?
                         }
                         Some(Outcome::Duplicate(survivor)) => {
-                            self.ledger.merge(id, lane, asks, *at, id_of(survivor.id()))?
+                            self.ledger.merge(id, lane, asks, at, id_of(survivor.id()))?
                         }
                         Some(Outcome::BacklogFull) => {}
                         other => return Err(format!("a submit is answered {other:?}")),
