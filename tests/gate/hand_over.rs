@@ -147,7 +147,7 @@ async fn of_several_copies_the_first_claimed_wins_and_the_marks_go_in_time() {
 }
 
 #[tokio::test]
-async fn a_ticket_never_claimed_is_set_aside_and_a_late_claim_takes_it_back() {
+async fn a_ready_job_never_claimed_is_set_aside_and_a_late_claim_takes_it_back() {
     let bench = Bench::new();
     let gate = unreliable(&bench, 0, true).await;
     enqueue(&gate, [keyed(1, ""), keyed(2, ""), keyed(3, "")]).await;

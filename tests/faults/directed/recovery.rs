@@ -24,7 +24,7 @@ async fn two_jobs(bench: &Bench, rule: Rule) -> Gate {
 }
 
 #[tokio::test]
-async fn a_ticket_that_is_never_claimed_comes_back_twice_and_is_then_set_aside() {
+async fn a_ready_job_that_is_never_claimed_comes_back_twice_and_is_then_set_aside() {
     let bench = Bench::new();
     let gate = two_jobs(&bench, Rule::worker("W").limit(1).recover(2)).await;
     let _resume = resume_loop(&gate);
