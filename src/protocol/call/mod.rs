@@ -175,3 +175,22 @@ fn read(head: Head, parts: &[Vec<u8>], ops: &[&Op], failed: Vec<(usize, String)>
     }
     Ok(Reply { head, answers, pushes })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{protocol::Store, redis::Link, testing::TestRedis};
+
+    #[tokio::test]
+    async fn a_call_stays_remembered_when_it_is_repeated_without_an_operation_that_was_given_up() {
+        let redis = TestRedis::start();
+        let store = Store::new(Link::new("url", &redis.url()).unwrap(), "jobgate");
+        let caller = Caller { session: "s".into(), runner: None, lease: Duration::from_secs(30), budget: 1 };
+        for op in [Op::Answer { answers: Vec::new() }, Op::Skip] {
+            let call = Call { number: 1, ops: vec![&op], congested: false };
+            assert_eq!(store.group("W").call(&caller, call).await.unwrap().answers.results, [Outcome::Done]);
+            let left: u64 = store.link.command(redis::cmd("TTL").arg("jobgate:group:{W}:call:s")).await.unwrap();
+            assert!(left > KEEP_CALL.as_secs() / 2, "{op:?}: {left} s");
+        }
+    }
+}

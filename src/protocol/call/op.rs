@@ -345,11 +345,12 @@ impl Op {
         }
     }
 
-    /// Whether running it twice does no harm, so that its call need not be remembered for long.
+    /// Whether running it twice does no harm, so that its call need not be remembered for long. `Skip` may stand
+    /// for any operation, which an earlier try at the call may have run.
     pub(in crate::protocol) fn is_idempotent(&self) -> bool {
         use Op::*;
         !matches!(self, Submit { .. } | Claim { .. } | Permit { .. } | Answer { .. } | Set { .. } | Record { .. })
-            && !matches!(self, Forget { .. } | Leave { .. } | Arrive { .. })
+            && !matches!(self, Skip | Forget { .. } | Leave { .. } | Arrive { .. })
             && !matches!(self, EndRecords { .. } | Discard { .. } | ReplaceChunk { .. })
     }
 }

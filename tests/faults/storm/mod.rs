@@ -26,8 +26,6 @@ fn quick(topology: Topology) {
             && tally.in_order > 0
             && tally.aborted + tally.cancelled > 0
             && tally.backed_off > 0
-            && tally.replayed > 0
-            && tally.at_a_rate > 0
             && tally.after_a_hold > 0
             && tally.merged > 0
             && tally.permits > 0,
@@ -65,6 +63,8 @@ fn long_run() {
         let (jobs, controls, started) = (jobs as u64, process_faults, Instant::now());
         let outcome = Storm { topology, seed, jobs, redis_faults, process_faults, controls }.run();
         println!("{topology:?}: {:.0?}\n  {:?}\n  {:?}", started.elapsed(), outcome.tally, outcome.faults);
+        // A short storm on a busy machine may fill no rate, and set no job aside.
+        assert!(outcome.tally.at_a_rate > 0 && outcome.tally.replayed > 0, "the storm checked too little");
         (outcome.tally.accepted, outcome.faults.values().sum::<usize>())
     };
     // Two storms run at a time, so that the cores work for one while the other sits out a fault.
