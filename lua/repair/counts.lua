@@ -14,10 +14,12 @@ local rules = require("admin.rules")
 local schedule = require("scheduler.schedule")
 local store = require("redis.store")
 local versions = require("admin.versions")
+local voids = require("handover.void")
 
 local note, expect, call, base, whole = findings.note, findings.expect, redis.call, store.base, limits.whole
 local CONTROLS = "a pause, a limit, a rate or a flag. `jobgate changes` lists what was set"
 local HELD = { "ready", "running", "used", "reserved" }
+local MOST_CHORES = 2000
 
 -- `of` is a lane or a limit, and `counts` its record or a part of that.
 local function correct(of, counts, field, found, what)
@@ -298,6 +300,18 @@ local function check_rules()
   end
 end
 
+-- Every void mark is a chore. If those are too many to read, the count stands.
+local function count_strays()
+  local chores, later = due.page(due.CHORES, math.huge, MOST_CHORES)
+  local strays = 0
+  for _, chore in ipairs(chores) do
+    if chore.kind == "void" and (voids.read(chore.id) or {}).queued then strays = strays + 1 end
+  end
+  if later or strays == group.extra.strays then return end
+  note("a wrong count of void copies in the queue")
+  group.extra.strays = strays > 0 and strays or nil
+end
+
 -- What the group's record says of its indexes, and whether its line is moving.
 local function check_group()
   if store.get("semaphores", "unfinished") then
@@ -309,7 +323,7 @@ local function check_group()
     note("work that is due, which nothing would take up")
     group.next_timer, group.extra.next_chore = timer, chore
   end
-  if group.extra.strays and not chore then correct({}, group.extra, "strays", 0, "void copies in the queue") end
+  if group.extra.strays then count_strays() end
   -- This script cannot push, so the scheduler stops at the first lane that it would serve.
   -- A rate wakes its line a little after it has room, to hand out its starts in batches.
   local is_due = group.next_timer and group.next_timer <= now
