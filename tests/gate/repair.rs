@@ -55,8 +55,9 @@ async fn damaged_and_repaired(key: &str, overwritten: bool) {
     let in_lane: usize = if name.starts_with("lane:") { redis(&bench.redis, &["LLEN", key]) } else { 0 };
     redis::<()>(&bench.redis, &if overwritten { vec!["SET", key, "mine"] } else { vec!["DEL", key] });
 
-    // The gate enters its own worker in the registry again, and nothing depends on `changes`.
-    let noticed = key != REGISTRY && (overwritten || name != "changes");
+    // The gate enters its own worker in the registry again, and nothing depends on `changes`. The rules in force
+    // outlast `versions`, which the next declaration writes again.
+    let noticed = key != REGISTRY && (overwritten || !["changes", "versions"].contains(&name));
     assert!(!noticed || !gate.audit().await.unwrap().faults.is_empty(), "{case}");
     let repair = gate.repair().await.unwrap();
     assert!(!noticed || !repair.mended.is_empty(), "{case}");
