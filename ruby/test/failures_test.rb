@@ -43,6 +43,8 @@ class FailuresTest < FleetTest
     assert_equal [NotImplementedError], seen
   ensure
     SIDEKIQ.error_handlers.delete(handler)
+    # When the hold ends, the job would be pushed to the queue of a later test.
+    Jobgate.scope(Ordered).pause
   end
 
   def test_an_ordered_job_stays_first_through_a_hard_stop
