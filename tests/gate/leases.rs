@@ -167,7 +167,7 @@ async fn keys_used_once_leave_redis_as_it_was_though_some_holders_die() {
         keys.iter().map(|key| redis(&bench.redis, &["HLEN", key])).collect()
     };
     let before = stored();
-    for chunk in 0..20 {
+    for chunk in 0..99 {
         join_all((chunk * 1000..(chunk + 1) * 1000).map(|n| gate.perform(keyed(n, &n.to_string()), async |_| ())))
             .await;
     }

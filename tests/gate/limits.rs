@@ -81,7 +81,7 @@ async fn a_release_that_races_a_submit_never_strands_it() {
     let rule = || [Rule::worker("W").limit(1)];
     let (consumer, producer) = (bench.gate(rule()).await, bench.gate(rule()).await);
     let mut running = start(&consumer, keyed("first", "")).await.unwrap();
-    for n in 0..3000 {
+    for n in 0..10_000 {
         let (submitted, ()) = tokio::join!(producer.enqueue(keyed(n, "")), running.finish());
         submitted.unwrap();
         running = start(&consumer, bench.pop().await).await.unwrap();
