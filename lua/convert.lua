@@ -4,11 +4,10 @@
 -- steps, and several callers share the work. A request with `fleet` names a function of `convert.fleet`. Any other
 -- is for a group, and `convert.old` has its fields.
 local fence = require("convert.fence")
-local fleet = require("convert.fleet")
 local request = require("redis.request")
 local stages = require("convert.stages")
 
-if request.fleet then return fleet[request.fleet](request) end
+if request.fleet then return exported("convert.fleet." .. request.fleet)(request) end
 
 local format = redis.pcall("HGET", KEYS[1], "format")
 if format == fence.CONVERTING then return stages.step() end

@@ -4,5 +4,4 @@ local now = require("redis.clock").now
 local request = require("redis.request")
 local store = require("redis.store")
 
-local file, name = request.question:match("^(.*)%.(.*)$")
-return store.begin({}, false) or cmsgpack.pack({ now, require(file)[name](request) })
+return store.begin(false) or cmsgpack.pack({ now, exported(request.question)(request) })

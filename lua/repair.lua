@@ -13,13 +13,12 @@ local resume = require("handover.resume")
 local save = require("scheduler.save")
 local store = require("redis.store")
 
-local file, name = request.step:match("^(.*)%.(.*)$")
 -- Until what is unreadable is out of the way, the group cannot be opened.
-local opens = file ~= "repair.unreadable"
-local refusal = (opens or redis.call("TYPE", KEYS[1]).ok == "hash") and store.begin({}, opens and not request.look_only)
+local opens = not request.step:find("^repair%.unreadable")
+local refusal = (opens or redis.call("TYPE", KEYS[1]).ok == "hash") and store.begin(opens and not request.look_only)
 if refusal then return refusal end
 
-require(file)[name](request)
+exported(request.step)(request)
 if opens and next(findings.reply.faults) and not request.look_only then
   -- This script pushes nothing, so what may now start is left to the next call that can.
   resume.finish()

@@ -15,6 +15,7 @@ local store = require("redis.store")
 
 -- At most this many of a key's lanes are looked at, unless all are asked for.
 local LANES_LISTED = 200
+local NOT_WAITING = {}
 
 local by_id, opened = {}, {}
 -- The lanes whose next job or whose slots have changed, for the scheduler to look at.
@@ -22,12 +23,10 @@ local changed = {}
 
 local function limits_of(id)
   local name, marks, tab, key = id:match("^([^\1\2\t]*)([^\t]*)(\t?)(.*)$")
-  local list = { limits.open(tab == "" and "n:" .. name or "k:" .. key) }
-  if marks ~= "" then
-    for further in marks:gmatch("\1([^\1]*)") do list[#list + 1] = limits.open(further) end
-  end
-  list[#list + 1] = limits.open("w:" .. name)
-  list[#list + 1] = limits.whole
+  local first = tab == "" and limits.open("n:" .. name, "n") or limits.open("k:" .. key, "k")
+  local list = { first, limits.open("w:" .. name, "w"), limits.whole }
+  if marks == "" then return list end
+  for further in marks:gmatch("\1([^\1]*)") do table.insert(list, #list - 1, limits.open(further)) end
   return list, marks:byte() == 2
 end
 
@@ -39,41 +38,57 @@ local function open(id)
   if stored then
     parked, ready, running, used, reserved, width, place, since, line, turn, level, extra = cmsgpack.unpack(stored)
   end
+  line = line and list[line]
   lane = {
     parked = parked, ready = ready, running = running, used = used, reserved = reserved, width = width, place = place,
-    since = since, line = list[line or 0], turn = turn, level = level, extra = extra or {},
+    since = since, line = line, turn = turn, level = level, extra = extra or {},
     id = id, limits = list, key = list[1], worker = list[#list - 1], for_permits = for_permits,
+    stored = stored and ((since or line) and { since = since, line = line, turn = turn, level = level } or NOT_WAITING),
   }
-  lane.stored = stored and { since = since, line = lane.line, turn = turn, level = level }
   by_id[id], opened[#opened + 1] = lane, lane
   return lane
 end
 
 local function encode(lane)
   local line
-  for position, limit in ipairs(lane.limits) do
-    if limit == lane.line then line = position end
+  for position = 1, lane.line and #lane.limits or 0 do
+    if lane.limits[position] == lane.line then line = position end
   end
   return cmsgpack.pack(lane.parked, lane.ready, lane.running, lane.used, lane.reserved, lane.width, lane.place,
     lane.since, line, lane.turn, lane.level, lane.extra)
 end
 
--- Counts `change` more jobs in a state, in the lane and in each of its limits.
-local function count(lane, state, change, job)
+-- Counts `change` more parked jobs in the lane and in each of its limits.
+local function count_parked(lane, change)
   local list = lane.limits
-  local slots = (state == "ready" or state == "running") and change * (job.slots or 1) or 0
-  local cost = state == "ready" and change * (job.cost or 1) or 0
   for i = 0, #list do
     local counts = list[i] or lane
-    if state == "aside" then
-      local aside = (counts.extra.aside or 0) + change
-      counts.extra.aside = aside > 0 and aside or nil
-    else
-      counts[state], counts.used, counts.reserved = counts[state] + change, counts.used + slots, counts.reserved + cost
-      if slots < 0 and i > 0 and counts.waiting > 0 then limits.freed[#limits.freed + 1] = counts end
+    counts.parked = counts.parked + change
+  end
+  changed[#changed + 1] = lane
+end
+
+local function count_aside(lane, change)
+  for i = 0, #lane.limits do
+    local extra = (lane.limits[i] or lane).extra
+    local aside = (extra.aside or 0) + change
+    extra.aside = aside > 0 and aside or nil
+  end
+end
+
+-- Counts a job as `ready` more and as `running` more, where each is -1, 0 or 1.
+local function count_held(lane, job, ready, running)
+  local list, slots, cost = lane.limits, (ready + running) * (job.slots or 1), ready * (job.cost or 1)
+  for i = 0, #list do
+    local counts = list[i] or lane
+    counts.running, counts.used = counts.running + running, counts.used + slots
+    if ready ~= 0 then counts.ready, counts.reserved = counts.ready + ready, counts.reserved + cost end
+    -- Only once a ready job has started can a rate tell when it has room for the next.
+    if (slots < 0 or ready < 0 and counts.rates) and i > 0 and counts.waiting > 0 then
+      limits.freed[#limits.freed + 1] = counts
     end
   end
-  if list[#list].parked > 0 or lane.line then changed[#changed + 1] = lane end
+  if slots ~= 0 and list[#list].parked > 0 then changed[#changed + 1] = lane end
 end
 
 -- A key's lanes. Its record names one, and `extra.lanes` counts the others, which are in a sorted set.
@@ -99,6 +114,6 @@ local function list_at(key, lane, is_there)
 end
 
 return {
-  by_id = by_id, opened = opened, changed = changed, open = open, encode = encode, count = count, of = of,
-  list_at = list_at,
+  by_id = by_id, opened = opened, changed = changed, open = open, encode = encode, count_parked = count_parked,
+  count_aside = count_aside, count_held = count_held, of = of, list_at = list_at,
 }

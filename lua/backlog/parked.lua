@@ -52,7 +52,7 @@ end
 local function removed(lane, tier, part, count)
   if part == "tail" then tier.edition = nil else adjust(tier, part, -count) end
   tier.listed = tier.listed - count
-  lanes.count(lane, "parked", -count)
+  lanes.count_parked(lane, -count)
   stir(lane)
 end
 
@@ -75,6 +75,7 @@ local function sort_in(lane, job, change)
   local kind = job.priority or "lane"
   adjust(tier_of(lane, kind), "sorted", change)
   store.score("sorted-" .. kind .. ":" .. lane.id, job.name, change > 0 and job.place)
+  lanes.count_parked(lane, change)
   stir(lane)
 end
 
@@ -104,7 +105,7 @@ local function first_sorted(lane, kind, tier)
     local lost = name and 1 or tier.sorted
     if name then store.score(index, name, false) end
     adjust(tier, "sorted", -lost)
-    lanes.count(lane, "parked", -lost)
+    lanes.count_parked(lane, -lost)
   end
 end
 

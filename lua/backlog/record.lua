@@ -7,6 +7,11 @@ local store = require("redis.store")
 
 local by_name, changed = {}, {}
 
+-- Whether a field of `jobs` is a record's name, or a value there points to a record.
+local function is_name(text)
+  return text:byte() == 35
+end
+
 local function open(name)
   local job = by_name[name]
   if job ~= nil then return job or nil end
@@ -34,11 +39,12 @@ local function delete(job)
   if job.identity and store.get("jobs", job.identity) == job.name then store.put("jobs", job.identity, false) end
 end
 
--- Reads these fields of `jobs`, and the records that any of them point to, with two commands.
+-- Reads these fields of `jobs`, and the records that any of them point to, with two commands. A release asks for its
+-- record and then for its identity, which points back at that.
 local function prefetch(fields)
-  local names = {}
-  for _, value in ipairs(store.prefetch("jobs", fields)) do
-    if value and value:byte() == 35 then names[#names + 1] = value end
+  local names, values = {}, store.prefetch("jobs", fields)
+  for i = 1, #values do
+    if values[i] and is_name(values[i]) and values[i] ~= fields[i - 1] then names[#names + 1] = values[i] end
   end
   if names[2] then store.prefetch("jobs", names) end
 end
@@ -50,4 +56,6 @@ local function save()
   end
 end
 
-return { open = open, touch = touch, create = create, delete = delete, prefetch = prefetch, save = save }
+return {
+  is_name = is_name, open = open, touch = touch, create = create, delete = delete, prefetch = prefetch, save = save,
+}

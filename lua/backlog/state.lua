@@ -14,42 +14,44 @@ local function lease_of(job)
   return job.name .. "\t" .. job.holder
 end
 
--- Enters a job in its state, or with -1 takes it out.
-local function enter(lane, job, change)
+-- Enters a job in the indexes of its state, or takes it out.
+local function index(lane, job, is_in)
   local state = job.state
-  if state == "running" then
-    store.score(state, lease_of(job), change > 0 and now + request.lease)
-  elseif state == "parked" then
-    parked.sort_in(lane, job, change)
-  else
-    store.score(state, job.name, change > 0 and job.at)
-    store.score(state .. ":" .. lane.id, job.name, change > 0 and job.at)
-  end
-  lanes.count(lane, state, change, job)
+  if state == "running" then return store.score(state, lease_of(job), is_in and now + request.lease) end
+  if state == "parked" then return parked.sort_in(lane, job, is_in and 1 or -1) end
+  store.score(state, job.name, is_in and job.at)
+  store.score(state .. ":" .. lane.id, job.name, is_in and job.at)
+  if state == "aside" then lanes.count_aside(lane, is_in and 1 or -1) end
 end
 
--- Takes a job out of its state, so that its lane or what it asks for can be changed before its next `move`.
-local function leave(job)
-  if job.state then enter(lanes.open(job.lane), job, -1) end
-  job.state = nil
-end
-
-local function move(job, state)
-  local lane = lanes.open(job.lane)
-  leave(job)
-  job.state = state
-  if state then
+-- Gives a job another state, or none, in the counts and the indexes. A job that starts keeps its slots throughout.
+local function shift(lane, job, to)
+  local from = job.state
+  if from then index(lane, job, false) end
+  job.state = to
+  if to then
     job.at = group.next_turn()
     -- A job that leaves its lane for the first time takes its place there along, in case it comes back.
     local places, tier = job.priority and lane.extra or lane, job.priority or "place"
     local last = places[tier] or 0
-    job.place = job.place or state == "parked" and job.at or math.max(last + 1, job.arrived * 1000)
-    if state ~= "parked" and job.arrived <= now then places[tier] = math.max(last, job.place) end
-    enter(lane, job, 1)
-    records.touch(job)
-  else
-    records.delete(job)
+    job.place = job.place or to == "parked" and job.at or math.max(last + 1, job.arrived * 1000)
+    if to ~= "parked" and job.arrived <= now and job.place > last then places[tier] = job.place end
+    index(lane, job, true)
   end
+  local ready = (to == "ready" and 1 or 0) - (from == "ready" and 1 or 0)
+  local running = (to == "running" and 1 or 0) - (from == "running" and 1 or 0)
+  if ready ~= 0 or running ~= 0 then lanes.count_held(lane, job, ready, running) end
+end
+
+-- Takes a job out of its state, so that its lane or what it asks for can be changed before its next `move`.
+local function leave(job)
+  shift(lanes.open(job.lane), job, nil)
+end
+
+local function move(job, state)
+  local lane = lanes.open(job.lane)
+  shift(lane, job, state)
+  if state then records.touch(job) else records.delete(job) end
   if job.unique then names.follow(lane, job) end
 end
 

@@ -42,7 +42,7 @@ local function count_tier(lane, kind, spread)
     tier.low = spread.low
   end
   tier.listed = (tier.head or 0) + (tier.packed or 0) + length(suffix)
-  lanes.count(lane, "parked", tier.listed)
+  lanes.count_parked(lane, tier.listed)
   parked.stir(lane)
 end
 

@@ -15,14 +15,15 @@ local schedule = require("scheduler.schedule")
 
 -- A remembered answer only fills a gap, and a limit that was obtained before the last refresh is refused.
 local function take_answers(op)
-  for _, answer in ipairs(op.answers) do
+  for i = 1, #op.answers do
+    local answer = op.answers[i]
     local limit = limits.open(answer.of)
     local extra, field = limit.extra, answer.rate and "answered_rate" or answer.weight and "answered_weight" or "answer"
-    if answer.limit and answer.generation < (extra.generation or 0) then
+    if answer.limit and (answer.generation or 0) < (extra.generation or 0) then
       reply.add("stale", op.position)
     elseif answer.fresh or not extra[field] then
       extra[field] = answer.rate or answer.weight or answer.limit
-      if answer.limit then extra.refreshed = nil end
+      if answer.limit and extra.refreshed then extra.refreshed = nil end
       limits.review(limit, true)
     end
   end
@@ -55,11 +56,11 @@ end
 -- The first of a lane's limits that stops a newcomer, why, and the milliseconds until its rates do not. A newcomer
 -- leaves room for whoever is first in each line, so it never takes the slots that a parked job is about to get.
 local function blocker(lane, job)
-  for _, limit in ipairs(lane.limits) do
-    local ahead = limit.waiting > 0 or limit == limits.whole and limit.parked > 0
-    ahead = ahead and schedule.ahead_at(limit)
+  for i = 1, #lane.limits do
+    local limit = lane.limits[i]
+    local ahead = (limit.waiting > 0 or limit == limits.whole and limit.parked > 0) and schedule.ahead_at(limit)
     local why, wait
-    if ahead then why, wait = limits.lack(limit, job, ahead) else why, wait = room.lack(limit, job) end
+    if limit.extra.kept then why, wait = room.lack(limit, job) else why, wait = limits.lack(limit, job, ahead) end
     if why then return limit, why, wait end
   end
 end

@@ -76,7 +76,7 @@ local function admit_job(op, lane, job, entry, is_later)
     states.move(job, "parked")
   else
     parked.append(lane, entry)
-    lanes.count(lane, "parked", 1)
+    lanes.count_parked(lane, 1)
   end
   return taken(op, lane, job, "parked")
 end
@@ -104,8 +104,8 @@ local function claim_newcomer(op, lane, earlier)
 end
 
 local function fits_still(lane)
-  for _, limit in ipairs(lane.limits) do
-    if limits.is_overdrawn(limit) then return false end
+  for i = 1, #lane.limits do
+    if limits.is_overdrawn(lane.limits[i]) then return false end
   end
   return true
 end
@@ -145,7 +145,7 @@ local function claim(op)
   -- A limit that has fallen takes back its newest ready jobs, not whichever is claimed first.
   if limits.overdrawn[1] then resume.run() end
   local known = (op.stamped or op.job) and store.get("jobs", op.copy)
-  if known and known:byte() ~= 35 and voids.is_fetched(op.copy) then return "void" end
+  if known and not records.is_name(known) and voids.is_fetched(op.copy) then return "void" end
   local name = known or op.job or store.get("jobs", op.identity)
   local job = name and records.open(name) or nil
   if not job then return refusal or claim_newcomer(op, lane) end

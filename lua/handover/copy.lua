@@ -5,12 +5,15 @@ local lanes = require("backlog.lane")
 local now = require("redis.clock").now
 local records = require("backlog.record")
 local reply = require("redis.reply")
+local request = require("redis.request")
 local store = require("redis.store")
 local voids = require("handover.void")
 local whole = require("limits.limit").whole
 
 -- A larger entry would hold up the call, so the caller is told to fetch it.
 local LARGEST_SENT = 256 * 1024
+-- One unit of the budget is a job moved, or this many of its bytes.
+local BYTES_PER_UNIT = 8192
 
 -- By copy, what this call has told its caller to push.
 local pushes = {}
@@ -34,6 +37,10 @@ local function push(job, copy, position)
     entry = position and { sent = position } or is_large and { to_fetch = #entry } or { enclosed = entry },
   }
   reply.add("pushes", pushes[copy])
+end
+
+local function charge_for(entry)
+  request.budget = request.budget - #entry / BYTES_PER_UNIT
 end
 
 -- Makes another copy of a ready job.
@@ -70,7 +77,7 @@ end
 -- The job that a copy stands for, or nil if the copy is void or unknown. It also follows a running job's identity.
 local function job_of(copy)
   local stored = store.get("jobs", copy)
-  return stored and stored:byte() == 35 and records.open(stored) or nil
+  return stored and records.is_name(stored) and records.open(stored) or nil
 end
 
 -- The operation that says that the push of a `copy` has reached the queue.
@@ -83,4 +90,7 @@ local function confirm(op)
   return "done"
 end
 
-return { push = push, send = send, void = void, withdraw = withdraw, job_of = job_of, confirm = confirm }
+return {
+  push = push, charge_for = charge_for, send = send, void = void, withdraw = withdraw, job_of = job_of,
+  confirm = confirm,
+}

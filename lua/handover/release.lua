@@ -18,7 +18,8 @@ local states = require("backlog.state")
 local function account(lane, job, op)
   local how = op.how
   local failed = how == "failed" or how == "retry" or how == "panicked"
-  for _, limit in ipairs(lane.limits) do
+  for i = 1, #lane.limits do
+    local limit = lane.limits[i]
     if op.cost and limit.extra.spent then
       rates.correct(limit, math.floor(job.at / 1000), op.cost - (job.cost or 1))
       if limits.is_overdrawn(limit, true) then limit.extra.shrink = true end

@@ -1,45 +1,15 @@
 -- The work that waits in a group: timers fire, limits that have fallen take back ready jobs, and free slots go to
 -- parked ones. It is done before any newcomer is let in, and at the end of every call.
-local back = require("handover.back")
-local copies = require("handover.copy")
-local front = require("handover.front")
 local group = require("limits.group")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
 local now = require("redis.clock").now
-local overdue = require("handover.overdue")
-local parked = require("backlog.parked")
-local records = require("backlog.record")
-local request = require("redis.request")
 local schedule = require("scheduler.schedule")
+local serve = require("handover.serve")
 local shrink = require("handover.shrink")
-local start = require("handover.start")
-local states = require("backlog.state")
 local timers = require("handover.timer")
 
--- One unit of the budget is a job moved, or this many of its bytes.
-local BYTES_PER_UNIT = 8192
-
 local has_scheduled, has_fired = false, false
-
--- The scheduler has given a lane's next job its slots.
-local function serve(lane)
-  local job = parked.next_job(lane)
-  if not job then return end
-  if job.entry then
-    request.budget = request.budget - #job.entry / BYTES_PER_UNIT
-    records.create(job, lane, parked.pop(lane, job))
-  end
-  local max_wait, sample = lane.worker.rule.max_wait, lane.worker.extra.sample
-  if lane.for_permits then return start.job(job, job.holder) end
-  if not job.id then return back.aside(job, "undecodable") end
-  if max_wait and job.arrived + max_wait <= now then return overdue.give_up(job) end
-  if sample then sample.credit = sample.credit - 1 end
-  request.budget = request.budget - 1
-  states.move(job, "ready")
-  job.waited, job.front = math.max(now - job.arrived, 0), front.take(lane)
-  copies.send(job)
-end
 
 -- Returns whether all of it is done.
 local function run()
@@ -52,15 +22,18 @@ local function run()
   for i = #limits.revised, 1, -1 do
     for _, lane in ipairs(lanes.of(table.remove(limits.revised, i))) do lanes.changed[#lanes.changed + 1] = lane end
   end
-  has_scheduled = has_scheduled or limits.whole.parked > 0 or lanes.changed[1] ~= nil and limits.whole.was_parked > 0
-    or limits.freed[1] ~= nil
-  local is_done = not has_scheduled or schedule.run(serve)
+  -- A line that has room is either in the group's line, or has been given room in this call.
+  local whole = limits.whole
+  has_scheduled = has_scheduled or whole.waiting > 0 or limits.freed[1] ~= nil
+    or lanes.changed[1] ~= nil and whole.parked + (whole.was_parked or 0) > 0
+  local is_done = not has_scheduled or schedule.run(serve.next_job)
   return is_done and not (group.next_timer and group.next_timer <= now)
 end
 
 -- The end of a call. The group is `behind` if work remains that needs only another call.
 local function finish()
-  group.extra.behind = not run() or nil
+  local is_done = run()
+  if group.extra.behind or not is_done then group.extra.behind = not is_done or nil end
   if has_scheduled then schedule.finish() end
 end
 

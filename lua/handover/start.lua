@@ -4,12 +4,11 @@ local rates = require("limits.rates")
 local states = require("backlog.state")
 
 local function start(job, holder)
-  local was_ready = job.state ~= nil
-  states.leave(job)
+  local was_ready, its_limits = job.state ~= nil, lanes.open(job.lane).limits
   job.holder = holder
   states.move(job, "running")
-  for _, limit in ipairs(lanes.open(job.lane).limits) do
-    if limit.rates then rates.spend(limit, job.cost or 1, was_ready) end
+  for i = 1, #its_limits do
+    if its_limits[i].rates then rates.spend(its_limits[i], job.cost or 1, was_ready) end
   end
 end
 

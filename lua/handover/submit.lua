@@ -49,7 +49,7 @@ local function submit(op, lane)
     states.move(records.create(job, lane, ARGV[op.entry]), "parked")
   elseif count > 0 then
     for position = op.entry + ready, op.entry + ready + count - 1 do parked.append(lane, ARGV[position]) end
-    lanes.count(lane, "parked", count)
+    lanes.count_parked(lane, count)
   end
   return ready, count, rest
 end

@@ -7,6 +7,7 @@ local due = require("limits.due")
 local group = require("limits.group")
 local limits = require("limits.limit")
 local now = require("redis.clock").now
+local records = require("backlog.record")
 local request = require("redis.request")
 local store = require("redis.store")
 
@@ -27,7 +28,7 @@ end
 
 local function read(copy)
   local stored = store.get("jobs", copy)
-  return stored and stored:byte() ~= 35 and cmsgpack.unpack(stored) or nil
+  return stored and not records.is_name(stored) and cmsgpack.unpack(stored) or nil
 end
 
 local function write(copy, mark, look_at)

@@ -13,12 +13,12 @@ local voids = require("handover.void")
 local COPIES_KEPT = 9
 -- A job whose queue cannot locate it is sent again and again, and is given up after this long.
 local UNKNOWN_FOR = 24 * 3600 * 1000
-local BYTES_PER_UNIT = 8192
 
 local function send_again(job)
   if not room.can_push() or request.congested then return "done" end
   if request.budget <= 0 then return "again" end
-  request.budget = request.budget - 1 - #(store.get("entries", job.name) or "") / BYTES_PER_UNIT
+  request.budget = request.budget - 1
+  copies.charge_for(store.get("entries", job.name) or "")
   if #job.copies >= COPIES_KEPT then copies.void(job, table.remove(job.copies, 1)) end
   job.front, job.waited, job.merged, job.landed = nil, nil, nil, nil
   copies.send(job)

@@ -9,15 +9,17 @@
 --
 -- Its id is "g", "w:WORKER", "k:KEY", or "k.NAME:KEY" for a further key. "n:WORKER" stands in for the key of
 -- a worker's jobs that have none. A call opens each limit once, and `scheduler.save` writes it back.
+-- An open limit that was stored knows how many jobs it had then, in `was_parked`.
 local controls = require("limits.controls")
 local group = require("limits.group")
 local now = require("redis.clock").now
 local rates = require("limits.rates")
 local store = require("redis.store")
+local tables = require("redis.tables")
 
 local NO_RULE = {}
 
-local by_id, opened = {}, {}
+local by_id, opened = tables.map(), tables.list()
 -- The limits that may have room for the first in their line, those that may have too many ready jobs, and
 -- the keys whose size or weight has changed. Further keys decide no lane's width or level, and are left out.
 local freed, overdrawn, revised = {}, {}, {}
@@ -70,18 +72,19 @@ local function review(limit, changed)
     if (limit.lane or extra.lanes) and limit.id:byte(2) == 58 then revised[#revised + 1] = limit end
   end
   if extra.shrink then overdrawn[#overdrawn + 1] = limit end
+  if limit.waiting == 0 or limit.size >= 0 and limit.used >= limit.size and not extra.listed then return end
   -- A look at a line opens a lane, and so that lane's other keys. If their lines were looked at in turn with
   -- nothing new there, one call could go through every key.
   local is_only_opened = limit.is_key and not (by_id[limit.id] or changed or limit.size ~= before or extra.listed)
-  if limit.waiting > 0 and (not is_only_opened or extra.wake_at and extra.wake_at <= now) then
-    freed[#freed + 1] = limit
-  end
+  if not is_only_opened or extra.wake_at and extra.wake_at <= now then freed[#freed + 1] = limit end
 end
 
-local function open(id)
+-- `kind` is the part of the id before its colon, if the caller has that at hand.
+local function open(id, kind)
   local limit = by_id[id]
   if limit then return limit end
-  local stored, kind = store.get("semaphores", id), id:match("^[^:]*")
+  local stored = store.get("semaphores", id)
+  kind = kind or id:match("^[^:]*")
   local size, parked, ready, running, used, reserved, waiting, weights, width, lane, extra = -1, 0, 0, 0, 0, 0, 0, 0, 0
   if stored then
     size, parked, ready, running, used, reserved, waiting, weights, width, lane, extra = cmsgpack.unpack(stored)
@@ -89,7 +92,8 @@ local function open(id)
   limit = {
     size = size, parked = parked, ready = ready, running = running, used = used, reserved = reserved,
     waiting = waiting, weights = weights, width = width, lane = lane, extra = extra or {},
-    id = id, is_key = kind ~= "g" and kind ~= "w", rule = rule_of(id, kind), rates = false, was_parked = parked,
+    id = id, is_key = kind ~= "g" and kind ~= "w", rule = rule_of(id, kind), rates = false,
+    was_parked = stored and parked,
   }
   review(limit)
   by_id[id], opened[#opened + 1] = limit, limit
@@ -114,8 +118,10 @@ local function lack(limit, job, ahead)
   if wait > 0 then return "rate", wait end
 end
 
+local whole = open("g", "g")
+
 return {
-  by_id = by_id, opened = opened, freed = freed, overdrawn = overdrawn, revised = revised, whole = open("g"),
+  by_id = by_id, opened = opened, freed = freed, overdrawn = overdrawn, revised = revised, whole = whole,
   rule_of = rule_of, own = own, in_force = in_force, is_overdrawn = is_overdrawn, review = review, open = open,
   encode = encode, lack = lack,
 }

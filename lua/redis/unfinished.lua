@@ -4,14 +4,10 @@
 -- The first write of every commit is an HSET on `semaphores`. If that fails, nothing has changed. If a later
 -- one fails, that same command is known to work, and it is all that `keep` needs.
 
--- Keeps `commands` from the position that `failed` on. Returns the error reply.
-local function keep(commands, failed, cause)
-  if failed > 1 then
-    local rest = {}
-    for i = failed, #commands do rest[#rest + 1] = commands[i] end
-    redis.call("HSET", KEYS[1], "unfinished", cmsgpack.pack(rest), "due", "0")
-  end
-  return redis.error_reply("ERR jobgate cannot run " .. commands[failed][1] .. ", and will try again: " .. cause)
+-- Keeps these commands, the first of which has failed, if the commit `has_begun`. Returns the error reply.
+local function keep(commands, has_begun, cause)
+  if has_begun then redis.call("HSET", KEYS[1], "unfinished", cmsgpack.pack(commands), "due", "0") end
+  return redis.error_reply("ERR jobgate cannot run " .. commands[1][1] .. ", and will try again: " .. cause)
 end
 
 -- Makes the writes that were kept. Returns an error reply if the cause is still there.
@@ -22,8 +18,9 @@ local function resume(stored)
   for i, command in ipairs(commands) do
     local result = redis.pcall(unpack(command))
     if type(result) == "table" and result.err then
-      commands[#commands] = i == #commands and commands[i] or nil
-      return keep(commands, i, result.err)
+      local rest = {}
+      for position = i, math.max(i, #commands - 1) do rest[#rest + 1] = commands[position] end
+      return keep(rest, i > 1, result.err)
     end
   end
 end

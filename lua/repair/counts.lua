@@ -41,7 +41,8 @@ end
 local function count_line(limit)
   if limit.is_counted then return end
   limit.is_counted = true
-  correct({}, limit, "waiting", call("ZCARD", base .. "line:" .. limit.id), "waiting lanes")
+  local own = limit.lane and lanes.open(limit.lane).line == limit and 1 or 0
+  correct({}, limit, "waiting", own + call("ZCARD", base .. "line:" .. limit.id), "waiting lanes")
   limits.review(limit)
 end
 
@@ -114,7 +115,7 @@ end
 local function check_place(lane)
   for position, limit in ipairs(lane.limits) do
     local is_there = position < #lane.limits and call("ZSCORE", base .. "line:" .. limit.id, lane.id) ~= false
-    if is_there ~= (lane.line == limit) then
+    if is_there ~= (lane.line == limit and limit.lane ~= lane.id) then
       note(is_there and "a lane in a line that is not its own" or "a lane missing from its line")
       count_line(limit)
       if is_there then limit.waiting = limit.waiting - 1 else lane.line, lane.stored.line = nil, nil end
@@ -128,6 +129,16 @@ local function check_place(lane)
   end
 end
 
+local function check_listing(lane)
+  for position = 1, #lane.limits - 2 do
+    local key = lane.limits[position]
+    if key.lane ~= lane.id and not call("ZSCORE", base .. "lanes:" .. key.id, lane.id) then
+      note("a lane that its key does not know")
+      lanes.list_at(key, lane, true)
+    end
+  end
+end
+
 local function check_lane(lane, thorough)
   local count = 0
   for _, kind in ipairs(thorough and parked.KINDS or parked.kinds_of(lane)) do
@@ -137,21 +148,14 @@ local function check_lane(lane, thorough)
   if thorough or lane.extra.aside then
     correct(lane, lane.extra, "aside", call("ZCARD", base .. "aside:" .. lane.id), "jobs set aside")
   end
+  if lane.stored then check_listing(lane) end
   check_place(lane)
   check_timer("lane", lane)
   if lane.extra.awaits_chunk and not due.time_of("pack", lane.id) then
     note("a lane that waits for a chunk which nothing would load")
     due.set("pack", lane.id, now)
   end
-  if not lane.stored then return end
-  expect("waits", lane.id, lane.stored.since)
-  for position = 1, #lane.limits - 2 do
-    local key = lane.limits[position]
-    if key.lane ~= lane.id and not call("ZSCORE", base .. "lanes:" .. key.id, lane.id) then
-      note("a lane that its key does not know")
-      lanes.list_at(key, lane, true)
-    end
-  end
+  if lane.stored then expect("waits", lane.id, lane.stored.since) end
 end
 
 -- The lanes that own these keys. The list of a lane that has a record is left to the scan of the records.

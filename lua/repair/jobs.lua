@@ -58,8 +58,8 @@ end
 local function check_records()
   local page = findings.scan("HSCAN")
   for i = 1, #page, 2 do
-    local field, points_to_a_job = page[i], page[i + 1]:byte() == 35
-    if field:byte() == 35 then
+    local field, points_to_a_job = page[i], records.is_name(page[i + 1])
+    if records.is_name(field) then
       check_job(records.open(field))
     elseif points_to_a_job and not records.open(page[i + 1]) then
       note("a copy whose job is gone")

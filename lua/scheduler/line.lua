@@ -1,5 +1,6 @@
 -- Lines. A lane that has a job to give waits in one line: the sorted set `line:` and a limit's id. Its score
--- there is its turn, plus a STEP for each level that `scheduler.share` gives it.
+-- there is its turn, plus a STEP for each level that `scheduler.share` gives it. Most keys have one lane, so the
+-- lane that a key's record names is left out of that key's sorted set.
 --
 -- The group's line has limits instead of lanes: those that have room for the first of their own line. So a full
 -- group finds the oldest lane of all with one look, and work that a call leaves undone is found again.
@@ -44,7 +45,9 @@ end
 local function first(limit)
   while not firsts[limit] and limit.waiting > 0 do
     local best, open = nil, 0
-    for _, lane in ipairs(lanes.opened) do
+    if limit.lane then lanes.open(limit.lane) end
+    for i = 1, #lanes.opened do
+      local lane = lanes.opened[i]
       if lane.line == limit then
         open = open + 1
         if not best or score(lane) < score(best) then best = lane end
@@ -61,9 +64,8 @@ local function first(limit)
 end
 
 local function count(lane, change)
-  local limit, whole = lane.line, limits.whole
-  limit.waiting, firsts[limit] = math.max(limit.waiting + change, 0), nil
-  limits.freed[#limits.freed + 1] = limit
+  local limit, whole, freed = lane.line, limits.whole, limits.freed
+  limit.waiting, firsts[limit], freed[#freed + 1] = math.max(limit.waiting + change, 0), nil, limit
   if limit.is_key then return end
   local weight = change * (lane.extra.weight or 1)
   limit.weights, whole.weights = math.max(limit.weights + weight, 0), math.max(whole.weights + weight, 0)
@@ -71,13 +73,15 @@ end
 
 -- The lane must have its turn.
 local function join(lane, limit, level, weight)
-  lane.line, lane.level, lane.extra.weight = limit, level, weight > 1 and weight or nil
+  lane.line, lane.level = limit, level
+  if weight > 1 then lane.extra.weight = weight end
   count(lane, 1)
 end
 
 local function leave(lane)
   count(lane, -1)
-  lane.line, lane.level, lane.extra.weight = nil, nil, nil
+  lane.line, lane.level = nil, nil
+  if lane.extra.weight then lane.extra.weight = nil end
 end
 
 -- Enters a limit in the group's line with the score of its first lane, or takes it out.
@@ -91,8 +95,9 @@ end
 
 local function save(lane)
   local stored, line = lane.stored or {}, lane.line
-  if stored.line and stored.line ~= line then store.score("line:" .. stored.line.id, lane.id, false) end
-  if line and (stored.line ~= line or score(stored) ~= score(lane)) then
+  local was_in, is_in = stored.line and stored.line.lane ~= lane.id, line and line.lane ~= lane.id
+  if was_in and stored.line ~= line then store.score("line:" .. stored.line.id, lane.id, false) end
+  if is_in and (stored.line ~= line or score(stored) ~= score(lane)) then
     store.score("line:" .. line.id, lane.id, score(lane))
   end
 end

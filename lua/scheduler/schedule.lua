@@ -28,8 +28,8 @@ local candidates, is_candidate = {}, {}
 local first_at_group, is_behind = nil, false
 
 local function key_that_stops(lane)
-  for _, limit in ipairs(lane.limits) do
-    if limit.is_key and room.lack(limit, lane.extra, lane.turn) then return limit end
+  for i = 1, #lane.limits - 2 do
+    if room.lack(lane.limits[i], lane.extra, lane.turn) then return lane.limits[i] end
   end
 end
 
@@ -54,7 +54,8 @@ end
 local function end_wait(lane)
   if lane.line then lines.leave(lane) end
   lane.extra.misses = nil
-  for _, limit in ipairs(lane.limits) do
+  for i = 1, #lane.limits - 2 do
+    local limit = lane.limits[i]
     if limit.extra.kept and limit.extra.kept.lane == lane.id then
       limit.extra.kept, limits.freed[#limits.freed + 1] = nil, limit
     end
@@ -72,7 +73,8 @@ local function follow(lane)
   else
     limits.freed[#limits.freed + 1] = lane.line
   end
-  for _, other in ipairs(whole.weights > 0 and share.sharers(lane) or {}) do
+  if whole.weights == 0 then return end
+  for _, other in ipairs(share.sharers(lane)) do
     if other.line == other.worker and other.level > 0 then rank(other) end
   end
 end
@@ -213,7 +215,7 @@ end
 -- The end of a call: a line that has room and was not served is left in the group's line.
 local function finish()
   for _, limit in ipairs(limits.opened) do -- the list may grow
-    take_in()
+    if lanes.changed[1] or limits.freed[1] then take_in() end
     local lane = is_candidate[limit] and not is_full(limit) and lines.first(limit)
     if limit ~= whole then lines.list_in_group(limit, lane and lines.score(lane) or nil) end
   end

@@ -105,7 +105,7 @@ async fn the_record_says_who_changed_what_and_why() {
 async fn the_audit_finds_what_was_changed_from_outside() {
     for (damage, finding) in [
         (&["LPOP", "jobgate:group:{W}:lane:W\ta"][..], "W: a wrong count of a lane's parked jobs"),
-        (&["DEL", "jobgate:group:{W}:line:k:a"], "W: a lane missing from its line"),
+        (&["ZADD", "jobgate:group:{W}:line:w:W", "1", "W\ta"], "W: a lane in a line that is not its own"),
         (&["DEL", "jobgate:group:{W}:running"], "W: an index out of step with its records: `running`"),
     ] {
         let bench = Bench::new();

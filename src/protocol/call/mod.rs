@@ -26,8 +26,8 @@ use crate::redis::Failure;
 /// How long Redis remembers a call that must not run twice: longer than any outage or freeze
 /// after which a process might still repeat it.
 const KEEP_CALL: Duration = Duration::from_secs(7 * 24 * 3600);
-/// The position in `ARGV` of the first entry, after the request.
-const FIRST_ENTRY: usize = 2;
+/// The position in `ARGV` of the first entry, after the request and its rows.
+const FIRST_ENTRY: usize = 5;
 /// A call is late once only if this process's idea of Redis's clock was off.
 const TIMES_LATE: usize = 3;
 
@@ -52,11 +52,6 @@ pub(crate) struct Call<'a> {
 
 #[derive(Serialize)]
 struct Request<'a> {
-    session: &'a str,
-    number: u64,
-    deadline: u64,
-    /// As text, which is how Redis takes it.
-    keep: String,
     runner: Option<&'a str>,
     lease: u64,
     budget: u32,
@@ -64,9 +59,6 @@ struct Request<'a> {
     congested: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     out_of_memory: bool,
-    limits: BTreeSet<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    jobs: Vec<&'a str>,
     ops: Vec<&'a Op>,
 }
 
@@ -84,8 +76,13 @@ fn failed_operation(failure: &Failure) -> Option<(usize, String)> {
     Some((position.parse().ok()?, cause.into()))
 }
 
-fn decode<T: DeserializeOwned + Default>(part: Option<&Vec<u8>>) -> Result<T, Failure> {
-    part.map_or(Ok(T::default()), |bytes| rmp_serde::from_slice(bytes).map_err(garbled))
+/// A row is values with nothing around them, which Lua reads and writes sooner than an array or a map.
+fn row<T: Serialize>(values: impl IntoIterator<Item = T>) -> Vec<u8> {
+    values.into_iter().flat_map(|value| rmp_serde::to_vec(&value).expect("plain values encode into a Vec")).collect()
+}
+
+fn next_in<T: DeserializeOwned>(row: &mut &[u8]) -> Result<T, Failure> {
+    rmp_serde::from_read(row).map_err(garbled)
 }
 
 impl GroupStore {
@@ -99,24 +96,23 @@ impl GroupStore {
         let timeout = self.time_for(&ops);
         let keep = if ops.iter().all(|op| op.is_idempotent()) { timeout * 3 } else { KEEP_CALL };
         let lanes = BTreeSet::from_iter(ops.iter().filter_map(|op| op.lane()));
+        // As text, which is how Redis takes it.
+        let keep = keep.as_millis().to_string();
+        let limits = row(BTreeSet::from_iter(lanes.into_iter().flat_map(fields_of)));
+        let jobs = row(ops.iter().flat_map(|op| op.job_fields()).flatten());
         let mut request = Request {
-            session: &caller.session,
-            number,
-            deadline: 0,
-            keep: keep.as_millis().to_string(),
             runner: caller.runner.as_deref(),
             lease: caller.lease.as_millis() as u64,
             budget: caller.budget,
             congested,
             out_of_memory: false,
-            limits: lanes.into_iter().flat_map(fields_of).collect(),
-            jobs: ops.iter().flat_map(|op| op.job_fields()).flatten().collect(),
             ops,
         };
         let (mut failed, mut late) = (Vec::new(), 0);
         while late < TIMES_LATE {
-            request.deadline = self.clock.now() + timeout.as_millis() as u64;
-            let parts = match self.send(&request).await {
+            let deadline = self.clock.now() + timeout.as_millis() as u64;
+            let envelope = [row([&caller.session]), row([number, deadline]), row([&keep])].concat();
+            let parts = match self.send(&request, [&envelope, &limits, &jobs]).await {
                 Ok(parts) => parts,
                 Err(failure) if failure.is("OOM") && !request.out_of_memory => {
                     request.out_of_memory = true;
@@ -129,7 +125,7 @@ impl GroupStore {
                     continue;
                 }
             };
-            let head: Head = decode(parts.first())?;
+            let head = read_head(&mut parts.first().map_or(&[], Vec::as_slice))?;
             self.clock.saw(head.now);
             self.follow_calls(head.calls);
             if !head.late {
@@ -141,13 +137,13 @@ impl GroupStore {
         Err(Failure { message, code: None, in_doubt: true })
     }
 
-    async fn send(&self, request: &Request<'_>) -> Result<Vec<Vec<u8>>, Failure> {
+    async fn send(&self, request: &Request<'_>, rows: [&[u8]; 3]) -> Result<Vec<Vec<u8>>, Failure> {
         let scripts = &self.store.scripts;
         let script = if request.out_of_memory { &scripts.call_when_full } else { &scripts.call };
         let encoded = rmp_serde::to_vec_named(request).expect("plain values encode into a Vec");
         let add = |command: &mut Cmd| {
             self.add_keys(command, "semaphores");
-            command.arg(&encoded);
+            command.arg(&encoded).arg(&rows);
             for entry in request.ops.iter().flat_map(|op| op.entries()) {
                 command.arg(&*entry.0);
             }
@@ -156,11 +152,20 @@ impl GroupStore {
     }
 }
 
+fn read_head(row: &mut &[u8]) -> Result<Head, Failure> {
+    let (now, generation, calls) = (next_in(row)?, next_in(row)?, next_in(row)?);
+    Ok(Head { now, generation, calls, ..next_in(row)? })
+}
+
+fn read_answers(row: &mut &[u8], operations: usize) -> Result<Answers, Failure> {
+    let (stale, events): (Option<_>, Option<_>) = (next_in(row)?, next_in(row)?);
+    let results = (0..operations).map(|_| next_in(row)).collect::<Result<_, _>>()?;
+    Ok(Answers { results, stale: stale.unwrap_or_default(), events: events.unwrap_or_default() })
+}
+
 fn read(head: Head, parts: &[Vec<u8>], ops: &[&Op], failed: Vec<(usize, String)>) -> Result<Reply, Failure> {
-    let (mut answers, mut pushes): (Answers, Vec<Push>) = (decode(parts.get(1))?, decode(parts.get(2))?);
-    if answers.results.len() != ops.len() {
-        return Err(garbled("an operation has no result"));
-    }
+    let mut answers = read_answers(&mut parts.get(1).map_or(&[], Vec::as_slice), ops.len())?;
+    let mut pushes: Vec<Push> = parts.get(2).map_or(Ok(Vec::new()), |part| next_in(&mut &**part))?;
     for (position, cause) in failed {
         if answers.results[position] == Outcome::Skipped {
             answers.results[position] = Outcome::Failed(cause);

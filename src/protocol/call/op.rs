@@ -36,13 +36,19 @@ pub(crate) struct Answer {
     #[serde(flatten)]
     pub says: Says,
     /// Whether Redis has yet to hear it. Otherwise it is only remembered.
+    #[serde(skip_serializing_if = "is_false")]
     pub fresh: bool,
     /// The group's generation as known before the function was asked.
+    #[serde(skip_serializing_if = "is_zero")]
     pub generation: u64,
 }
 
 fn is_false(truth: &bool) -> bool {
     !truth
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 /// Entries follow the request as arguments of their own, so it has only their number.

@@ -23,7 +23,7 @@ pub(crate) struct Head {
     pub more: bool,
     /// Whether jobs wait for slots, rather than only for the window.
     pub pressed: bool,
-    timer: Option<u64>,
+    pub(super) timer: Option<u64>,
     /// Workers, and the queue of each, whose depth the caller is to report.
     pub depths: Vec<(String, String)>,
     /// The chunks that the caller is to load.
@@ -38,8 +38,7 @@ impl Head {
 }
 
 /// What the call did. A repeat gets the same.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Default)]
 pub(crate) struct Answers {
     /// One for each operation.
     pub results: Vec<Outcome>,
