@@ -13,6 +13,10 @@ pub(super) type Module<'a> = (&'a str, &'a str);
 /// The list has room for these modules from the start. Few calls use any other.
 const OFTEN_USED: [&str; 5] = ["redis.", "limits.", "backlog.", "scheduler.", "handover."];
 
+/// `exported` looks at these first.
+const OFTEN_NAMED: [&str; 4] =
+    ["handover.claim.claim", "handover.release.release", "handover.submit.submit", "handover.copy.confirm"];
+
 pub(super) struct Linker {
     /// The Lua expression for each export, by a name such as `backlog.lane.open`.
     places: HashMap<String, String>,
@@ -35,8 +39,7 @@ impl Linker {
         let places = HashMap::from_iter(names.iter().zip(1..).map(|(name, n)| (name.clone(), format!("exports[{n}]"))));
         let texts = Vec::from_iter(texts.iter().map(|(first, text)| (*first, resolve(text, &places))));
         let room = names.iter().filter(|name| OFTEN_USED.iter().any(|folder| name.starts_with(folder))).count();
-        // A job's own operations are asked for far more often than any other function.
-        names.sort_by_key(|name| !name.starts_with("handover."));
+        names.sort_by_key(|name| !OFTEN_NAMED.contains(&name.as_str()));
         let by_name = names.iter().map(|name| format!("if name == {name:?} then return {} end\n", places[name]));
         let modules = format!(
             "local exports = {{ {} }}\n\
