@@ -2,6 +2,8 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use futures_util::future::BoxFuture;
+
 use super::Gate;
 use crate::{
     Error, FlagSource, Queue, Rule,
@@ -37,6 +39,10 @@ impl GateBuilder {
     ///
     /// The gate takes a connection out of the pool, and keeps it until it fails. Before that it closes
     /// the pool's idle connections, so as to get one that does not depend on the application's runtime.
+    /// It takes more for calls that wait for replicas, and a call of more than 512 KiB borrows one. The gate's
+    /// [time-out](Self::timeout) replaces the pool's for the gate's own calls.
+    ///
+    /// A pool leads to one server, so a Cluster or Sentinel needs a URL.
     pub fn from_pool(pool: deadpool_redis::Pool) -> Self {
         Self::on(StateRedis::Pool(pool))
     }
@@ -146,6 +152,15 @@ impl GateBuilder {
     ///
     /// If the future is dropped, some of the rules may have been written.
     pub async fn connect(self) -> Result<Gate, Error> {
+        self.boxed_connect().await
+    }
+
+    #[inline(never)]
+    fn boxed_connect(self) -> BoxFuture<'static, Result<Gate, Error>> {
+        Box::pin(self.start())
+    }
+
+    async fn start(self) -> Result<Gate, Error> {
         self.settings.check()?;
         let link = self.link()?;
         let plan = Plan::new(self.rules, &self.settings)?;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+
 use super::{
     permit::{Permit, Slots},
     route::{Answers, Route},
@@ -49,10 +51,17 @@ impl Gate {
     /// }
     /// ```
     pub async fn claim(&self, job: Job) -> Claimed {
-        match self.route_to_claim(&job).await {
-            Some((route, on_outage)) => self.claim_on(route, job, on_outage).await,
-            None => Claimed::Granted(Permit(Slots::None(self.clone(), job))),
-        }
+        self.boxed_claim(job).await
+    }
+
+    #[inline(never)]
+    fn boxed_claim(&self, job: Job) -> BoxFuture<'_, Claimed> {
+        Box::pin(async move {
+            match self.route_to_claim(&job).await {
+                Some((route, on_outage)) => self.claim_on(route, job, on_outage).await,
+                None => Claimed::Granted(Permit(Slots::None(self.clone(), job))),
+            }
+        })
     }
 
     /// As [`claim`](Self::claim), but it calls none of the rule's functions. A ready job keeps the key that it

@@ -118,7 +118,15 @@ impl Gate {
     /// If the future is dropped, any number of the first jobs may have been enqueued.
     #[must_use = "each job has its own result, and may have been handed back"]
     pub async fn enqueue_all(&self, jobs: impl IntoIterator<Item = Job>) -> Vec<Result<Enqueued, EnqueueError>> {
-        let jobs = Vec::from_iter(jobs.into_iter().map(with_parent));
+        self.boxed_enqueue(Vec::from_iter(jobs)).await
+    }
+
+    #[inline(never)]
+    fn boxed_enqueue(&self, jobs: Vec<Job>) -> BoxFuture<'_, Vec<Result<Enqueued, EnqueueError>>> {
+        Box::pin(self.enqueue_in_chunks(jobs.into_iter().map(with_parent).collect()))
+    }
+
+    async fn enqueue_in_chunks(&self, jobs: Vec<Job>) -> Vec<Result<Enqueued, EnqueueError>> {
         let mut results = Vec::with_capacity(jobs.len());
         // Once a limit function has been late, the other jobs do not wait for theirs.
         let mut wait = true;

@@ -1,4 +1,7 @@
 //! The gate: its two layers, its controls and its resume loop.
+//!
+//! Rust compiles the body of an `async fn`, and all that it awaits, in the crate that awaits it. So a public one
+//! hands its work to a `boxed_` function, which is neither generic nor inlined, and is compiled once, here.
 
 pub(crate) mod builder;
 mod claim;
@@ -11,6 +14,7 @@ mod wait;
 
 use std::{fmt, sync::Arc};
 
+use futures_util::future::BoxFuture;
 use tokio_util::sync::DropGuard;
 
 use crate::{Error, GateBuilder, runtime::core::Core};
@@ -62,18 +66,23 @@ impl Gate {
     /// (A job whose release was lost is then set aside, or runs again if its rule [recovers](crate::Rule::recover) it.)
     /// If the future is dropped, the work goes on for as long as the process does.
     pub async fn shutdown(&self) -> Result<(), Error> {
+        self.boxed_shutdown().await
+    }
+
+    #[inline(never)]
+    fn boxed_shutdown(&self) -> BoxFuture<'static, Result<(), Error>> {
         self.quiet();
         let core = self.core.clone();
         let winding_up = self.core.runtime.spawn(async move { core.wind_up().await });
-        winding_up.await.map_err(|error| Error::OutcomeUnknown(error.to_string()))?
+        Box::pin(async { winding_up.await.map_err(|error| Error::OutcomeUnknown(error.to_string()))? })
     }
 
-    /// Goes quiet once `signal` completes, without keeping the gate alive until then.
+    /// Goes quiet once `signal` is cancelled, without keeping the gate alive until then.
     #[cfg(feature = "sidekiq")]
-    pub(crate) fn quiet_on(&self, signal: impl Future<Output = ()> + Send + 'static) {
+    pub(crate) fn quiet_on(&self, signal: tokio_util::sync::CancellationToken) {
         let quiet = self.core.quiet.clone();
         self.core.runtime.spawn(async move {
-            signal.await;
+            signal.cancelled().await;
             quiet.cancel();
         });
     }

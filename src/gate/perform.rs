@@ -1,12 +1,13 @@
 //! The server layer, around a job's work.
 
+use futures_util::future::BoxFuture;
 use tracing::Instrument;
 
-use super::{parent::RUNNING, permit::Slots};
+use super::parent::RUNNING;
 use crate::{
-    Claimed, Gate, Job, Performed,
+    Claimed, Gate, Job, Performed, Permit,
     runtime::session::{
-        Ended, Holding,
+        Ended,
         lease::{CURRENT, Lease},
     },
 };
@@ -19,13 +20,16 @@ impl Gate {
     /// [`quiet`](Self::quiet) it puts the job back on its queue. The slots come back when `work`
     /// returns or panics, or this future is dropped.
     ///
+    /// For every outcome but `Ran`, tell the runner that the job is finished, without an error or a retry. After
+    /// `Requeued`, a runner that ignores an id that it has seen must deliver the fetched message again instead.
+    ///
     /// The gate does not look at the result, so `work` must [report a failure](Lease::report_failure). If the job
     /// [backs off](Lease::back_off), or fails under an ordered rule, its result is dropped and the outcome is `Parked`.
     ///
     /// Dropping the future before `work` starts is as for `claim`. Dropping it later cancels the
     /// job, which is then set aside unless its rule [recovers](crate::Rule::recover) it. So is one that panics.
     pub async fn perform<F: Future>(&self, job: Job, work: impl FnOnce(Lease) -> F) -> Performed<F::Output> {
-        self.perform_and_finish(job, work, Holding::finish).await
+        self.perform_and_finish(job, work, Permit::boxed_finish).await
     }
 
     /// As `perform`, for a runner whose worker goes straight on to fetch. It may return with the
@@ -36,14 +40,14 @@ impl Gate {
         job: Job,
         work: impl FnOnce(Lease) -> F,
     ) -> Performed<F::Output> {
-        self.perform_and_finish(job, work, Holding::finish_before_fetching).await
+        self.perform_and_finish(job, work, Permit::boxed_finish_before_fetching).await
     }
 
-    async fn perform_and_finish<F: Future, E: Future<Output = Ended>>(
+    async fn perform_and_finish<F: Future>(
         &self,
         job: Job,
         work: impl FnOnce(Lease) -> F,
-        finish: fn(Holding) -> E,
+        finish: fn(Permit) -> BoxFuture<'static, Ended>,
     ) -> Performed<F::Output> {
         if !self.is_gated(job.worker(), job.stamp()) {
             return Performed::Ran(work(Lease(None)).await);
@@ -61,9 +65,7 @@ impl Gate {
             };
             let lease = permit.lease();
             let result = CURRENT.scope(lease.clone(), RUNNING.scope(job, async { work(lease.clone()).await })).await;
-            if let Slots::Held(holding) = permit.0
-                && finish(holding).await == Ended::Requeued
-            {
+            if finish(permit).await == Ended::Requeued {
                 return Performed::Requeued;
             }
             log!(debug, "released");

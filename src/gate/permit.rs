@@ -1,10 +1,12 @@
 //! Leave to run a job, as a value.
 
-use std::fmt;
+use std::{fmt, future::ready};
+
+use futures_util::future::BoxFuture;
 
 use crate::{
     Gate, Job, Survivor,
-    runtime::session::{Holding, job_queue::put_back, lease::Lease},
+    runtime::session::{Ended, Holding, job_queue::put_back, lease::Lease},
 };
 
 /// What [`Gate::claim`] did with a job. For every outcome but `Granted`, tell the runner that the
@@ -60,8 +62,14 @@ impl Permit {
     /// A job that has [backed off](Lease::back_off) is held through an outage, as in [`Gate::claim`],
     /// and after [`Gate::quiet`] is put back on its queue.
     pub async fn finish(self) {
-        if let Slots::Held(holding) = self.0 {
-            holding.finish().await;
+        self.boxed_finish().await;
+    }
+
+    #[inline(never)]
+    pub(super) fn boxed_finish(self) -> BoxFuture<'static, Ended> {
+        match self.0 {
+            Slots::Held(holding) => Box::pin(holding.finish()),
+            Slots::None(..) => Box::pin(ready(Ended::InTheGate)),
         }
     }
 
@@ -72,8 +80,14 @@ impl Permit {
     /// [`Gate::shutdown`] before the process exits. Dropping the future is as for `finish`.
     #[doc(hidden)] // It is for the Ruby gem.
     pub async fn finish_before_fetching(self) {
-        if let Slots::Held(holding) = self.0 {
-            holding.finish_before_fetching().await;
+        self.boxed_finish_before_fetching().await;
+    }
+
+    #[inline(never)]
+    pub(super) fn boxed_finish_before_fetching(self) -> BoxFuture<'static, Ended> {
+        match self.0 {
+            Slots::Held(holding) => Box::pin(holding.finish_before_fetching()),
+            Slots::None(..) => Box::pin(ready(Ended::InTheGate)),
         }
     }
 
@@ -83,14 +97,19 @@ impl Permit {
     /// It waits until the job is there, and goes on if its future is dropped. In an outage it holds the
     /// job as [`Gate::claim`] does, and after [`Gate::quiet`] puts it back on its queue.
     pub async fn abandon(self) {
+        self.boxed_abandon().await;
+    }
+
+    #[inline(never)]
+    fn boxed_abandon(self) -> BoxFuture<'static, ()> {
         match self.0 {
-            Slots::Held(holding) => holding.abandon().await,
+            Slots::Held(holding) => Box::pin(holding.abandon()),
             Slots::None(gate, job) => {
                 let runtime = gate.core.runtime.clone();
                 let job = job.with_stamp(None);
-                let _ = runtime
-                    .spawn(async move { while !put_back(gate.core.job_queue.as_ref(), job.clone()).await {} })
-                    .await;
+                let returning =
+                    runtime.spawn(async move { while !put_back(gate.core.job_queue.as_ref(), job.clone()).await {} });
+                Box::pin(async { drop(returning.await) })
             }
         }
     }

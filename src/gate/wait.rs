@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
@@ -33,6 +34,9 @@ impl Gate {
     /// error is [`Error::NoPermit`]. If the state Redis is away, it fails when the wait is over, or
     /// for a try after the gate's [time-out](crate::GateBuilder::timeout).
     ///
+    /// One waiter in each process asks Redis again, at intervals of up to 25 ms, and reports count that process's
+    /// waiters as one parked job. A refusal has `retry_after` if the wait depends only on time.
+    ///
     /// The permit is leased as a job is, and dropping it frees the slot. Dropping this future gives up
     /// its place. A job that waits for a permit of its own worker may be waiting for its own slot.
     ///
@@ -47,9 +51,19 @@ impl Gate {
     /// }
     /// ```
     pub async fn permit(&self, worker: &str, args: impl Serialize, wait: Duration) -> Result<Permit, Error> {
-        self.core.waiting.check()?;
         let args = serde_json::to_vec(&args).map_err(|_| Error::InvalidJob("its arguments are not JSON".into()))?;
-        let job = Job::new("permit", worker, "", args);
+        self.boxed_permit(Job::new("permit", worker, "", args), wait).await
+    }
+
+    #[inline(never)]
+    fn boxed_permit(&self, job: Job, wait: Duration) -> BoxFuture<'_, Result<Permit, Error>> {
+        Box::pin(self.permit_for(job, wait))
+    }
+
+    /// The job stands for the work, and is never enqueued.
+    async fn permit_for(&self, job: Job, wait: Duration) -> Result<Permit, Error> {
+        self.core.waiting.check()?;
+        let worker = job.worker();
         let Some(Route { session, rule: Some(rule), .. }) = self.core.route(worker) else {
             let similar = similar(worker, self.core.plan.load().workers.keys().map(String::as_str));
             return Err(Error::UnknownName { name: worker.into(), similar });

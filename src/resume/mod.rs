@@ -10,7 +10,10 @@ mod sweep;
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::join_all};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -31,7 +34,7 @@ const PASS: Duration = Duration::from_secs(1);
 /// sources and health signals, asks again the functions that hold a backlog at 0, and sets the
 /// gauges. It is not the fast path: a release hands its slots on by itself.
 ///
-/// A fleet needs at least one, and any number may run at once. One of them at a time tends every
+/// A fleet needs at least one, and any number may run at once. One of them at a time looks after every
 /// group, and one reads each flag source; another takes over within three seconds if it is killed.
 /// Each reads the signals and asks the functions of its own process's rules.
 #[derive(Debug)]
@@ -79,27 +82,40 @@ impl ResumeLoop {
     /// Runs until `stop` completes, through any outage. Dropping the future stops it too, and
     /// leaves nothing half done that another loop would not finish.
     pub async fn run(self, stop: impl Future) {
-        let mut stop = std::pin::pin!(stop);
         tokio::select! {
             biased;
-            () = self.0.core.waiting.over() => {}
-            _ = &mut stop => return,
+            _ = stop => {}
+            () = self.boxed_run() => {}
         }
+    }
+
+    #[inline(never)]
+    fn boxed_run(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.run_for_ever())
+    }
+
+    async fn run_for_ever(&self) {
+        self.0.core.waiting.over().await;
         let (gate, fleet) = (&self.0, Fleet::new(self.0.core.clone()));
         // What needs no code of the application's runs where the application cannot block it.
         let _own = AbortOnDropHandle::new(gate.core.runtime.spawn(fleet.clone().run()));
         let sources = gate.core.flag_sources.iter().map(|source| flags::follow(gate, &fleet.summaries, &**source));
-        let chores = async { tokio::join!(join_all(sources), signals::follow(&fleet)) };
-        tokio::select! {
-            _ = stop => {}
-            _ = chores => {}
-        }
+        tokio::join!(join_all(sources), signals::follow(&fleet));
     }
 
     /// Makes one pass over everything, for a recurring job, and returns the first error if any
     /// part failed. If it finds a dead lease after a long silence, it waits up to one lease to be
     /// sure that it is dead. Dropping the future leaves the rest for the next pass.
     pub async fn pass(&self) -> Result<(), Error> {
+        self.boxed_pass().await
+    }
+
+    #[inline(never)]
+    fn boxed_pass(&self) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(self.run_once())
+    }
+
+    async fn run_once(&self) -> Result<(), Error> {
         let (gate, core) = (&self.0, &self.0.core);
         // Until an upgrade, the older processes' loops do this.
         if core.waiting.is_on() {

@@ -187,16 +187,18 @@ impl Job {
     /// One of the job's arguments, counted from 0. A number can also be read as a `String`, which
     /// has its digits as they are written, so `job.arg(0)?` makes a key of a numeric id.
     pub fn arg<T: DeserializeOwned>(&self, index: usize) -> Result<T, Error> {
-        let all: Vec<&RawValue> = serde_json::from_slice(self.raw_args())
-            .map_err(|_| Error::InvalidJob("its arguments are not a JSON array".into()))?;
-        let raw = all
-            .get(index)
-            .ok_or_else(|| Error::InvalidJob(format!("it has no argument {index}, only {} in all", all.len())))?;
-        let json = raw.get();
+        let json = self.raw_arg(index)?;
         let is_number = json.starts_with(|first: char| first == '-' || first.is_ascii_digit());
         serde_json::from_str(json)
             .or_else(|error| if is_number { serde_json::from_value(json.into()) } else { Err(error) })
             .map_err(|_| Error::InvalidJob(format!("argument {index} is not {}", in_words(type_name::<T>()))))
+    }
+
+    fn raw_arg(&self, index: usize) -> Result<&str, Error> {
+        let all: Vec<&RawValue> = serde_json::from_slice(self.raw_args())
+            .map_err(|_| Error::InvalidJob("its arguments are not a JSON array".into()))?;
+        let missing = || Error::InvalidJob(format!("it has no argument {index}, only {} in all", all.len()));
+        all.get(index).map(|raw| raw.get()).ok_or_else(missing)
     }
 }
 

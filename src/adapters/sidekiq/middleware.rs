@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use sidekiq::{ChainIter, Processor, RedisPool, ServerMiddleware, WorkerRef};
 
 use super::wire;
@@ -20,8 +21,13 @@ impl Gate {
     ///
     /// If the future is dropped, the layer may not have been added.
     pub async fn attach_to_sidekiq(&self, processor: &mut Processor) {
-        self.quiet_on(processor.get_cancellation_token().cancelled_owned());
-        processor.using(Middleware(self.clone())).await;
+        self.boxed_attach(processor).await;
+    }
+
+    #[inline(never)]
+    fn boxed_attach<'a>(&self, processor: &'a mut Processor) -> BoxFuture<'a, ()> {
+        self.quiet_on(processor.get_cancellation_token());
+        Box::pin(processor.using(Middleware(self.clone())))
     }
 }
 
