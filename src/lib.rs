@@ -1,8 +1,8 @@
 //! Flow control for background jobs: fleet-wide limits, rates, pauses and defer flags, on Redis.
 //!
-//! jobgate is middleware for a job runner. A job over a limit is *parked* in its *lane*, a Redis
-//! list of its worker and key, where it costs no worker, no retry and no polling. When a slot comes
-//! free it is made *ready*, and pushed back to the runner's queue.
+//! jobgate is middleware for a job runner. A job over a limit is *parked* in its *lane*, with the
+//! other waiting jobs of its worker and key, where it costs no thread, no retry and no polling.
+//! When a slot comes free it is made *ready*, and pushed back to the runner's queue.
 //!
 //! ```no_run
 //! use jobgate::{BoxError, Defer, Gate, Job, Queue, Rule};
@@ -129,43 +129,28 @@ mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
 
-    #[doc = include_str!("../docs/rules.md")]
-    struct Rules;
-
-    #[doc = include_str!("../docs/rules-file.md")]
-    struct RulesFile;
+    #[cfg(all(feature = "sidekiq", feature = "testing"))]
+    #[doc = include_str!("../docs/rust.md")]
+    struct Rust;
 
     #[doc = include_str!("../docs/recipes.md")]
     struct Recipes;
 
-    #[doc = include_str!("../docs/controls.md")]
-    struct Controls;
-
-    #[cfg(feature = "dashboard")]
-    #[doc = include_str!("../docs/dashboard.md")]
-    struct Dashboard;
-
-    #[cfg(feature = "dashboard")]
-    #[doc = include_str!("../docs/metrics.md")]
-    struct Metrics;
+    #[doc = include_str!("../docs/rules.md")]
+    struct Rules;
 
     #[cfg(feature = "sidekiq")]
     #[doc = include_str!("../docs/sidekiq.md")]
     struct Sidekiq;
 
-    #[cfg(feature = "sidekiq")]
-    #[doc = include_str!("../docs/redis.md")]
-    struct Redis;
-
     #[cfg(feature = "apalis")]
     #[doc = include_str!("../docs/apalis.md")]
     struct Apalis;
 
-    #[cfg(all(feature = "testing", feature = "tower"))]
     #[doc = include_str!("../docs/adapters.md")]
     struct Adapters;
 
-    #[cfg(feature = "testing")]
-    #[doc = include_str!("../docs/testing.md")]
-    struct Testing;
+    #[cfg(feature = "dashboard")]
+    #[doc = include_str!("../docs/dashboard.md")]
+    struct Dashboard;
 }

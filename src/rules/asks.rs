@@ -105,6 +105,9 @@ impl Rule {
     /// for a [later time](Job::with_scheduled_at) has its name while it waits for that.
     ///
     /// A job that comes back, as a retry or after a back-off, a recovery or a shutdown, is never a duplicate.
+    /// Nor is one that a running job of that name [enqueues](crate::Gate::enqueue) from its own task.
+    ///
+    /// A name needs no expiry, because the gate frees it in the step that starts, ends, purges or sets aside its job.
     pub fn unique(mut self, function: impl Fn(&Job) -> Result<String, BoxError> + Send + Sync + 'static) -> Self {
         self.0.asks.name = Some(Arc::new(function));
         self
@@ -118,7 +121,8 @@ impl Rule {
     }
 
     /// Whether a duplicate of a [unique](Self::unique) job that has not started runs in that job's
-    /// place, with its own id, arguments and keys. Default: the first job runs.
+    /// place, with its own id, arguments and keys. Its [`max_wait`](Self::max_wait) starts again.
+    /// Default: the first job runs.
     pub fn keep_newest(mut self, newest: bool) -> Self {
         self.0.unique.keep_newest = newest;
         self

@@ -15,7 +15,7 @@ const MAX_TOML_BYTES: usize = 1 << 20;
 ///
 /// An unknown field, a bad value or a rule that contradicts itself is an error at once. A rule that
 /// contradicts another is an error from [`connect`](crate::GateBuilder::connect), which knows all
-/// the rules. For TOML, either names the line. `docs/rules-file.md` lists the fields.
+/// the rules. For TOML, either names the line. `docs/rules.md` lists the fields.
 ///
 /// ```
 /// use jobgate::{BoxError, Gate, Rules};
@@ -42,7 +42,11 @@ pub struct Rules(Vec<Rule>);
 impl Rules {
     /// Reads a TOML file of up to 1 MiB, in UTF-8. It blocks while it reads.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let name: Arc<str> = Word(&path.as_ref().to_string_lossy()).to_string().into();
+        Self::read(path.as_ref())
+    }
+
+    fn read(path: &Path) -> Result<Self, Error> {
+        let name: Arc<str> = Word(&path.to_string_lossy()).to_string().into();
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MAX_TOML_BYTES as u64 + 1).read_to_end(&mut bytes))
@@ -97,20 +101,21 @@ impl Rules {
     }
 }
 
-/// For a program such as `jobgate`, which has a file and none of the application's code.
 impl Rules {
-    /// Checks the rules against each other, as if they were all that there are.
+    /// Checks the rules against each other, as if they were all that there are. It needs no Redis.
     pub fn check_together(&self) -> Result<(), Error> {
         check::together(&self.0)
     }
 
     /// How many workers there are, and how many groups.
+    #[doc(hidden)] // It is for the `jobgate` program.
     pub fn counts(&self) -> (usize, usize) {
         let groups = self.0.iter().filter(|rule| rule.0.is_group).count();
         (self.0.len() - groups, groups)
     }
 
     /// Takes out each group in which a rule has functions, and returns those groups' names.
+    #[doc(hidden)] // It is for the `jobgate` program, which has a file and none of the application's code.
     pub fn remove_groups_with_functions(&mut self) -> std::collections::BTreeSet<String> {
         let with_functions = self.0.iter().filter(|Rule(rule)| {
             !rule.listed_functions().is_empty() || rule.per.values().any(|further| !further.listed.is_empty())

@@ -31,7 +31,8 @@ pub enum Overflow {
     #[default]
     Park,
     /// It is discarded: at a backlog cap if there is one, otherwise as soon as a limit or a rate
-    /// stops it. A pause or a defer flag is a limit too.
+    /// stops it. A pause or a defer flag is a limit too. With no cap, a job still parks if it waits for a
+    /// hold, an ordered key, a limit function's first answer, or its own debounce or scheduled time.
     Discard,
 }
 
@@ -277,6 +278,10 @@ impl Rule {
     /// a [`refresh`](crate::Scope::refresh). If the function fails, panics or takes over ten
     /// seconds, the stored limit stays in force; with none stored, the job parks.
     ///
+    /// A new job waits up to half a second for an answer, and then goes by the stored limit. An answer is stored in
+    /// Redis, where it applies to the parked jobs too, until its key has no jobs. While jobs are parked because the
+    /// answer is 0 or has never come, a resume loop that has this rule asks again once in each memo period.
+    ///
     /// The function is cloned for each call, so it may be an async closure that has captured an `Arc`:
     ///
     /// ```
@@ -333,6 +338,9 @@ impl Rule {
     /// After [`max_back_offs`](Self::max_back_offs) retries the job is set aside. Its key then stays stopped until an
     /// operator replays or purges the job, or [ends the hold](crate::Scope::end_hold).
     ///
+    /// A scheduled or debounced job takes its place when it is due. One that [`max_wait`](Self::max_wait) sets aside,
+    /// or that the rule discards, leaves the order, and stops nothing.
+    ///
     /// The rule needs a [key](Self::key), which no other worker of its group may have. It may have no priority and no
     /// further key, and may not run unlimited in an outage.
     pub fn ordered(mut self, ordered: bool) -> Self {
@@ -343,6 +351,8 @@ impl Rule {
     /// *Group.* Holds a key for `hold` once this many of its jobs have [failed](crate::Lease::report_failure) in a row.
     /// One job then tries. If it succeeds the key is open again, and otherwise the hold doubles, up to ten minutes.
     /// The jobs that fail are the runner's to retry, and those behind them use no retries.
+    ///
+    /// A first hold of over ten minutes does not grow. Jobs that were running when the hold began change nothing.
     ///
     /// Where jobs have no [key](Self::key), it holds the whole worker, or the whole group.
     pub fn breaker(mut self, failures: u32, hold: Duration) -> Self {
@@ -357,7 +367,8 @@ impl Rule {
         self
     }
 
-    /// *Group.* The backlog drains only while the job queue holds fewer jobs than this.
+    /// *Group.* The backlog drains only while the job queue holds fewer jobs than this, of any worker. About
+    /// twice a second, the gate measures the queue that the next parked job would go to.
     pub fn max_queue_depth(mut self, jobs: u64) -> Self {
         self.0.max_queue_depth = Some(jobs);
         self
@@ -422,7 +433,7 @@ impl Rule {
     ///
     /// Each resume loop with this rule reads the signal twice a period. The limit moves once a
     /// period for the whole fleet, by the worst reading. After three periods without a reading,
-    /// the worker's own limit is back.
+    /// the worker's own limit is back. Choose a period longer than a change takes to show its effect.
     pub fn health<F>(mut self, period: Duration, signal: impl FnOnce() -> F + Clone + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Health, BoxError>> + Send + 'static,

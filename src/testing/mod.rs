@@ -1,5 +1,14 @@
 //! For testing rules and adapters on real, throwaway Redis servers. It needs `redis-server` on
 //! the `PATH`, and panics where a test should fail.
+//!
+//! | to | do this |
+//! |---|---|
+//! | test what depends on time, such as a rate or a debounce | Run a [resume loop](crate::Gate::resume_loop), and wait for the effect with [`eventually`]. Do not pause tokio's clock: the gate goes by Redis's, which would keep running. |
+//! | act out several processes | Build several gates on one [`TestRedis`], and give each a clone of one [`MemoryQueue`]. |
+//! | cause an outage | Call [`TestRedis::kill`], and later [`restart`](TestRedis::restart). The data survives with `--appendonly yes`. |
+//! | cut a job short | Drop the future of its [`perform`](crate::Gate::perform). |
+//! | make a job fail | Call [`Lease::report_failure`](crate::Lease::report_failure) in its work. |
+//! | test an adapter | Implement [`Runner`], and call [`check_conformance`]. |
 
 mod conformance;
 mod memory_queue;

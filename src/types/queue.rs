@@ -6,7 +6,8 @@ use crate::{BoxError, Job};
 
 /// A runner's job queue, as far as the gate needs it.
 ///
-/// The methods run on the gate's own thread, under its time-out, and must not block.
+/// The methods run on the gate's own thread, under its time-out, and must not block. A `Queue` that
+/// wraps another should pass on all of them, the provided ones too.
 #[async_trait]
 pub trait Queue: Send + Sync + 'static {
     /// Names the runner and, if it has one, its namespace, such as `sidekiq:myapp`. A process
@@ -18,7 +19,8 @@ pub trait Queue: Send + Sync + 'static {
     /// whatever time its payload has.
     ///
     /// Do not retry: a push that may have arrived must not be made twice. The gate sends the job
-    /// again under a new stamp.
+    /// again under a new stamp. If the runner ignores an id that it has seen, make each copy's id from
+    /// the job's id and its stamp.
     async fn push(&self, jobs: &[Job]) -> Result<(), PushError>;
 
     /// As [`push`](Self::push), but ahead of the jobs that are waiting there. The gate uses it, within
@@ -41,7 +43,11 @@ pub trait Queue: Send + Sync + 'static {
     }
 
     /// Says, for each copy in turn, whether it is still in its queue. With the default, `Unknown`,
-    /// a job that the runner loses before it is claimed holds its slots for a day.
+    /// a job that no consumer claims is pushed again after a lease, then at doubling intervals, and is
+    /// set aside after a day.
+    ///
+    /// Never answer `Gone` for a copy that may yet arrive. This is called about once a second, so it
+    /// should not download jobs.
     async fn locate(&self, copies: &[PushedCopy]) -> Result<Vec<Presence>, BoxError> {
         Ok(vec![Presence::Unknown; copies.len()])
     }

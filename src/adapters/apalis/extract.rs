@@ -38,6 +38,7 @@ impl<Args: Sync> FromRequest<Task<Args>> for OriginalId {
 }
 
 /// An apalis handler can take its lease as an argument, even where a layer runs it on another task.
+/// Once such a handler has backed off, a retry layer inside the gate's does not call it again.
 impl<Args: Sync> FromRequest<Task<Args>> for Lease {
     type Error = Infallible;
 

@@ -25,7 +25,8 @@ pub(super) struct EndAttempts(pub CancellationToken);
 
 impl Gate {
     /// The server layer for an apalis worker on `storage`, whose tasks are the jobs of `worker`.
-    /// The gate goes [`quiet`](Self::quiet) when that worker stops with a task still in the layer.
+    /// The gate goes [`quiet`](Self::quiet) when that worker stops with a task still in the layer. That
+    /// holds for the gate's other workers too: in an outage, they then give tasks back instead of holding them.
     pub fn apalis_layer<Args, Conn>(&self, worker: &str, storage: &RedisStorage<Args, Conn>) -> ApalisLayer
     where
         Conn: ConnectionLike + Clone + Send + Sync + 'static,
@@ -53,6 +54,9 @@ impl<S> Layer<S> for ApalisLayer {
 /// Calls the inner service within [`Gate::perform`]. A task that does not start is done as far as
 /// apalis knows, with `None` for its result and no attempt used. So is one that fails under an
 /// [ordered](crate::Rule::ordered) rule, which the gate tries again.
+///
+/// The task that resumes a parked one has a new id, and the same attempts, idempotency key and metadata. The
+/// metadata gains a field `jobgate`. A task whose arguments cannot be written as JSON goes to apalis's dead set.
 ///
 /// Dropping a response's future is dropping that of `perform`.
 #[derive(Clone, Debug)]

@@ -1,4 +1,7 @@
 //! apalis-redis's queues, and a layer for apalis's workers.
+//!
+//! The gate keeps `jobgate-fleet:NAME`, `QUEUE:jobgate-front` and `QUEUE:jobgate-put-back:ATTEMPT` in apalis's Redis.
+//! They have the same purposes and lifetimes as the Sidekiq adapter's Redis keys.
 
 pub(crate) mod extract;
 pub(crate) mod layer;

@@ -1,4 +1,13 @@
 //! Sidekiq's queues, and middleware for rusty-sidekiq.
+//!
+//! The gate keeps these Redis keys beside Sidekiq's, under its namespace:
+//!
+//! | Redis key | what it holds | it expires |
+//! |---|---|---|
+//! | `jobgate-fleet:NAME` | Nothing. It marks this Redis as the fleet's queue. | never |
+//! | `jobgate-front:QUEUE` | The last job that was pushed to the front. Its position says how many wait there. | after a day |
+//! | `jobgate-put-back:ATTEMPT` | That a job was put back, so that repeating the attempt adds no second copy. | after 20 minutes, or a week if the reply was lost |
+//! | `jobgate-returned:STAMP:JID` | When that job was put back. It is behind newer jobs, and must not be taken for lost. | after a day |
 
 mod locate;
 mod middleware;
@@ -52,12 +61,13 @@ pub struct Sidekiq {
     link: Connection,
     /// Empty, or the namespace and a colon.
     prefix: String,
-    /// By the queue's key.
-    watches: Cache<String, Arc<Mutex<Watch>>>,
+    /// By the queue's key. The `Arc` keeps the code that drops a cache from being compiled again in the application.
+    watches: Arc<Cache<String, Arc<Mutex<Watch>>>>,
 }
 
 impl Sidekiq {
-    /// Sidekiq's Redis, by a URL as for [`Gate::builder`](crate::Gate::builder). It connects on first use.
+    /// Sidekiq's Redis, by a URL as for [`Gate::builder`](crate::Gate::builder). It connects on first use,
+    /// keeps a pool of up to 16 connections, and tests each one before it pushes on it.
     pub fn new(url: &str) -> Result<Self, Error> {
         let link = Link::new("queue URL", url)?;
         if link.is_cluster() {
@@ -89,7 +99,7 @@ impl Sidekiq {
     }
 
     fn on(link: Connection) -> Self {
-        let watches = Cache::builder().time_to_idle(WATCH_IDLE).build();
+        let watches = Arc::new(Cache::builder().time_to_idle(WATCH_IDLE).build());
         Self { link, prefix: String::new(), watches }
     }
 
@@ -109,7 +119,16 @@ impl Sidekiq {
 
     /// A job from Sidekiq's JSON, which needs `class` and `args`. Unknown fields and big integers
     /// keep their text. With `at` in the future, it is scheduled. An ActiveJob has its own class
-    /// as worker, and its own arguments. A job that rusty-sidekiq could not read is an error.
+    /// as worker, and its own arguments.
+    ///
+    /// rusty-sidekiq loses a job that it fetches and cannot read, so the gate tries each job on its parser first:
+    ///
+    /// | the job has | what the gate does |
+    /// |---|---|
+    /// | no `jid`, `queue`, `created_at` or `retry` | It fills the field in, as Sidekiq's client would. |
+    /// | `"retry": null`, `"retry_count": 2.0`, `false` for `retry_count` or `retry_queue`, or a repeated field | It rewrites the field in a form that means the same to Ruby. |
+    /// | `args` nested more than 126 deep, or with half of a surrogate pair, or with a number such as `1e999` | It refuses the job. |
+    /// | a field of the wrong type, such as `"retry_count": "2"` | It refuses the job. |
     pub fn parse(json: impl Into<Vec<u8>>) -> Result<Job, Error> {
         wire::parse(json.into().into())
     }
