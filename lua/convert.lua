@@ -1,4 +1,4 @@
--- One step of the conversion from storage formats 1 and 2. `docs/upgrading.md` says what it keeps.
+-- One step of the conversion from storage formats 1 and 2. `CHANGELOG.md` says what it keeps.
 --
 -- A step is whole or not at all, and how far the work has come is in Redis. So the caller may die between any two
 -- steps, and several callers share the work. A request with `fleet` names a function of `convert.fleet`. Any other

@@ -43,7 +43,6 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    #[cfg(any(test, feature = "cli"))]
     pub fn new(link: Link, prefix: &str) -> Self {
         Self::waiting_for(Replicas::Connected, link, prefix)
     }

@@ -37,7 +37,8 @@ fn a_file_is_checked_without_redis() {
 
 #[test]
 fn the_manuals_files_are_valid() {
-    let blocks = Vec::from_iter(include_str!("../../docs/rules-file.md").split("```toml\n").skip(1));
+    let pages = concat!(include_str!("../../docs/rules.md"), include_str!("../../docs/recipes.md"));
+    let blocks = Vec::from_iter(pages.split("```toml\n").skip(1));
     assert!(!blocks.is_empty());
     for block in blocks {
         let (code, printed) = check(block.split("```").next().unwrap());
