@@ -18,12 +18,16 @@ local function drop_rule(worker)
   return true
 end
 
+local function jobs_of(worker)
+  return worker.parked + worker.ready + worker.running + (worker.extra.aside or 0)
+end
+
 -- How many jobs a worker still has here, with the void copies that may yet be fetched. Chunks that are yet to be
 -- deleted count too, because no loop would look at a group that has gone.
 local function remaining(worker, is_last)
   local chores = due.count(due.CHORES)
-  local jobs = worker.parked + worker.ready + worker.running + (worker.extra.moved and worker.extra.aside or 0)
-  return jobs + (is_last and limits.whole.parked == 0 and chores or math.min(worker.extra.voids or 0, chores))
+  local is_all = is_last and limits.whole.parked == 0
+  return jobs_of(worker) + (is_all and chores or math.min(worker.extra.voids or 0, chores))
 end
 
 -- Drops a `worker`'s rule. If it has no jobs, the worker goes altogether. Returns {remaining}.
@@ -37,12 +41,19 @@ local function forget(op)
   return { remaining = count }
 end
 
--- The controls that follow a `worker` to another group, as {id, stored list}. Those of keys follow if it is `alone`.
+-- How many jobs of a `worker` would lose their order if it left now.
+local function ordered_jobs(op)
+  return limits.rule_of("k:", "k").ordered and jobs_of(limits.open("w:" .. op.worker)) or 0
+end
+
+-- What follows a `worker` to another group: its controls, what it has spent and its hold, and the controls of its keys
+-- if it is `alone`. Each is {a limit's id, a row of those three}.
 local function belongings(op)
-  local found, own = {}, "w:" .. op.worker
-  local fields = op.alone and redis.call("HKEYS", store.base .. "controls") or { own }
-  for _, id in ipairs(fields) do
-    local list = (id == own or id:match("^k")) and controls.read(id) or {}
+  local found, worker = {}, limits.open("w:" .. op.worker)
+  local own, extra = controls.read(worker.id), worker.extra
+  if own[1] or extra.spent or extra.hold then found[1] = { worker.id, cmsgpack.pack(own, extra.spent, extra.hold) } end
+  for _, id in ipairs(op.alone and redis.call("HKEYS", store.base .. "controls") or {}) do
+    local list = id:match("^k") and controls.read(id) or {}
     if list[1] then found[#found + 1] = { id, cmsgpack.pack(list) } end
   end
   return found
@@ -54,23 +65,28 @@ local function leave(op)
   local worker = limits.open("w:" .. op.worker)
   local taken = worker.extra.moved and {} or belongings(op)
   for _, control in ipairs(taken) do set.store(limits.open(control[1]), {}) end
-  worker.extra.moved, worker.extra.hold = true, nil
+  worker.extra.moved, worker.extra.spent, worker.extra.hold = true, nil, nil
   limits.review(worker)
-  return { left = { controls = taken, remaining = remaining(worker, drop_rule(worker)) } }
+  local recover = worker.rule.recover
+  local count = remaining(worker, drop_rule(worker))
+  -- A deploy is when processes die with jobs in their hands.
+  if count > 0 and recover then rules.set(worker, { recover = recover }) end
+  return { left = { controls = taken, remaining = count } }
 end
 
--- A `worker` comes from another group. Each of its entries is the stored list of the controls of one of `limits`.
+-- A `worker` comes from another group. Each of its entries has the belongings of one of `limits`.
 local function arrive(op)
   limits.open("w:" .. op.worker).extra.moved = nil
   for i, id in ipairs(op.limits) do
-    local list = controls.read(id)
-    local top = controls.topmost(list)
-    for _, control in ipairs(cmsgpack.unpack(ARGV[op.entry + i - 1])) do
+    local limit, list = limits.open(id), controls.read(id)
+    local top, brought, spent, hold = controls.topmost(list), cmsgpack.unpack(ARGV[op.entry + i - 1])
+    for _, control in ipairs(brought) do
       if not top[controls.subject(control)] then list[#list + 1] = control end
     end
-    set.store(limits.open(id), list)
+    limit.extra.spent, limit.extra.hold = limit.extra.spent or spent, limit.extra.hold or hold
+    set.store(limit, list)
   end
   return "done"
 end
 
-return { forget = forget, belongings = belongings, leave = leave, arrive = arrive }
+return { forget = forget, ordered_jobs = ordered_jobs, belongings = belongings, leave = leave, arrive = arrive }

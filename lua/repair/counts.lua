@@ -46,6 +46,25 @@ local function count_line(limit)
   limits.review(limit)
 end
 
+-- Each of a stored lane's keys lists it once. A key that lists no lane is not kept.
+local function check_listing(lane)
+  if lane.is_listed then return end
+  lane.is_listed = true
+  for position = 1, #lane.limits - 2 do
+    local key = lane.limits[position]
+    local in_set = call("ZSCORE", base .. "lanes:" .. key.id, lane.id) ~= false
+    if in_set and key.lane == lane.id then
+      note("a lane that its key lists twice")
+      store.score("lanes:" .. key.id, lane.id, false)
+    elseif in_set and not key.extra.lanes then
+      correct(key, key.extra, "lanes", call("ZCARD", base .. "lanes:" .. key.id), "a key's lanes")
+    elseif not in_set and key.lane ~= lane.id then
+      note("a lane that its key does not know")
+      lanes.list_at(key, lane, true)
+    end
+  end
+end
+
 -- Counts every ready and running job, in the lanes and limits that they have and in those among `names`, which say
 -- that they have some. That is as many as the window and the fleet's threads allow, however long the backlog is.
 local function count_held(request)
@@ -61,6 +80,7 @@ local function count_held(request)
     for _, member in ipairs(call("ZRANGE", base .. state, 0, -1)) do
       local job = records.open(member:match("^[^\t]*"))
       local lane = job and job.state == state and lanes.open(job.lane)
+      if lane and lane.stored then check_listing(lane) end
       for _, counts in ipairs(lane and { lane, unpack(lane.limits) } or {}) do
         local sum = sum_of(counts)
         sum[state], sum.used = sum[state] + 1, sum.used + (job.slots or 1)
@@ -126,16 +146,6 @@ local function check_place(lane)
     note("a lane missing from its line")
     for _, limit in ipairs(lane.limits) do count_line(limit) end
     parked.stir(lane)
-  end
-end
-
-local function check_listing(lane)
-  for position = 1, #lane.limits - 2 do
-    local key = lane.limits[position]
-    if key.lane ~= lane.id and not call("ZSCORE", base .. "lanes:" .. key.id, lane.id) then
-      note("a lane that its key does not know")
-      lanes.list_at(key, lane, true)
-    end
   end
 end
 

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
 
 use super::{
     permit::{Permit, Slots},
     route::{Answers, Route},
 };
 use crate::{
-    Claimed, Gate, Job, OnOutage,
+    Claimed, Gate, Job, Lease, OnOutage,
     protocol::{
         backlog::entry::Asks,
         call::op::{Claim, Op},
@@ -102,39 +103,71 @@ impl Gate {
 
     /// A stamped job may come from a group that its worker has left. Only that group knows whether this copy is to run.
     async fn claim_on(&self, mut route: Route, job: Job, on_outage: OnOutage) -> Claimed {
-        let (core, mut earlier) = (&self.core, None);
+        let core = &self.core;
         if core.waiting.is_on() && Box::pin(core.leave_to_older(&job)).await {
             return Claimed::Requeued;
         }
         loop {
             let view = core.view.load_full();
             for group in view.former_groups(job.worker()).filter(|_| job.stamp().is_some()) {
-                if earlier.is_none() {
-                    let former = Route { session: core.session(group), rule: None, former: true };
-                    match Box::pin(self.claim_in(&former, job.clone(), on_outage, None)).await {
-                        Ok(claimed) => return claimed,
-                        Err(holding) => earlier = holding,
-                    }
+                let former = Route { session: core.session(group), rule: None, former: true };
+                match Box::pin(self.claim_in(&former, job.clone(), on_outage, None)).await {
+                    Ok(claimed) => return claimed,
+                    Err(Some(earlier)) => return self.pass_on(earlier, route, job.clone(), on_outage).await,
+                    Err(None) => {}
                 }
             }
-            match self.claim_in(&route, job.clone(), on_outage, earlier.as_mut()).await {
+            let earlier = match self.claim_in(&route, job.clone(), on_outage, None).await {
                 Ok(claimed) => return claimed,
-                Err(holding) => earlier = holding.or(earlier),
+                Err(earlier) => earlier,
+            };
+            Box::pin(self.follow_move(&mut route, job.worker())).await;
+            if let Some(earlier) = earlier {
+                return self.pass_on(earlier, route, job, on_outage).await;
             }
-            if Box::pin(core.follow_move(job.worker(), &route.session.group)).await.is_err() {
-                tokio::time::sleep(MOVE_PAUSE).await;
-            }
-            route.session = core.view.load().workers.get(job.worker()).map_or(route.session, |home| core.session(home));
         }
     }
 
-    /// `earlier` holds the job in a group that its worker has left. The error says that it has left this one.
+    /// The route's group has said that the worker has left it.
+    async fn follow_move(&self, route: &mut Route, worker: &str) {
+        if self.core.follow_move(worker, &route.session.group).await.is_err() {
+            tokio::time::sleep(MOVE_PAUSE).await;
+        }
+        if let Some(home) = self.core.view.load().workers.get(worker) {
+            route.session = self.core.session(home);
+        }
+    }
+
+    /// A group that the worker has left holds its job, and lets go only once the worker's new group has answered.
+    /// That is a task of its own, which a shutdown waits for, so that a dropped future cannot come between the two.
+    async fn pass_on(&self, mut earlier: Holding, mut route: Route, job: Job, on_outage: OnOutage) -> Claimed {
+        let (gate, (sender, receiver)) = (self.clone(), oneshot::channel());
+        let passing: BoxFuture<()> = Box::pin(async move {
+            let claimed = loop {
+                match gate.claim_in(&route, job.clone(), on_outage, Some(earlier.lease())).await {
+                    Ok(claimed) => break claimed,
+                    Err(Some(later)) => std::mem::replace(&mut earlier, later).hand_over(),
+                    Err(None) => {}
+                }
+                gate.follow_move(&mut route, job.worker()).await;
+            };
+            earlier.hand_over();
+            if let Err(Claimed::Granted(permit)) = sender.send(claimed) {
+                permit.abandon().await;
+            }
+        });
+        self.core.runtime.spawn(self.core.returns.track_future(passing));
+        // If the task is cut short, the old group takes the job back.
+        receiver.await.unwrap_or(Claimed::Parked)
+    }
+
+    /// `earlier` is the job's lease in a group that its worker has left. The error says that it has left this one.
     async fn claim_in(
         &self,
         route: &Route,
         mut job: Job,
         on_outage: OnOutage,
-        mut earlier: Option<&mut Holding>,
+        earlier: Option<Lease>,
     ) -> Result<Claimed, Option<Holding>> {
         let session = &route.session;
         let ((lane, asks), key_failure) = match route.lane_and_asks(&job) {
@@ -153,10 +186,7 @@ impl Gate {
             let (admission, now) = (route.admission(lane.clone(), &answers), session.store.clock.now());
             let mut claim = Claim::new(admission, job.clone(), asks.clone(), session.new_holder(), now);
             claim.failure.clone_from(&key_failure);
-            if let Some(holding) = &mut earlier {
-                // From here on the claim goes on even if this future is dropped.
-                holding.hand_over();
-                let lease = holding.lease();
+            if let Some(lease) = &earlier {
                 (claim.accepted, claim.arrived) = (true, now.saturating_sub(lease.parked_for().as_millis() as u64));
                 claim.asks.back_offs = Some(lease.back_offs()).filter(|times| *times > 0);
             }

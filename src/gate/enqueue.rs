@@ -41,6 +41,8 @@ struct Run {
     entries: Vec<Entry>,
     /// A job with a name goes alone, for its own answer.
     named: Option<Job>,
+    /// The slots and the cost of its first job, by which Redis judges whether all are to be discarded.
+    needs: (Option<u32>, Option<u32>),
     bytes: usize,
 }
 
@@ -52,6 +54,7 @@ impl Run {
             && self.named.is_none()
             && asks.name.is_none()
             && self.answers.are_those_of(answers)
+            && (self.needs == (asks.slots, asks.cost) || !self.route.rule.as_ref().is_some_and(|rule| rule.discards))
             && self.positions.len() < BATCH
             && self.bytes < RUN_BYTES
     }
@@ -197,7 +200,9 @@ impl Gate {
             sent.extend(run.take_if(|run| !run.takes(&lane, &answers, &asks)).map(Run::send));
             let entry = Entry::new(job, route.session.store.clock.now(), &asks);
             let (positions, entries, named) = (Vec::new(), Vec::new(), asks.name.as_ref().map(|_| job.clone()));
-            let run = run.get_or_insert_with(|| Run { route, lane, answers, positions, entries, named, bytes: 0 });
+            let needs = (asks.slots, asks.cost);
+            let run =
+                run.get_or_insert_with(|| Run { route, lane, answers, positions, entries, named, needs, bytes: 0 });
             run.entries.push(entry);
             run.positions.push(position);
             run.bytes += job.payload().len();

@@ -42,6 +42,7 @@ pub(crate) struct WorkerPlan {
     pub on_outage: OnOutage,
     pub recovers: bool,
     pub ordered: bool,
+    pub discards: bool,
     /// The signal, its period and its floor.
     pub health: Option<(HealthSignal, Duration, u32)>,
 }
@@ -151,6 +152,7 @@ impl Plan {
                 on_outage: worker.on_outage,
                 recovers: worker.recover.is_some(),
                 ordered: worker.ordered,
+                discards: worker.overflow == Overflow::Discard,
                 health: worker
                     .health
                     .clone()

@@ -44,7 +44,7 @@ pub(crate) struct Core {
     /// Cancelled once the process is shutting down.
     pub quiet: CancellationToken,
     /// The tasks that have a job on its way back to its lane or its queue.
-    returns: TaskTracker,
+    pub returns: TaskTracker,
     pub session_name: String,
     pub rounds: Rounds,
     sessions: RwLock<HashMap<String, Arc<Session>>>,

@@ -51,6 +51,7 @@ impl Core {
     /// The same, for a caller that has the standing locked.
     pub(super) async fn adopt_as(&self, standing: &mut Option<u64>, rules: Arc<Plan>) -> Result<(), Error> {
         self.read_view().await?;
+        self.check_moves(&rules).await?;
         self.enter_workers(&rules).await?;
         self.read_view().await?;
         let roll = if rules.groups.is_empty() { None } else { Some(self.attend(Attendance::Stay, &rules).await?) };

@@ -1,7 +1,8 @@
 //! Moving a worker to another group.
 //!
-//! Its controls follow it at once. Its jobs stay where they are, and drain through the queue: a consumer claims each
-//! in the old group, which knows whether that copy is to run, and then in the new one, which admits it.
+//! Its controls and what it has spent follow it at once. Its jobs stay where they are, and drain through the queue: a
+//! consumer claims each in the old group, which knows whether that copy is to run, and then in the new one, which
+//! admits it.
 
 use super::core::Core;
 use crate::{
@@ -22,6 +23,22 @@ fn is_alone(view: &Registry, worker: &str, group: &str) -> bool {
 }
 
 impl Core {
+    /// Refuses rules that would move an ordered worker that has jobs, because its new jobs would pass those.
+    pub async fn check_moves(&self, rules: &Plan) -> Result<(), Error> {
+        let view = self.view.load_full();
+        for (worker, plan) in rules.workers.iter().filter(|(_, plan)| plan.ordered) {
+            let Some(from) = view.workers.get(worker).filter(|from| **from != plan.group) else { continue };
+            if let jobs @ 1.. = self.session(from).store.ordered_jobs(worker).await? {
+                let problem = format!(
+                    "{worker:?} is ordered, and its new jobs would pass the {jobs} jobs that it has in the group \
+                     {from:?}. Leave it there until it has none, counting those that are set aside"
+                );
+                return Err(Error::setting("in_group", problem));
+            }
+        }
+        Ok(())
+    }
+
     /// Moves each of these rules' workers that the registry has in another group, if it `may`. The rules must have
     /// been given to their sessions.
     pub async fn move_workers(&self, rules: &Plan, may: impl Fn(&str) -> bool) -> Result<(), Error> {

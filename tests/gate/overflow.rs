@@ -37,6 +37,14 @@ async fn a_rule_may_discard_newcomers_at_once_or_at_a_cap() {
 }
 
 #[tokio::test]
+async fn a_job_that_has_room_is_not_discarded_with_a_larger_one() {
+    let bench = Bench::new();
+    let gate = bench.gate([Rule::worker("W").limit(3).slots(|job| Ok(job.arg(0)?)).overflow(Overflow::Discard)]).await;
+    let jobs = [1, 3, 1, 1].into_iter().enumerate().map(|(n, slots)| job(n, "W", serde_json::json!([slots])));
+    assert_eq!(enqueue(&gate, jobs).await, [Enqueued::Ready, Enqueued::Dropped, Enqueued::Ready, Enqueued::Ready]);
+}
+
+#[tokio::test]
 async fn a_full_window_is_no_reason_to_discard() {
     let bench = Bench::new();
     let gate = bench.gate([Rule::worker("W").limit(10).window(2).overflow(Overflow::Discard)]).await;

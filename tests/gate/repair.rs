@@ -119,6 +119,38 @@ async fn a_lost_or_unreadable_record_is_rebuilt() {
 }
 
 #[tokio::test]
+async fn a_lost_record_is_rebuilt_where_a_key_has_had_another_lane() {
+    for (field, has_had_another) in [("k:a", false), ("k:a", true), ("l:W\ta", true)] {
+        let (bench, case) = (Bench::new(), format!("{field}, {has_had_another}"));
+        let member = |name| Rule::worker(name).in_group("G").key(|job| Ok(job.arg(0)?));
+        let gate = bench.gate([Rule::group("G").key_limit(1), member("V"), member("W")]).await;
+        let other = job("other", "V", serde_json::json!(["a"]));
+        enqueue(&gate, has_had_another.then_some(other).into_iter().chain((0..6).map(|n| keyed(n, "a")))).await;
+        bench.run(&gate, usize::from(has_had_another)).await;
+        let running = start(&gate, bench.pop().await).await.unwrap();
+
+        redis::<()>(&bench.redis, &["HDEL", "jobgate:group:{G}:semaphores", field]);
+        gate.repair().await.unwrap();
+        assert_eq!((counts(&gate).await, bench.queued().len()), ((1, 0, 5), 0), "{case}");
+        assert_eq!(gate.scope("G").key("a").status().await.unwrap().parked, 5, "{case}");
+        running.finish().await;
+        assert_eq!(bench.run(&gate, 5).await, ["1", "2", "3", "4", "5"], "{case}");
+        assert_sound(&gate).await;
+    }
+}
+
+#[tokio::test]
+async fn a_worker_is_not_forgotten_while_it_has_jobs_set_aside() {
+    let bench = Bench::new();
+    let gate = bench.gate([rule()]).await;
+    assert_eq!(gate.perform(keyed("bad", ""), async |_| ()).await, jobgate::Performed::SetAside);
+    gate.shutdown().await.unwrap();
+    let operator = bench.gate([]).await;
+    assert_eq!(operator.forget("W").await, Ok(1));
+    assert_sound(&operator).await;
+}
+
+#[tokio::test]
 async fn a_lost_registry_gets_back_a_flagged_worker_that_has_no_rule() {
     let bench = Bench::new();
     let gate = bench.builder().prefix("a[*]").connect().await.unwrap();

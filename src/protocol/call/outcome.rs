@@ -87,7 +87,7 @@ impl Outcome {
     }
 }
 
-/// The stored controls that follow a worker to another group, by limit.
+/// The stored controls, spending and holds that follow a worker to another group, by limit.
 pub(crate) type Belongings = Vec<(LimitId, Entry)>;
 
 /// The first jobs of a submit are ready, and the next parked.

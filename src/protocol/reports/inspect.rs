@@ -77,7 +77,12 @@ impl GroupStore {
         Ok(self.ask_with_time(question).await?.1)
     }
 
-    /// The controls that would follow a worker to another group. Those of keys do if it is `alone` here.
+    /// How many of a worker's jobs would lose their order if it moved to another group now.
+    pub async fn ordered_jobs(&self, worker: &str) -> Result<u64, Failure> {
+        self.ask(Question { question: "admin.worker.ordered_jobs", worker, ..Question::default() }).await
+    }
+
+    /// What would follow a worker to another group. The controls of keys do if it is `alone` here.
     pub async fn belongings(&self, worker: &str, alone: bool) -> Result<Belongings, Failure> {
         self.ask(Question { question: "admin.worker.belongings", worker, alone, ..Question::default() }).await
     }

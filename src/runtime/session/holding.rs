@@ -73,8 +73,8 @@ impl Holding {
         self.if_dropped(Ending::Cancelled);
     }
 
-    /// Says that another group has been given the job, or is about to be.
-    pub fn hand_over(&mut self) {
+    /// Lets go of a job that another group has taken.
+    pub fn hand_over(mut self) {
         self.if_dropped(Ending::Finished);
     }
 
