@@ -1,6 +1,7 @@
 -- The record of changes: the list `changes`, newest first. Each is {at, semaphore = a limit's id, what, who, why},
 -- with `unnamed` if it comes from an application that gave no name.
 local now = require("redis.clock").now
+local seen = require("admin.seen")
 local store = require("redis.store")
 
 -- The record keeps this many named changes, and as many unnamed.
@@ -40,7 +41,7 @@ local function prune()
 end
 
 -- Enters a `note` on a `limit`: {what, who, why, unnamed}.
-local function record(op)
+local function enter(op)
   -- Only a call's first change can prune, since the list does not show a call's own writes.
   if not measured and redis.call("LLEN", key) >= PRUNE_AT then prune() end
   measured = true
@@ -49,7 +50,13 @@ local function record(op)
     at = now, semaphore = op.limit, what = note.what, who = note.who, why = note.why, unnamed = note.unnamed or nil,
   }
   store.write({ "LPUSH", key, cmsgpack.pack(change) })
+end
+
+-- The same as an operation. It is "refused" if the note's author has not seen the present controls.
+local function record(op)
+  if seen.is_outdated(op.note) then return "refused" end
+  enter(op)
   return "done"
 end
 
-return { record = record }
+return { enter = enter, record = record }

@@ -5,6 +5,7 @@ local group = require("limits.group")
 local holds = require("limits.hold")
 local limits = require("limits.limit")
 local now = require("redis.clock").now
+local seen = require("admin.seen")
 local versions = require("admin.versions")
 
 -- What a strained and a failing health signal leave of a limit, and how it comes back.
@@ -89,8 +90,9 @@ end
 
 -- Sets a `control` on a `limit` for as long as it `lasts`, or else ends those whose subjects are in `clear`. `note`
 -- says who does it, as in `admin.changes`, and without a `what` is not entered there. Nor is one that changes nothing.
--- Returns {set = {changed}}.
+-- Returns {set = {changed}}, or "refused" if the note's author has not seen the present controls.
 local function set(op)
+  if seen.is_outdated(op.note) then return "refused" end
   local limit, control, note = limits.open(op.limit), op.control, op.note
   local list = controls.read(limit.id)
   local changed
@@ -107,7 +109,7 @@ local function set(op)
   for _, id in ipairs(depth ~= limit.extra.depth and versions.workers() or {}) do
     limits.open(id).extra.sample_at = nil
   end
-  if changed and note.what then changes.record(op) end
+  if changed and note.what then changes.enter(op) end
   return { set = { changed = changed } }
 end
 

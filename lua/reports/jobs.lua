@@ -42,13 +42,19 @@ local function read_records(names, with_entries)
   return list
 end
 
--- A page of the records in an `index`, "ready" or "aside", whose turns are above `from` and up to `to`.
-local function in_index(request)
-  local page, names = sorted.range(request.index, request.from + 1, request.to or math.huge, request.count), {}
-  for i, found in ipairs(page) do names[i] = found.member end
-  local list = read_records(names, request.with_entries)
-  for i, job in ipairs(list) do job.score = page[i].score end
+-- The records of some {member, score} of an index, each with its `score`.
+local function scored(found, with_entries)
+  local names = {}
+  for i, job in ipairs(found) do names[i] = job.member end
+  local list = read_records(names, with_entries)
+  for i, job in ipairs(list) do job.score = found[i].score end
   return list
+end
+
+-- A page of the records in an `index`, such as "ready", whose turns are above `from` and up to `to`.
+local function in_index(request)
+  local found = sorted.range(request.index, request.from + 1, request.to or math.huge, request.count)
+  return scored(found, request.with_entries)
 end
 
 -- A page of the running jobs, from a `cursor`: {cursor, records}.
@@ -140,5 +146,5 @@ end
 
 return {
   backlogs = backlogs, in_index = in_index, running = running, stretches = stretches, page = page,
-  tail = tail, knows = knows,
+  tail = tail, knows = knows, scored = scored,
 }

@@ -9,6 +9,7 @@ local now = require("redis.clock").now
 local rates = require("limits.rates")
 local records = require("backlog.record")
 local room = require("scheduler.room")
+local seen = require("admin.seen")
 local set = require("admin.set")
 local share = require("scheduler.share")
 local sorted = require("redis.sorted")
@@ -126,6 +127,7 @@ local function describe(limit)
     debounce = limit.rule.unique and limit.rule.unique.debounce, ordered = is_ordered(limit),
     known = store.get("semaphores", limit.id) ~= false, keyless = limit.id:byte() == 119 and is_keyless(limit),
     bounds = bounds(limit, controls.topmost(extra.controlled and controls.read(limit.id) or {})),
+    version = seen.version(limit), max_wait = limit.rule.max_wait,
     queue_room = extra.sample and extra.sample.most == depth.most() and extra.sample.at + DEPTH_TRUSTED > now
       and extra.sample.credit or nil,
   }
@@ -206,6 +208,11 @@ local function keys(request)
   return { cursor, list }
 end
 
+-- A page of the keys that have controls, from a `cursor`: {cursor, ids}.
+local function controlled_keys(request)
+  return { controls.keys(request.cursor, request.count) }
+end
+
 -- The versions of the rules of these `limits`: {{id, versions}, ...}, where each is {settings, sets, in_force}.
 local function rules(request)
   local list = {}
@@ -222,4 +229,7 @@ local function rules(request)
   return list
 end
 
-return { limits = of_limits, summary = summary, count_keys = count_keys, keys = keys, rules = rules }
+return {
+  limits = of_limits, summary = summary, count_keys = count_keys, keys = keys, controlled_keys = controlled_keys,
+  rules = rules,
+}

@@ -14,7 +14,7 @@ use crate::{
         reports::repair::{Damage, Mending},
     },
     redis::Failure,
-    text::Word,
+    text::{Plain, Word},
 };
 
 /// What one pass of a repair rebuilds may have keys that its survey did not find, so it goes on for up to this many.
@@ -96,7 +96,7 @@ impl Gate {
             let keys = survey.as_ref().and_then(|survey| survey.get(group)).unwrap_or(&no_keys);
             match self.mend(&view, group, keys, true).await {
                 Err(failure) if is_damage(&failure) => {
-                    let cause = failure.message.escape_debug();
+                    let cause = Plain(&failure.message);
                     audit.faults.push(format!("{}: its state cannot be read: {cause}", Word(group)));
                 }
                 damage => found.push((group, damage?)),

@@ -178,6 +178,9 @@ pub(super) enum Command {
         /// End it by itself after this long, such as 30m
         #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
         lasts: Option<Duration>,
+        /// At a terminal, do not ask before allowing more than another operator's flag does
+        #[arg(long, short)]
+        yes: bool,
     },
     /// Turn a worker's defer flag off
     Undefer {
@@ -192,6 +195,9 @@ pub(super) enum Command {
         /// How long it takes, such as 10m
         #[arg(long, value_name = "DURATION", value_parser = duration)]
         over: Duration,
+        /// At a terminal, do not ask before ramping a worker that is not deferred
+        #[arg(long, short)]
+        yes: bool,
     },
     /// Discard a worker's new jobs; its backlog stays
     Drop {
@@ -313,9 +319,15 @@ pub(super) enum Command {
     },
     /// Show who changed which control, when and why
     Changes {
-        /// How many to show
-        #[arg(long, short = 'n', default_value_t = 20)]
-        count: usize,
+        /// Only those that bear on this group or worker
+        group: Option<String>,
+        /// Only those that bear on this key
+        key: Option<String>,
+        /// The key is one of the further key with this name, such as host
+        #[arg(long, value_name = "NAME", requires = "key")]
+        per: Option<String>,
+        #[command(flatten)]
+        page: Page,
         /// Print JSON
         #[arg(long)]
         json: bool,

@@ -6,12 +6,15 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{
     Stop,
-    args::{Command, Consent, Filter, Place},
+    args::{Consent, Filter, Place},
     control::give,
     jobs::filtered,
     say,
 };
-use crate::{Gate, JobState, Jobs, Scope, text::Word};
+use crate::{
+    Action, Gate, JobState, Jobs, Scope,
+    text::{Word, may_come_back},
+};
 
 pub(super) fn confirm(question: &str, yes: bool) -> Result<(), Stop> {
     if yes {
@@ -99,8 +102,13 @@ pub(super) async fn purge(
 }
 
 pub(super) async fn replay(gate: &Gate, place: &Place, filter: &Filter, consent: &Consent) -> Result<(), Stop> {
-    let jobs = filtered(&place.checked(gate).await?, JobState::SetAside, filter);
-    let count = jobs.count().await?;
+    let scope = place.checked(gate).await?;
+    let jobs = filtered(&scope, JobState::SetAside, filter);
+    let (count, group) = (jobs.count().await?, scope.group_status().await?);
+    let is_named = |worker: &str| [worker, &group.total.name].contains(&place.name());
+    for worker in group.workers.iter().filter(|worker| count > 0 && worker.set_aside > 0 && is_named(&worker.name)) {
+        worker.max_wait.inspect(|wait| eprintln!("jobgate: warning: {}", may_come_back(&worker.name, *wait)));
+    }
     let what = format!("replay {} of {place}", counted(count, "set-aside"));
     let Some(bar) = agreed(&what, count, consent)? else { return Ok(()) };
     let done = shown_on(jobs, &bar).replay().await?;
@@ -117,7 +125,7 @@ pub(super) async fn drop_new_jobs(gate: &Gate, worker: &str, yes: bool) -> Resul
         "This will discard every new job of {place}, retries too, until `jobgate undrop`. Its {kept} parked and ready jobs stay. Go on?"
     );
     confirm(&question, yes)?;
-    give(gate, &Command::Drop { worker: worker.into(), yes }).await
+    give(gate, &place, &Action::Drop(true)).await
 }
 
 pub(super) async fn forget(gate: &Gate, worker: &str, yes: bool) -> Result<(), Stop> {

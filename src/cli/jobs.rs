@@ -85,7 +85,7 @@ pub(super) async fn list(gate: &Gate, place: Option<Place>, listing: Listing<'_>
     // The gate does not have a running job's arguments.
     let states = state.map_or(all[usize::from(filter.matching.is_some())..].to_vec(), |state| vec![state.into()]);
     let places = if let Some(place) = place { vec![place] } else { every_place(gate).await? };
-    let (mut listed, mut more, mut hints) = (Vec::new(), false, Vec::new());
+    let (mut listed, mut more, mut hints, mut workers) = (Vec::new(), false, Vec::new(), Vec::new());
     for place in &places {
         let scope = place.checked(gate).await?;
         for &state in &states {
@@ -95,6 +95,7 @@ pub(super) async fn list(gate: &Gate, place: Option<Place>, listing: Listing<'_>
             };
             let jobs = filtered(&scope, state, filter).list_as(page.skip, page.count.saturating_add(1), keep).await?;
             if state == JobState::SetAside && !jobs.is_empty() {
+                workers.extend(scope.group_status().await?.workers);
                 hints.push(format!("For jobs set aside, {}.", how_to_deal_with_set_aside(place.named())));
             }
             more |= jobs.len() > page.count;
@@ -111,7 +112,9 @@ pub(super) async fn list(gate: &Gate, place: Option<Place>, listing: Listing<'_>
         }
         (false, false) => say(table(&["STATE", "JOB", "WORKER", "KEY", " FOR", "NOTES"], listed.iter().map(row)))?,
     }
-    let reasons = BTreeSet::from_iter(listed.iter().filter_map(|of| set_aside_because(of.job.reason.as_ref()?)));
+    let max_wait = |job: &JobStatus| workers.iter().find(|worker| worker.name == job.worker)?.max_wait;
+    let reasons = listed.iter().filter_map(|of| set_aside_because(of.job.reason.as_ref()?, max_wait(&of.job)));
+    let reasons = BTreeSet::from_iter(reasons);
     hints.splice(..0, reasons.into_iter().map(|(words, meaning)| format!("\"{words}\": {meaning}.")));
     let next = page.skip.saturating_add(page.count);
     hints

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     FoundKey, Gate, ScopeStatus,
-    text::{Likeness, Wanted, Word},
+    text::{Likeness, Wanted, Word, how_to_deal_with_set_aside},
 };
 
 /// How many keys are read at once.
@@ -61,6 +61,11 @@ pub(super) async fn show(gate: &Gate, text: &str, count: usize, as_json: bool) -
     let row = |of: &InGroup| [vec![Word(&of.group).to_string()], key_row(&of.key)].concat();
     say(table(&[&["GROUP"], &KEY_HEADINGS[..]].concat(), rows.iter().map(row)))?;
     let named = rows.iter().map(|of| (format!("{} {}", Word(&of.group), label(&of.key)), &of.key));
-    let notes = controls_set(named).into_iter().chain(more.then(|| "More keys match; -n shows more.".into()));
+    let set_aside = search.found.iter().filter(|found| found.set_aside > 0).map(|found| {
+        let place = Place::of(found);
+        format!("{place} has {} set aside: {}.", found.set_aside, how_to_deal_with_set_aside(place.named()))
+    });
+    let notes =
+        controls_set(named).into_iter().chain(set_aside).chain(more.then(|| "More keys match; -n shows more.".into()));
     notes.into_iter().try_for_each(|note| say(format_args!("\n{note}")))
 }

@@ -12,6 +12,7 @@ mod rules;
 mod serve;
 mod show;
 mod upgrade;
+mod usage;
 
 use std::{
     ffi::OsStr,
@@ -58,7 +59,7 @@ fn say(line: impl std::fmt::Display) -> Result<(), Stop> {
 
 /// Runs the program.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| usage::harmless(error).exit());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.map_err(Stop::from).and_then(|runtime| runtime.block_on(run(cli))) {
         Ok(()) => ExitCode::SUCCESS,
@@ -163,12 +164,13 @@ async fn operate(gate: &Gate, command: Command) -> Result<(), Stop> {
             let place = group.map(|group| Place { group, key, per });
             jobs::list(gate, place, jobs::Listing { state, filter: &filter, page: &page, args, json }).await
         }
-        Command::Changes { count, json } => show::changes(gate, count, json).await,
+        Command::Changes { group, key, per, page, json } => {
+            show::changes(gate, group.map(|group| Place { group, key, per }), &page, json).await
+        }
         Command::Purge { place, set_aside, filter, consent } => {
             destroy::purge(gate, &place, set_aside, &filter, &consent).await
         }
         Command::Replay { place, filter, consent } => destroy::replay(gate, &place, &filter, &consent).await,
-        Command::EndHold { place, yes } => control::end_hold(gate, &place, yes).await,
         Command::Drop { worker, yes } => destroy::drop_new_jobs(gate, worker.trim(), yes).await,
         Command::Forget { worker, yes } => destroy::forget(gate, worker.trim(), yes).await,
         Command::Upgrade { yes } => upgrade::run(gate, yes).await,

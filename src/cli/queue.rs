@@ -1,7 +1,10 @@
 //! Making sure that `REDIS_URL` names this fleet's job queue. In an operator's shell it often names a cache.
 
 use super::{Stop, args::Global, builder, destroy::confirm, say};
-use crate::{Error, Gate, Sidekiq, text::Word};
+use crate::{
+    Error, Gate, Sidekiq,
+    text::{Plain, Word},
+};
 
 /// The queue that the shell names, if any.
 pub(super) fn named(global: &Global) -> Result<Option<Sidekiq>, Error> {
@@ -58,11 +61,12 @@ pub(super) async fn move_to(global: &Global, runner: &str, address: &str, yes: b
     if old.is_empty() {
         return Err(Stop::Unknown(format!("the fleet has no queue of a runner named {}", Word(runner))));
     }
+    let (shown, old) = (Plain(address), Plain(&old));
     let question = format!(
-        "This will send the fleet's parked jobs to the queue at {address}, and no process will start with the one \
+        "This will send the fleet's parked jobs to the queue at {shown}, and no process will start with the one \
         at {old}. Go on?"
     );
     confirm(&question, yes)?;
     gate.move_queue(runner, address).await?;
-    say(format_args!("The fleet's queue is at {address}."))
+    say(format_args!("The fleet's queue is at {shown}."))
 }

@@ -5,7 +5,11 @@ use std::{io::IsTerminal, time::Duration};
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
-use super::{Stop, args::Page, say};
+use super::{
+    Stop,
+    args::{Page, Place},
+    say,
+};
 use crate::{
     Error, Gate, GroupStatus, LaneStatus, Level, LimitSource, Scope, ScopeStatus, Status,
     text::{Key, Named, Plain, Rough, Word, how_to_deal_with_set_aside},
@@ -90,6 +94,7 @@ fn notes(of: &ScopeStatus) -> Vec<String> {
         counted(of.held_permits, "running under a permit"),
         counted(in_lanes(|lane| lane.waiting_permits), "waiting for a permit"),
         counted(of.dropped, "dropped"),
+        counted(of.set_aside, "set aside"),
     ];
     of.flags.iter().map(|flag| plain(&flag.to_string())).chain(others.into_iter().flatten()).collect()
 }
@@ -143,7 +148,6 @@ fn groups_table(groups: &[GroupStatus]) -> String {
         ];
         of_group
             .extend(troubles.iter().filter(|(_, count)| *count > 0).map(|(what, count)| format!("{what}: {count}")));
-        of_group.extend(counted(group.set_aside, "set aside"));
         rows.push(
             [counts(Word(&group.total.name).to_string(), &group.total), vec![time(group.urgency), of_group.join("; ")]]
                 .concat(),
@@ -198,11 +202,13 @@ async fn status_text(gate: &Gate, group: Option<&str>, as_json: bool, page: &Pag
         return gate.status().await.map(|status| if as_json { json(&status) } else { whole(&status) });
     };
     let (group, keys) = (scope.group_status().await?, scope.keys(page.skip, page.count).await?);
-    let is_full = scope.redis_is_full().await?;
+    let (is_full, mut controlled) = (scope.redis_is_full().await?, scope.controlled_keys(0, usize::MAX).await?);
+    controlled.sort_by(|a, b| (&a.per, &a.name).cmp(&(&b.per, &b.name)));
     if as_json {
         let mut value = serde_json::json!(group);
         value["redis_is_full"] = is_full.into();
         value["largest_keys"] = serde_json::json!(keys);
+        value["controlled_keys"] = serde_json::json!(controlled);
         return Ok(value.to_string());
     }
     let mut parts = vec![groups_table(std::slice::from_ref(&group))];
@@ -215,7 +221,7 @@ async fn status_text(gate: &Gate, group: Option<&str>, as_json: bool, page: &Pag
         let restart = Named { name: &group.total.name, key: Some(&key.name), per: None }.command("replay", "");
         format!("The key {} is stopped behind an ordered job that is set aside: `{restart}` restarts it.", label(key))
     });
-    parts.extend(stopped.chain(below_the_table(std::slice::from_ref(&group), &keys)));
+    parts.extend(stopped.chain(below_the_table(std::slice::from_ref(&group), &controlled)));
     parts.extend(is_full.then(|| REDIS_IS_FULL.into()));
     Ok(parts.join("\n\n"))
 }
@@ -247,8 +253,13 @@ pub(super) async fn why(scope: &Scope, as_json: bool) -> Result<(), Stop> {
     why.command.map_or(Ok(()), |command| say(format_args!("To change that: {command}")))
 }
 
-pub(super) async fn changes(gate: &Gate, count: usize, as_json: bool) -> Result<(), Stop> {
-    let changes = gate.changes(count).await?;
+pub(super) async fn changes(gate: &Gate, place: Option<Place>, page: &Page, as_json: bool) -> Result<(), Stop> {
+    let next = page.skip.saturating_add(page.count);
+    let all = match place {
+        Some(place) => place.scope(gate).history().await?,
+        None => gate.changes(next.saturating_add(1)).await?,
+    };
+    let changes = &all[page.skip.min(all.len())..next.min(all.len())];
     if as_json {
         return say(json(&changes));
     }
@@ -264,5 +275,6 @@ pub(super) async fn changes(gate: &Gate, count: usize, as_json: bool) -> Result<
             plain(&change.why),
         ]
     });
-    say(table(&["WHEN", "WHO", "WHERE", "WHAT", "WHY"], rows))
+    say(table(&["WHEN", "WHO", "WHERE", "WHAT", "WHY"], rows))?;
+    if all.len() > next { say(format_args!("\n--skip {next} shows older ones.")) } else { Ok(()) }
 }

@@ -36,7 +36,7 @@ fn is_loopback(host: &Authority) -> bool {
 
 /// Browsers send `Sec-Fetch-Site` to HTTPS and loopback, and `Origin` with every POST. A request
 /// with neither is not a browser's, and so carries no credentials but its sender's own.
-fn is_cross_site(request: &Parts) -> bool {
+pub(super) fn is_cross_site(request: &Parts) -> bool {
     match (request.headers.get("sec-fetch-site"), request.headers.get(header::ORIGIN)) {
         (Some(site), _) => site != "same-origin",
         (None, Some(origin)) => {
@@ -47,9 +47,16 @@ fn is_cross_site(request: &Parts) -> bool {
     }
 }
 
-fn needs_token() -> Problem {
+/// A browser forgets a token that was refused, so the request that it shows last may have none.
+fn needs_token(request: &Parts) -> Problem {
     let how = "Give your name as the user name and the token as the password, or send the token as a bearer token.";
-    Problem::new(StatusCode::UNAUTHORIZED, "This needs the dashboard's token", how)
+    match request.headers.contains_key(header::AUTHORIZATION) {
+        true => Problem::new(StatusCode::UNAUTHORIZED, "That token is wrong", how),
+        false => {
+            let detail = format!("If you have just typed one, that token is wrong. {how}");
+            Problem::new(StatusCode::UNAUTHORIZED, "This needs the dashboard's token", detail)
+        }
+    }
 }
 
 impl Access {
@@ -79,7 +86,7 @@ impl Access {
             return Ok(());
         }
         Err(if self.token.is_some() {
-            needs_token()
+            needs_token(request)
         } else {
             let how = "Open it as localhost or 127.0.0.1, or give the dashboard a token.";
             Problem::new(StatusCode::FORBIDDEN, "This dashboard answers only to a loopback name", how)
@@ -102,7 +109,7 @@ impl Access {
             return Err(forbidden("This request came from another site", "Nothing was changed."));
         }
         self.authenticated(request).or_else(|| self.token_holder(request)).ok_or_else(|| match self.token {
-            Some(_) => needs_token(),
+            Some(_) => needs_token(request),
             None => forbidden("This dashboard is read-only", "Nothing was changed."),
         })
     }

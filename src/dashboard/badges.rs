@@ -1,7 +1,10 @@
 //! What is unusual about a group, a worker, a key or a job, in a few words each.
 
 use super::text::{key, name, number, plain, time};
-use crate::{GroupStatus, JobStatus, LaneStatus, Limit, LimitSource, RateStatus, ScopeStatus, text::Rough};
+use crate::{
+    GroupStatus, JobStatus, LaneStatus, Limit, LimitSource, RateStatus, ScopeStatus,
+    text::{Grouped, Rough},
+};
 
 /// A style, and the words.
 type Badge = (&'static str, String);
@@ -31,7 +34,7 @@ pub(super) fn of_keys(group: &GroupStatus) -> Vec<Badge> {
     ];
     all.into_iter()
         .filter(|(.., count)| *count > 0)
-        .map(|(style, what, count)| (style, format!("{what}: {count}")))
+        .map(|(style, what, count)| (style, format!("{what}: {}", number(count))))
         .collect()
 }
 
@@ -42,7 +45,7 @@ pub(super) fn of(scope: &ScopeStatus) -> Vec<Badge> {
     let ends = scope.override_ends_in.map(|left| format!(", ends in {}", time(left))).unwrap_or_default();
     let overridden = scope.override_limit.map(|limit| match limit {
         Limit::Paused => ("stop", format!("paused{ends}")),
-        limit => ("plain", format!("override to {limit}{ends}")),
+        limit => ("plain", format!("override to {}{ends}", Grouped(limit))),
     });
     let is_lowered = matches!(scope.source, LimitSource::Health | LimitSource::Unanswered) && !scope.is_idle();
     let lowered = is_lowered.then(|| (held, scope.source.to_string()));

@@ -1,29 +1,29 @@
-//! A page of the jobs in one state. A list that would take a long search is left to the CLI.
+//! A page of the jobs in one state. A list of parked jobs that would take a long search is left to the CLI.
+
+use std::collections::BTreeSet;
 
 use super::{
     Site, badges,
-    place::{Pager, Place, State},
+    listing::{Listing, Window},
+    place::{Place, State},
     text,
 };
-use crate::{Error, GroupStatus, Job, JobStatus, Scope, ScopeStatus};
+use crate::{Error, GroupStatus, Job, JobStatus, Scope, ScopeStatus, text::set_aside_because};
 
-/// How many jobs are shown beside the other states, and alone.
+/// How many jobs are shown beside the other states.
 const FEW: u32 = 8;
-const MANY: u32 = 50;
 
-/// The most keys, or jobs set aside, that one page searches through.
+/// The most keys that one page searches through for parked jobs.
 const MAX_SEARCHED: u64 = 500;
 
 const ARGS_BYTES: usize = 300;
 
 pub(super) struct JobList {
     pub state: State,
-    /// How many there are in all, where the gate keeps count.
-    pub total: Option<u64>,
-    pub jobs: Vec<Row>,
+    pub total: u64,
+    pub jobs: Listing<Row>,
     /// The command that lists them, where this page does not.
     pub command: Option<String>,
-    pub pager: Pager,
 }
 
 pub(super) struct Row {
@@ -31,6 +31,10 @@ pub(super) struct Row {
     pub badges: Vec<String>,
     /// Its arguments, if they are shown.
     pub args: Option<String>,
+    /// If it is set aside, what its reason means.
+    pub meaning: Option<String>,
+    /// The page of its key, or else of its worker.
+    pub place: Place,
 }
 
 fn args(job: &Job) -> String {
@@ -39,14 +43,23 @@ fn args(job: &Job) -> String {
     if all.len() > ARGS_BYTES { shown + "…" } else { shown }
 }
 
+impl Row {
+    pub fn new(site: &Site, group: &GroupStatus, mut job: JobStatus) -> Self {
+        let args = job.job.take().filter(|_| site.show_args).map(|job| args(&job));
+        let worker = group.workers.iter().find(|worker| worker.name == job.worker);
+        let because =
+            job.reason.as_ref().and_then(|reason| set_aside_because(reason, worker.and_then(|of| of.max_wait)));
+        let meaning = because.map(|(words, meaning)| format!("“{words}”: {meaning}."));
+        let named = worker.filter(|_| job.key.is_none()).unwrap_or(&group.total);
+        let place = Place::of(&named.name, job.key.as_deref());
+        Self { badges: badges::of_job(&job, site.show_args), args, meaning, place, job }
+    }
+}
+
 impl JobList {
-    /// How many there are, such as `3 jobs are`, or `None` if there may be none.
-    pub fn amount(&self) -> Option<String> {
-        match (self.total, self.jobs.len() as u64) {
-            (Some(0), _) | (None, 0) => None,
-            (None, listed) if self.pager.next.is_some() => Some(format!("More than {listed} jobs are")),
-            (total, listed) => Some(text::jobs_are(total.unwrap_or(listed))),
-        }
+    /// What the reasons mean for which these jobs are set aside.
+    pub fn meanings(&self) -> BTreeSet<&str> {
+        self.jobs.items.iter().filter_map(|row| row.meaning.as_deref()).collect()
     }
 
     /// `None` if there are no such jobs, and the page is not about them alone.
@@ -58,31 +71,23 @@ impl JobList {
         group: &GroupStatus,
         here: &ScopeStatus,
     ) -> Result<Option<Self>, Error> {
-        let (alone, whole) = (place.state.is_some(), place.key.is_none() && here.name == group.total.name);
-        let (skip, count) = if alone { (place.skip, MANY) } else { (0, FEW) };
-        let (total, searched) = match state {
-            State::Running => (Some(here.running), 0),
-            State::Ready => (Some(here.ready), 0),
-            State::Parked => (Some(here.parked), if place.key.is_some() { 0 } else { group.keys }),
-            State::SetAside if whole => (Some(group.set_aside), skip.into()),
-            State::SetAside => ((group.set_aside == 0).then_some(0), group.set_aside),
+        let window = Window::new(place, place.jobs(state), FEW);
+        let total = match state {
+            State::Running => here.running,
+            State::Ready => here.ready,
+            State::Parked => here.parked,
+            State::SetAside => here.set_aside,
         };
         let (mut jobs, mut command) = (Vec::new(), None);
-        if total != Some(0) && searched <= MAX_SEARCHED {
-            let row = |mut job: JobStatus| {
-                let args = job.job.take().filter(|_| site.show_args).map(|job| args(&job));
-                Row { badges: badges::of_job(&job, site.show_args), args, job }
-            };
-            jobs = scope.jobs(state.into()).list_as(skip as usize, count as usize + 1, row).await?;
-        } else if total != Some(0) {
-            let skip = if skip > 0 { format!(" --skip {skip}") } else { String::new() };
+        if total > 0 && state == State::Parked && place.key.is_none() && group.keys > MAX_SEARCHED {
+            let skip = if window.skip > 0 { format!(" --skip {}", window.skip) } else { String::new() };
             command = Some(place.command("jobs", &format!("--state {}{skip}", state.word())));
+        } else if total > window.skip as u64 {
+            // To ask for more than there are would have it look through the rest of the group's.
+            let count = window.wanted().min(total as usize - window.skip);
+            jobs = scope.jobs(state.into()).list_as(window.skip, count, |job| Row::new(site, group, job)).await?;
         }
-        let pager = match jobs.len() > count as usize {
-            true if !alone => Pager { previous: None, next: Some(place.page(Some(state), 0).link()) },
-            more => Pager::new(&place.page(Some(state), skip), count, more),
-        };
-        jobs.truncate(count as usize);
-        Ok((alone || !jobs.is_empty() || command.is_some()).then_some(Self { state, total, jobs, command, pager }))
+        let is_shown = window.is_alone() || !jobs.is_empty() || command.is_some();
+        Ok(is_shown.then(|| Self { state, total, jobs: window.fill(jobs), command }))
     }
 }

@@ -2,7 +2,7 @@
 
 use askama::Template;
 
-use super::{Site, form::Form, page::Visit, place, text};
+use super::{Site, control::form::Form, page::Visit, place, text};
 use crate::{Error, Status};
 
 #[derive(Template)]
@@ -12,10 +12,11 @@ pub(super) struct Missing {
     name: String,
     similar: Vec<String>,
     forms: Vec<Form>,
+    visit: Visit,
 }
 
 impl Missing {
-    pub async fn read(site: &Site, name: String, similar: Vec<String>, visit: &Visit) -> Result<Self, Error> {
-        Ok(Self { fleet: site.gate.status().await?, forms: visit.forms_by_name(&name), name, similar })
+    pub async fn read(site: &Site, name: String, similar: Vec<String>, visit: Visit) -> Result<Self, Error> {
+        Ok(Self { fleet: site.gate.status().await?, forms: visit.forms_by_name(&name), name, similar, visit })
     }
 }

@@ -8,10 +8,11 @@ use futures_util::future::join_all;
 use super::{
     Site, badges,
     chart::Chart,
-    form::Form,
+    control::form::Form,
     history::{Sample, Subject},
+    listing::{Listing, Window},
     page::Visit,
-    place::{self, State},
+    place::{self, List, State},
     text,
 };
 use crate::{Change, Error, Explanation, GroupStatus, Status};
@@ -19,16 +20,15 @@ use crate::{Change, Error, Explanation, GroupStatus, Status};
 /// How many groups get their sentence, which costs a few calls each.
 const EXPLAINED: usize = 10;
 
-const CHANGES: usize = 12;
-
 #[derive(Template)]
 #[template(path = "overview.html", config = "src/dashboard/askama.toml")]
 pub(super) struct Overview {
     fleet: Status,
     groups: Vec<(GroupStatus, Option<Explanation>)>,
     chart: Chart,
-    changes: Vec<Change>,
+    changes: Listing<Change>,
     forms: Vec<Form>,
+    visit: Visit,
 }
 
 fn is_held_up(group: &GroupStatus) -> bool {
@@ -37,7 +37,7 @@ fn is_held_up(group: &GroupStatus) -> bool {
 }
 
 impl Overview {
-    pub async fn read(site: &Site, visit: &Visit) -> Result<Self, Error> {
+    pub async fn read(site: &Site, visit: Visit) -> Result<Self, Error> {
         let mut fleet = site.gate.status().await?;
         let mut groups = std::mem::take(&mut fleet.groups);
         groups.sort_by_key(|group| Reverse((group.total.parked, is_held_up(group), group.set_aside)));
@@ -49,16 +49,18 @@ impl Overview {
                 None
             }
         }));
-        let (whys, changes) = tokio::join!(whys, site.gate.changes(CHANGES));
-        let changes = changes.unwrap_or_default();
+        let window = Window::of_changes(&visit.place);
+        let (whys, changes) = tokio::join!(whys, site.gate.changes(window.skip + window.wanted()));
+        let changes = window.cut(&changes.unwrap_or_default());
         let samples = site.history.up_to(Subject::Fleet, Sample::of_fleet(&fleet));
-        let chart = Chart::new(&samples, &changes, fleet.since_state_loss, "width");
+        let chart = Chart::new(&samples, &changes.items, fleet.since_state_loss, "width");
         Ok(Self {
             fleet,
             groups: groups.into_iter().zip(whys).collect(),
             chart,
             changes,
             forms: visit.forms_by_name(""),
+            visit,
         })
     }
 }

@@ -6,7 +6,7 @@ use axum::{
     response::{Html, IntoResponse, Response},
 };
 
-use super::{form::Form, text};
+use super::{control::form::Form, text};
 use crate::Error;
 
 #[derive(Template)]
@@ -19,11 +19,13 @@ pub(super) struct Problem {
     back: Option<String>,
     /// The form that was sent, to send again.
     form: Option<Box<Form>>,
+    /// What came of it, if the problem came only afterwards.
+    done: Option<Box<str>>,
 }
 
 impl Problem {
     pub fn new(status: StatusCode, title: &'static str, detail: impl Into<String>) -> Self {
-        Self { status, title, detail: detail.into(), back: None, form: None }
+        Self { status, title, detail: detail.into(), back: None, form: None, done: None }
     }
 
     pub fn bad_request(detail: impl ToString) -> Self {
@@ -36,7 +38,13 @@ impl Problem {
 
     /// Keeps what was typed, if sending it again may work.
     pub fn offering(self, form: Option<Form>) -> Self {
-        Self { form: form.filter(|_| self.status.is_server_error()).map(Box::new), ..self }
+        let may_work = self.status.is_server_error() || self.status == StatusCode::UNAUTHORIZED;
+        Self { form: form.filter(|_| may_work && self.done.is_none()).map(Box::new), ..self }
+    }
+
+    /// For a page that cannot be shown after a form has had this outcome.
+    pub fn after(self, outcome: &str) -> Self {
+        Self { done: Some(outcome.into()), ..self }
     }
 
     /// Whether the page should turn into the one asked for once Redis is back.

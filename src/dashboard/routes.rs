@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use axum::{
     Router,
-    extract::{DefaultBodyLimit, Query, Request, State, rejection::QueryRejection},
-    http::{HeaderName, HeaderValue, StatusCode, header, request::Parts},
+    extract::{DefaultBodyLimit, Request, State},
+    http::{HeaderName, HeaderValue, Method, StatusCode, header, request::Parts},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::get,
@@ -33,7 +33,8 @@ const HEADERS: [(HeaderName, &str); 4] = [
 /// The header with which `live.js` asks for a page again.
 const UPDATE: &str = "x-jobgate-update";
 
-const MAX_FORM_BYTES: usize = 16 << 10;
+/// Room for a page of the longest job ids.
+const MAX_FORM_BYTES: usize = 288 << 10;
 
 pub(super) fn router(site: Arc<Site>) -> Router {
     Router::new()
@@ -46,7 +47,9 @@ pub(super) fn router(site: Arc<Site>) -> Router {
 
 async fn guard(State(site): State<Arc<Site>>, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
-    let mut response = match site.access.may_read(&parts) {
+    // A form's handler checks this itself, so that it can give the text back.
+    let allowed = if parts.method == Method::POST { Ok(()) } else { site.access.may_read(&parts) };
+    let mut response = match allowed {
         Ok(()) => next.run(Request::from_parts(parts, body)).await,
         Err(problem) => problem.into_response(),
     };
@@ -64,15 +67,11 @@ fn asset(name: &str) -> Result<Response, Problem> {
     Ok(([(header::CONTENT_TYPE, kind)], content).into_response())
 }
 
-async fn show(
-    State(site): State<Arc<Site>>,
-    place: Result<Query<Place>, QueryRejection>,
-    request: Parts,
-) -> Result<Response, Problem> {
-    let Query(place) = place.map_err(Problem::bad_request)?;
+async fn show(State(site): State<Arc<Site>>, request: Parts) -> Result<Response, Problem> {
+    let place = Place::read(&request)?;
     if let Some(name) = &place.asset {
         return asset(name);
     }
-    let (has_controls, is_update) = (site.access.shows_controls(&request), request.headers.contains_key(UPDATE));
-    page::render(&site, place, Visit { has_controls, is_update, refused: None }).await
+    let visit = Visit::new(&place, site.access.shows_controls(&request));
+    page::render(&site, Visit { is_update: request.headers.contains_key(UPDATE), ..visit }).await
 }

@@ -5,26 +5,25 @@ use askama::Template;
 use super::{
     Site, badges,
     chart::Chart,
-    form::Form,
+    control::{button::Button, form::Form, layer::Layer, order::job_value},
     history::{Sample, Subject},
-    job_list::{JobList, Row},
-    layer::Layer,
+    job_list::JobList,
+    listing::{Listing, Window},
     page::Visit,
-    place::{self, Pager, Place, State},
+    place::{self, List, Pager, Place, State},
     text,
 };
 use crate::{Change, Error, Explanation, FoundKey, GroupStatus, Level, Scope, ScopeStatus, Status};
 
 const KEYS: u32 = 25;
 
-/// The changes shown, and how many of the group's newest are searched for them.
-const CHANGES: usize = 12;
-const CHANGES_READ: usize = 100;
+/// How many of the keys that have a control are shown on the group's main page.
+const CONTROLLED_KEYS: u32 = 25;
 
 #[derive(Template)]
 #[template(path = "scope.html", config = "src/dashboard/askama.toml")]
 pub(super) struct ScopePage {
-    place: Place,
+    visit: Visit,
     fleet: Status,
     group: GroupStatus,
     here: ScopeStatus,
@@ -35,16 +34,9 @@ pub(super) struct ScopePage {
     keys: Vec<ScopeStatus>,
     key_pager: Pager,
     lists: Vec<JobList>,
-    changes: Vec<Change>,
+    controlled: Listing<ScopeStatus>,
+    changes: Listing<Change>,
     forms: Vec<Form>,
-}
-
-/// Whether a change was made to this scope, to something in it, or to something that it is in.
-fn concerns(change: &Change, here: &ScopeStatus, group: &str) -> bool {
-    match here.level {
-        Level::Key => change.key.as_ref().is_none_or(|key| *key == here.name && change.per == here.per),
-        _ => here.name == group || change.name == group || change.name == here.name,
-    }
 }
 
 /// The gate keeps nothing of a key that has no jobs and no controls, so it cannot be told from a mistyped one.
@@ -52,18 +44,19 @@ fn is_unknown_key(here: &ScopeStatus) -> bool {
     here.level == Level::Key && !here.is_known()
 }
 
-fn forms(here: &ScopeStatus, refused: Option<Form>) -> Vec<Form> {
-    let forms = Form::all_for(here, refused).into_iter();
+fn forms(here: &ScopeStatus) -> Vec<Form> {
+    let forms = Form::all_for(here).into_iter();
     forms
         .map(|form| if is_unknown_key(here) { form.confirmed_by("This key has no jobs, and I mean it") } else { form })
         .collect()
 }
 
 impl ScopePage {
-    pub async fn read(site: &Site, scope: &Scope, place: Place, visit: &Visit) -> Result<Self, Error> {
+    pub async fn read(site: &Site, scope: &Scope, mut visit: Visit) -> Result<Self, Error> {
         let (fleet, group, here, why) =
             tokio::try_join!(site.gate.status(), scope.group_status(), scope.status(), scope.why())?;
-        let group_name = &group.total.name;
+        visit.seen.version = Some(here.controls_version.clone());
+        let (place, group_name) = (&visit.place, &group.total.name);
         let whole = place.key.is_none() && here.name == *group_name;
 
         // This searches the group's keys, so an open page keeps its first answer.
@@ -71,38 +64,47 @@ impl ScopePage {
         let similar = doubt.map(|doubt| doubt.similar).unwrap_or_default();
 
         let mut keys = Vec::new();
-        if whole && place.state.is_none() {
+        if whole && !place.is_a_list() {
             keys = scope.keys(place.skip as usize, KEYS as usize).await?;
         }
-        let keyed = keys.iter().any(|key| key.level == Level::Key) || (place.state.is_none() && place.skip > 0);
+        let keyed = keys.iter().any(|key| key.level == Level::Key) || (!place.is_a_list() && place.skip > 0);
         keys.retain(|_| keyed);
 
         let mut lists = Vec::new();
         for state in State::ALL {
-            // Where there are keys, jobs are a step further down, but for those that are in no lane.
-            if place.state.map_or(!keyed || state == State::SetAside, |only| only == state) {
-                lists.extend(JobList::read(site, scope, &place, state, &group, &here).await?);
+            let is_shown = match place.state {
+                // Ready jobs hold slots as running ones do.
+                Some(only) => only == state || (only, state) == (State::Running, State::Ready),
+                // Where there are keys, jobs are a step further down, but for those that are in no lane.
+                None => place.list.is_none() && (!keyed || state == State::SetAside),
+            };
+            if is_shown {
+                lists.extend(JobList::read(site, scope, place, state, &group, &here).await?);
             }
         }
 
-        let mut changes = scope.changes(CHANGES_READ).await?;
-        changes.retain(|change| concerns(change, &here, group_name));
-        changes.truncate(CHANGES);
+        let window = Window::new(place, place.listing(List::Controls), CONTROLLED_KEYS);
+        let is_listed = whole && (window.is_alone() || !place.is_a_list());
+        let controlled =
+            if is_listed { scope.controlled_keys(window.skip, window.wanted()).await? } else { Vec::new() };
+        let mut controlled = window.fill(controlled);
+        controlled.items.sort_by(|a, b| (&a.per, &a.name).cmp(&(&b.per, &b.name)));
+        let changes = Window::of_changes(place).cut(&scope.history().await?);
 
         let subject = match &place.key {
             Some(_) => Subject::key(group_name, &here),
             None => Subject::Named(here.name.clone()),
         };
         let samples = site.history.up_to(subject, Sample::of(&here));
-        let chart = Chart::new(&samples, &changes, fleet.since_state_loss, "limit");
-        let key_pager = Pager::new(&place, KEYS, u64::from(place.skip) + u64::from(KEYS) < group.keys);
-        let forms = if visit.has_controls { forms(&here, visit.refused.clone()) } else { Vec::new() };
-        Ok(Self { place, fleet, group, here, why, similar, chart, keys, key_pager, lists, changes, forms })
+        let chart = Chart::new(&samples, &changes.items, fleet.since_state_loss, "limit");
+        let key_pager = Pager::new(place, KEYS, u64::from(place.skip) + u64::from(KEYS) < group.keys);
+        let forms = visit.offer(forms(&here));
+        Ok(Self { visit, fleet, group, here, why, similar, chart, keys, key_pager, lists, controlled, changes, forms })
     }
 
     /// How many of its jobs are set aside, in words, if any are.
     fn set_aside(&self) -> Option<String> {
-        self.lists.iter().find(|list| list.state == State::SetAside)?.amount()
+        (self.here.set_aside > 0).then(|| text::jobs_are(self.here.set_aside))
     }
 
     /// Whether `why` has something to say, beside a headline about an unknown key or jobs set aside.
@@ -118,22 +120,24 @@ impl ScopePage {
             |worker: &ScopeStatus| self.here.level == Level::Worker && worker.name != self.here.name;
         let workers =
             self.group.workers.iter().filter(|worker| worker.name != group.name && !is_another_worker(worker));
-        let others =
-            [group].into_iter().chain(workers).filter(|other| self.place.key.is_some() || other.name != self.here.name);
+        let others = [group]
+            .into_iter()
+            .chain(workers)
+            .filter(|other| self.visit.place.key.is_some() || other.name != self.here.name);
         Layer::own(&self.here).chain(others.flat_map(Layer::elsewhere)).collect()
     }
 
-    /// For its hold, the value of `control` and the words of each button.
-    fn ways_out_of_hold(&self) -> &'static [(&'static str, &'static str)] {
-        if self.here.is_stopped() {
-            &[("restart", "Try that job again"), ("pass", "Go on without it")]
-        } else {
-            &[("end_hold", "End the hold")]
-        }
+    fn form_for_hold(&self) -> Form {
+        let buttons: &[_] = if self.here.is_stopped() { &[Button::Restart, Button::Pass] } else { &[Button::EndHold] };
+        self.visit.form(&Form::ending(buttons))
+    }
+
+    fn form_for_list(&self) -> Form {
+        self.visit.form(&Form::for_list())
     }
 
     fn is_group(&self) -> bool {
-        self.place.key.is_none() && self.here.name == self.group.total.name
+        self.visit.place.key.is_none() && self.here.name == self.group.total.name
     }
 
     fn kind(&self) -> &'static str {
@@ -144,11 +148,12 @@ impl ScopePage {
         }
     }
 
-    fn link_to_key(&self, key: &ScopeStatus) -> String {
+    /// The page of a row of the table of keys.
+    fn place_of(&self, key: &ScopeStatus) -> Place {
         match key.level {
-            Level::Key => Place { per: key.per.clone(), ..Place::of(&self.group.total.name, Some(&key.name)) }.link(),
-            _ if key.name == self.here.name => self.place.page(Some(State::Parked), 0).link(),
-            _ => place::link(&key.name),
+            Level::Key => Place { per: key.per.clone(), ..Place::of(&self.group.total.name, Some(&key.name)) },
+            _ if key.name == self.here.name => self.visit.place.jobs(State::Parked),
+            _ => place::of_group(&key.name),
         }
     }
 }

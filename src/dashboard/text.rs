@@ -5,22 +5,23 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use crate::{
-    Change, Control, JobStatus, LimitSource, ScopeStatus, Status,
-    text::{Rough, Word, set_aside_because},
+use icu_properties::{
+    CodePointSetData,
+    props::{DefaultIgnorableCodePoint, EmojiComponent, JoinControl, VariationSelector},
 };
 
-/// The most characters of a name or a key that are shown where it stands among other things.
-const LONGEST: usize = 72;
+use super::sentence::Sentence;
+use crate::{
+    Change, Control, LimitSource, ScopeStatus, Status,
+    text::{Grouped, Plain, Rough, Word, shortened},
+};
 
-/// Keeps both ends, as keys with a common start differ at the end.
-fn shortened(text: &str) -> String {
-    let length = text.chars().count();
-    if length <= LONGEST {
-        return text.into();
-    }
-    let (start, end) = (text.chars().take(LONGEST / 2), text.chars().skip(length - LONGEST / 3));
-    start.chain(['…']).chain(end).collect()
+/// Whether a character shows nothing, and does not shape its neighbours as a joiner or a part of an emoji does.
+fn is_blank(c: char) -> bool {
+    let shapes = CodePointSetData::new::<JoinControl>().contains(c)
+        || CodePointSetData::new::<VariationSelector>().contains(c)
+        || CodePointSetData::new::<EmojiComponent>().contains(c);
+    c.is_whitespace() || CodePointSetData::new::<DefaultIgnorableCodePoint>().contains(c) && !shapes
 }
 
 /// A name or a key, quoted as the CLI takes it, and spelled so that no two look the same. A single
@@ -31,8 +32,7 @@ pub(super) fn whole_name(name: &str) -> String {
     let spell = |(at, c): (usize, char)| match c {
         ' ' if is_gap(word[..at].chars().next_back()) || is_gap(word[at + 1..].chars().next()) => "␣".into(),
         ' ' => " ".into(),
-        '␣' | '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => c.escape_unicode().to_string(),
-        c if c.is_whitespace() => c.escape_unicode().to_string(),
+        c if c == '␣' || is_blank(c) => c.escape_unicode().to_string(),
         c => c.to_string(),
     };
     word.char_indices().map(spell).collect()
@@ -52,26 +52,22 @@ pub(super) fn label(of: &ScopeStatus) -> String {
     key(of.per.as_ref(), &of.name)
 }
 
-/// What the reason means for which a job is set aside.
-pub(super) fn meaning(job: &JobStatus) -> Option<&'static str> {
-    Some(set_aside_because(job.reason.as_ref()?)?.1)
+pub(super) fn sentence(sentence: &str) -> Sentence {
+    Sentence::new(sentence)
 }
 
-/// A sentence of the gate's, with its very long words shortened.
-pub(super) fn sentence(sentence: &str) -> String {
-    Vec::from_iter(sentence.split(' ').map(shortened)).join(" ")
-}
-
-/// Free text, with what cannot be seen spelled out.
+/// Free text, with its control and direction characters spelled out.
 pub(super) fn plain(text: &str) -> String {
-    text.chars().map(|c| if "'\"\\".contains(c) { c.to_string() } else { c.escape_debug().to_string() }).collect()
+    Plain(text).to_string()
+}
+
+/// What a control or a change is, in the gate's words.
+pub(super) fn what(what: &str) -> String {
+    Grouped(Plain(what)).to_string()
 }
 
 pub(super) fn number(number: impl Borrow<u64>) -> String {
-    match *number.borrow() {
-        small @ ..1000 => small.to_string(),
-        large => format!("{},{:03}", self::number(large / 1000), large % 1000),
-    }
+    Grouped(number.borrow()).to_string()
 }
 
 pub(super) fn jobs_are(count: impl Borrow<u64>) -> String {
@@ -141,6 +137,6 @@ mod tests {
     #[test]
     fn a_long_key_keeps_its_ends() {
         let shown = name(&format!("start{}end", "é".repeat(2000)));
-        assert!(shown.starts_with("start") && shown.ends_with("end") && shown.chars().count() <= LONGEST, "{shown}");
+        assert!(shown.starts_with("start") && shown.ends_with("end") && shown.chars().count() <= 72, "{shown}");
     }
 }

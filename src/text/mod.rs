@@ -3,6 +3,7 @@
 
 mod command;
 mod likeness;
+mod number;
 mod quote;
 mod set_aside;
 mod time;
@@ -10,7 +11,8 @@ mod time;
 pub(crate) use self::{
     command::{Key, Named, command_line},
     likeness::{Likeness, Wanted},
-    quote::{Plain, Word},
-    set_aside::{how_to_deal_with_set_aside, set_aside_because},
+    number::Grouped,
+    quote::{Plain, Quoted, Word, shortened},
+    set_aside::{how_to_deal_with_set_aside, may_come_back, set_aside_because},
     time::Rough,
 };

@@ -2,9 +2,38 @@
 
 use std::fmt;
 
+use icu_properties::{
+    CodePointMapData, CodePointSetData,
+    props::{BidiControl, GeneralCategory},
+};
+
+/// The most characters of a name, a key or a value that are shown where it stands among other things.
+const LONGEST: usize = 72;
+
 /// Whether a character moves a terminal's cursor, breaks the line or turns the text around.
 fn hidden(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    use GeneralCategory::{Control, LineSeparator, ParagraphSeparator};
+    matches!(CodePointMapData::<GeneralCategory>::new().get(c), Control | LineSeparator | ParagraphSeparator)
+        || CodePointSetData::new::<BidiControl>().contains(c)
+}
+
+/// Leaves out the middle of a long text. Keys with a common start differ at the end.
+pub(crate) fn shortened(text: &str) -> String {
+    let length = text.chars().count();
+    if length <= LONGEST {
+        return text.into();
+    }
+    let (start, end) = (text.chars().take(LONGEST / 2), text.chars().skip(length - LONGEST / 3));
+    start.chain(['…']).chain(end).collect()
+}
+
+/// Repeats in an error what a user typed: in double quotes, [plain](Plain) and [shortened].
+pub(crate) struct Quoted<T>(pub T);
+
+impl<T: fmt::Display> fmt::Display for Quoted<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\"", Plain(&shortened(&self.0.to_string())))
+    }
 }
 
 /// Shows a user's free text as it was typed, with only its control characters spelled out.

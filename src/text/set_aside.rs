@@ -1,10 +1,19 @@
 //! What to tell an operator about jobs that are set aside.
 
-use super::Named;
+use std::time::Duration;
 
-/// For a job's reason, such as `key failed: no argument 0`: its first words, and what they mean.
-pub(crate) fn set_aside_because(reason: &str) -> Option<(&str, &'static str)> {
+use super::{Named, Rough, Word};
+
+/// For a job's reason, such as `key failed: no argument 0`: its first words, and what they mean. `max_wait` is
+/// that of its worker's rule, if that is known.
+pub(crate) fn set_aside_because(reason: &str, max_wait: Option<Duration>) -> Option<(&str, String)> {
     let words = reason.split(':').next()?;
+    if let ("waited too long", Some(wait)) = (words, max_wait.map(Rough)) {
+        let meaning = format!(
+            "it was parked for longer than its rule's `max_wait` of {wait}, so a replay may come straight back"
+        );
+        return Some((words, meaning));
+    }
     let meaning = match words {
         "its process died" => "the process that ran it was killed or froze, so it may have done part of its work",
         "panicked" => "it panicked as it ran, so it may have done part of its work",
@@ -23,7 +32,17 @@ pub(crate) fn set_aside_because(reason: &str) -> Option<(&str, &'static str)> {
         "undecodable" => "its entry in Redis is damaged, so it can only be purged",
         _ => return None,
     };
-    Some((words, meaning))
+    Some((words, meaning.into()))
+}
+
+/// What to know before a replay of the jobs of a worker whose rule has a `max_wait`.
+pub(crate) fn may_come_back(worker: &str, max_wait: Duration) -> String {
+    format!(
+        "{} has a `max_wait` of {}. A replayed job goes to the back of its lane, and is set aside again unless it \
+         starts in that time, so it may come straight back.",
+        Word(worker),
+        Rough(max_wait)
+    )
 }
 
 /// The commands for the jobs that are set aside in this group, worker or key.

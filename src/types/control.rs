@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::report::optional_seconds;
 use crate::{
     Rate,
-    text::{Plain, Rough},
+    text::{Grouped, Plain, Rough},
 };
 
 /// A control that is set on a group, a worker or a key. Another may cover it, as a pause covers a limit.
@@ -77,6 +77,6 @@ impl Control {
 /// Such as `paused (ends in 30m; set by ana 2m ago: the database lags)`.
 impl fmt::Display for Control {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.what, self.details())
+        write!(f, "{}{}", Grouped(&self.what), self.details())
     }
 }

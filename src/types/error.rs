@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::Job;
+use crate::{
+    Job,
+    text::{Plain, Quoted},
+};
 
 /// Any error, as the functions and traits that an application supplies return it.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -32,7 +35,7 @@ pub enum Error {
         limit: usize,
     },
     /// No worker or group has this name.
-    #[error("no worker or group is named {name:?}{}", suggest(.similar))]
+    #[error("no worker or group is named {}{}", Quoted(.name), suggest(.similar))]
     #[non_exhaustive]
     UnknownName {
         /// The name asked for.
@@ -40,6 +43,9 @@ pub enum Error {
         /// Known names that are close to it.
         similar: Vec<String>,
     },
+    /// The controls are no longer those that [`Scope::if_unchanged`](crate::Scope::if_unchanged) was told of.
+    #[error("its controls have changed since they were read, so nothing was done")]
+    ControlsChanged,
     /// A job, or an argument of it, is not of the form asked for.
     #[error("invalid job: {0}")]
     InvalidJob(String),
@@ -89,7 +95,7 @@ fn try_again(after: Duration) -> String {
 fn suggest(similar: &[String]) -> String {
     match similar {
         [] => String::new(),
-        names => format!("; did you mean {}?", names.join(" or ")),
+        names => format!("; did you mean {}?", Plain(&names.join(" or "))),
     }
 }
 
@@ -102,7 +108,7 @@ impl Error {
 
 /// A job that was not enqueued, or not for certain, handed back with the reason.
 #[derive(Debug, thiserror::Error)]
-#[error("job {:?} of {:?}: {reason}", .job.id(), .job.worker())]
+#[error("job {} of {}: {reason}", Quoted(.job.id()), Quoted(.job.worker()))]
 pub struct EnqueueError {
     job: Job,
     reason: Error,

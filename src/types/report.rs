@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{
     Control, Defer, Job, Limit, Priority, Protection, Rate,
-    text::{Rough, Word},
+    text::{Grouped, Rough, Word},
 };
 
 fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
@@ -64,7 +64,8 @@ pub struct GroupStatus {
     /// The group as a whole. For a worker that is its own group, this is the worker.
     #[serde(flatten)]
     pub total: ScopeStatus,
-    /// Jobs kept for an operator.
+    /// Jobs kept for an operator. The `total` has the same number, and gives it to the JSON.
+    #[serde(skip)]
     pub set_aside: u64,
     /// The age of the oldest ready job.
     #[serde(serialize_with = "optional_seconds")]
@@ -149,6 +150,11 @@ pub struct ScopeStatus {
     pub ready: u64,
     /// Jobs under a lease.
     pub running: u64,
+    /// Jobs kept for an operator.
+    pub set_aside: u64,
+    /// For how long a worker's rule lets a job be parked, before it is set aside.
+    #[serde(serialize_with = "optional_seconds")]
+    pub max_wait: Option<Duration>,
     /// The slots that its ready and running jobs hold.
     pub slots_in_use: u64,
     /// How many workers can usefully run: per key, its jobs up to its limit, capped by the wider limits.
@@ -160,6 +166,10 @@ pub struct ScopeStatus {
     pub dropped: u64,
     /// Every control that is set on it, with who set it and why.
     pub controls: Vec<Control>,
+    /// For [`Scope::if_unchanged`](crate::Scope::if_unchanged): a short text that changes when one of its controls is
+    /// set or ends, and when it [stops](Self::is_stopped) or goes on. It is empty if it has none and is not stopped.
+    #[serde(skip)]
+    pub controls_version: String,
     /// A worker's flags, by source.
     pub flags: Vec<FlagStatus>,
     /// A key's lanes.
@@ -177,7 +187,6 @@ pub(crate) struct Inner {
     pub keyless: bool,
     /// Every limit that it has, whether in force or covered by a lower one. A pause is not among them.
     pub bounds: Vec<Bound>,
-    pub set_aside: u64,
     /// How many more jobs fitted in this worker's job queue when it was last measured, if that was just now.
     pub queue_room: Option<i64>,
 }
@@ -243,7 +252,7 @@ pub struct RateStatus {
 impl fmt::Display for RateStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.next_start_in.filter(|_| self.debt > 0) {
-            Some(wait) => write!(f, "{} (debt of {}, next start in {})", self.rate, self.debt, Rough(wait)),
+            Some(wait) => write!(f, "{} (debt of {}, next start in {})", self.rate, Grouped(self.debt), Rough(wait)),
             None => write!(f, "{}", self.rate),
         }
     }
@@ -406,7 +415,7 @@ impl fmt::Display for Blocker {
             Level::Key | Level::NoKey => Word(self.per.as_deref().unwrap_or("key")),
         };
         match self.cause {
-            Cause::Limit => write!(f, "{whose} limit {} ({})", self.limit, self.source),
+            Cause::Limit => write!(f, "{whose} limit {} ({})", Grouped(self.limit), self.source),
             Cause::Rate => write!(f, "{whose} rate"),
             Cause::Window => f.write_str("window of ready jobs"),
             Cause::QueueDepth => f.write_str("depth of the job queue"),

@@ -9,6 +9,7 @@ mod bad_days;
 mod commands;
 mod fleet;
 mod holds;
+mod incident;
 mod layers;
 mod limits;
 mod lost;

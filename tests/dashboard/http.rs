@@ -6,7 +6,7 @@ use axum::{
     http::{HeaderMap, Request},
 };
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-use jobgate::Dashboard;
+use jobgate::{Dashboard, Gate};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -35,6 +35,11 @@ pub fn query(pairs: &[(&str, &str)]) -> String {
 impl Site {
     pub async fn of(dashboard: Dashboard) -> Self {
         Self::serving(dashboard.router().unwrap()).await
+    }
+
+    /// A dashboard on which everyone is the operator `ana`.
+    pub async fn for_ana(gate: &Gate) -> Self {
+        Self::of(Dashboard::new(gate.clone()).operators(|_| Some("ana".into()))).await
     }
 
     pub async fn serving(router: Router) -> Self {
@@ -72,6 +77,38 @@ impl Site {
         let answer = self.get(path, &[]).await;
         assert_eq!(answer.status, 200, "{path}: {}", answer.body);
         answer.body
+    }
+
+    /// Sends `fields` as a form of `page` does, with what the first form there has hidden.
+    pub async fn send_from(&self, page: &str, path: &str, fields: &str) -> Answer {
+        self.post(path, &[], &format!("{}&{fields}", hidden_fields(page))).await
+    }
+
+    /// Opens a page, and sends one of its forms.
+    pub async fn submit(&self, path: &str, fields: &str) -> Answer {
+        self.send_from(&self.page(path).await, path, fields).await
+    }
+}
+
+/// What is between two texts, the first time that they come. It is empty if the first never does.
+pub fn between<'a>(page: &'a str, start: &str, end: &str) -> &'a str {
+    page.split_once(start).map_or("", |(_, rest)| rest.split(end).next().unwrap())
+}
+
+pub fn section<'a>(page: &'a str, id: &str) -> &'a str {
+    between(page, &format!(r#"id="{id}""#), "</section>")
+}
+
+pub fn hidden_fields(page: &str) -> String {
+    let inputs = between(page, r#"method="post""#, "</form>").split(r#"type="hidden""#).skip(1);
+    let fields = inputs.map(|input| (between(input, r#"name=""#, "\""), between(input, r#"value=""#, "\"")));
+    query(&Vec::from_iter(fields))[2..].into()
+}
+
+impl Answer {
+    /// What the page says of the form that was sent.
+    pub fn outcome(&self) -> &str {
+        section(&self.body, "outcome")
     }
 }
 

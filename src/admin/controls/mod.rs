@@ -1,6 +1,7 @@
 //! Controls: what an operator or an application changes while the fleet runs.
 
-pub(crate) mod order;
+pub(crate) mod action;
+pub(crate) mod effect;
 mod purge;
 pub(crate) mod scope;
 mod set;

@@ -75,11 +75,13 @@ impl Jobs {
 
     async fn clear(&self, what: &str, replay: bool) -> Result<u64, Error> {
         let (targets, done) = (self.scope.targets().await?, AtomicU64::new(0));
-        let (home, cutoff) = (&targets[0], self.cutoff(&targets[0]).await?);
-        let record =
-            |what| home.session.call_and_settle(Op::Record { limit: home.limit(), note: self.scope.gate.note(what) });
+        let (home, cutoff) = (&targets[0], self.cutoff_at(&targets[0]).await?);
+        let record = |note| home.session.call_and_settle(Op::Record { limit: home.limit(), note });
         // It is on the record even if this process dies halfway.
-        record(format!("{what}{}: begun", if self.is_filtered() { ", by a filter" } else { "" })).await?;
+        let (by, ids) = (if self.has_filter() { ", by a filter" } else { "" }, self.ids_in_words());
+        if record(self.scope.note(home, format!("{what}{by}: begun{ids}"))).await? == Outcome::Refused {
+            return Err(Error::ControlsChanged);
+        }
         for target in &targets {
             let clearing = Clearing { jobs: self, target, cutoff, replay, done: &done };
             match self.state {
@@ -90,7 +92,7 @@ impl Jobs {
         }
         let done = done.into_inner();
         log!(warn, name = self.scope.name, key = self.scope.key, jobs = done, "{what}");
-        record(format!("{what}: {done} done")).await?;
+        record(self.scope.gate.note(format!("{what}: {done} done{ids}"))).await?;
         Ok(done)
     }
 }
@@ -124,9 +126,10 @@ impl Clearing<'_> {
     async fn records(&self, index: Index<'_>, state: &'static str) -> Result<(), Error> {
         let (store, mut from, mut jobs) = (&self.target.session.store, 0, Vec::new());
         loop {
-            let page = match self.jobs.has_filter() {
-                true => store.records_with_entries(index, from).await?,
-                false => store.records(index, from, None).await?,
+            let page = match (index, self.jobs.has_filter()) {
+                (Index::Aside, with_entries) => self.target.set_aside(from, 0, with_entries).await?.1,
+                (_, true) => store.records_with_entries(index, from).await?,
+                (_, false) => store.records(index, from, None).await?,
             };
             let Some(last) = page.last() else { break };
             from = last.score;

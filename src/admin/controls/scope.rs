@@ -8,10 +8,11 @@ use crate::{
     protocol::{
         fleet::registry::Registry,
         ids::{LaneId, LimitId},
+        reports::jobs::Record,
     },
     rules::per::check_key_name,
     runtime::session::Session,
-    types::name::{check_key, check_name, similar},
+    types::name::{check_key, check_name, check_short, similar},
 };
 
 /// A group, a worker or a key: the place for a control, or a question. From [`Gate::scope`].
@@ -34,6 +35,8 @@ pub struct Scope {
     pub(crate) key: Option<String>,
     /// If the key is a further key, its name.
     pub(crate) per: Option<String>,
+    /// The version that its controls must have for it to change anything.
+    pub(super) seen: Option<String>,
 }
 
 /// A scope, looked up in the registry.
@@ -63,6 +66,11 @@ impl Target {
             .collect()
     }
 
+    /// A page of the jobs set aside, as [`GroupStore::set_aside`](crate::protocol::group::GroupStore::set_aside) gives it.
+    pub async fn set_aside(&self, from: u64, skip: u64, with_entries: bool) -> Result<(u64, Vec<Record>), Error> {
+        Ok(self.session.store.set_aside(self.key.as_ref(), self.worker.as_deref(), (from, skip), with_entries).await?)
+    }
+
     pub fn covers(&self, lane: &LaneId) -> bool {
         self.worker.as_deref().is_none_or(|worker| worker == lane.worker())
             && self.key.as_ref().is_none_or(|key| lane.needs(key))
@@ -72,7 +80,7 @@ impl Target {
 impl Gate {
     /// The worker or the group with this name. A worker that is its own group is both.
     pub fn scope(&self, name: impl Into<String>) -> Scope {
-        Scope { gate: self.clone(), name: name.into(), key: None, per: None }
+        Scope { gate: self.clone(), name: name.into(), key: None, per: None, seen: None }
     }
 }
 
@@ -85,6 +93,13 @@ impl Scope {
     /// Narrows it to one key of the [further key](crate::Rule::per) that has this `name`, such as one host.
     pub fn per(self, name: impl Into<String>, key: impl Into<String>) -> Self {
         Self { key: Some(key.into()), per: Some(name.into()), ..self }
+    }
+
+    /// Has its controls, purges and replays fail with [`Error::ControlsChanged`] unless it still has this
+    /// [`controls_version`](crate::ScopeStatus::controls_version). Redis decides that in the same step as the change, so
+    /// of two operators who saw the same controls, only one changes them.
+    pub fn if_unchanged(self, controls_version: impl Into<String>) -> Self {
+        Self { seen: Some(controls_version.into()), ..self }
     }
 
     fn find(&self, view: &Registry) -> Result<Target, Error> {
@@ -103,6 +118,7 @@ impl Scope {
 
     /// Fails with [`Error::UnknownName`] if the registry does not have it.
     pub(crate) async fn target(&self) -> Result<Target, Error> {
+        check_short("name", &self.name)?;
         self.key.as_deref().map_or(Ok(()), check_key)?;
         self.per.as_deref().map_or(Ok(()), check_key_name)?;
         let core = &self.gate.core;

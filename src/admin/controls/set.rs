@@ -2,13 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{order::Order, scope::Scope};
+use super::{
+    action::Action,
+    scope::{Scope, Target},
+};
 use crate::{
     Defer, Error, Limit, Rate,
     gate::Gate,
     protocol::call::{op::Op, outcome::Outcome, setting::Note},
     settings::OPERATOR,
-    types::name::check_name,
 };
 
 /// The record keeps this many characters of who and of why.
@@ -26,7 +28,7 @@ impl Gate {
     pub(crate) fn note(&self, what: String) -> Note {
         let process = || [self.core.session_name.rsplit_once('/').unwrap_or_default().0.to_owned(), String::new()];
         let [who, why] = self.operator.as_deref().cloned().unwrap_or_else(process);
-        Note { what: Some(what), who, why, unnamed: self.operator.is_none() }
+        Note { what: Some(what), who, why, unnamed: self.operator.is_none(), seen: None }
     }
 
     /// Sets a worker's defer flag, and ends its ramp if it has one. The worker needs no rule, and
@@ -42,7 +44,7 @@ impl Gate {
     ///
     /// If the future is dropped, the flag may or may not have been set.
     pub async fn defer_for(&self, worker: &str, defer: Defer, lasts: Duration) -> Result<(), Error> {
-        self.scope(worker).set(Order::Defer { source: OPERATOR, defer, lasts: Some(lasts) }).await
+        self.scope(worker).set(Action::Defer { defer, lasts: Some(lasts) }).await
     }
 
     /// Lets a deferred worker back in by equal steps, allowing 1, 2, 5, 10, 25, 50 and 100%, and turns
@@ -51,7 +53,7 @@ impl Gate {
     ///
     /// If the future is dropped, the ramp may or may not have been started.
     pub async fn ramp(&self, worker: &str, over: Duration) -> Result<(), Error> {
-        self.scope(worker).set(Order::Ramp(over)).await
+        self.scope(worker).set(Action::Ramp(over)).await
     }
 
     /// Discards a worker's new jobs, retries among them, or stops doing so. It beats deferring,
@@ -67,17 +69,15 @@ impl Gate {
     ///
     /// If the future is dropped, they may or may not have been cleared.
     pub async fn clear_flags_from(&self, worker: &str, source: &str) -> Result<(), Error> {
-        check_name("flag source", source)?;
-        self.set_drop(worker, source, false).await?;
-        self.set_defer(worker, source, Defer::OFF).await
+        self.scope(worker).set(Action::ClearFlagsFrom(source.into())).await
     }
 
     pub(crate) async fn set_defer(&self, worker: &str, source: &str, defer: Defer) -> Result<(), Error> {
-        self.scope(worker).set(Order::Defer { source, defer, lasts: None }).await
+        self.scope(worker).carry_out(&Action::Defer { defer, lasts: None }, source).await.map(drop)
     }
 
     pub(crate) async fn set_drop(&self, worker: &str, source: &str, drop: bool) -> Result<(), Error> {
-        self.scope(worker).set(Order::Drop { source, drop }).await
+        self.scope(worker).carry_out(&Action::Drop(drop), source).await.map(|_| ())
     }
 
     /// Removes a worker's stored rule, which lifts its limits, and, if it has no jobs left, the
@@ -110,19 +110,19 @@ impl Scope {
     /// Either way, a pause or an operator's limit stays in force above it. Unlike other controls,
     /// it is entered in the record only under [`Gate::acting_as`].
     pub async fn refresh(&self, limit: impl Into<Limit>) -> Result<(), Error> {
-        self.set(Order::Refresh(limit.into())).await
+        self.set(Action::Refresh(limit.into())).await
     }
 
     /// Replaces the rule's limit, higher or lower, until it is cleared or `lasts` has passed. One that lasts for a
     /// time lies over one that does not. A limit of 0 is a pause, and any other leaves a pause in force. A defer flag
     /// or a health signal can still hold it lower. Running jobs finish, and ready jobs over it are parked again.
     pub async fn override_limit(&self, limit: impl Into<Limit>, lasts: Option<Duration>) -> Result<(), Error> {
-        self.set(Order::Limit { limit: limit.into(), lasts }).await
+        self.set(Action::Limit { limit: limit.into(), lasts }).await
     }
 
     /// Ends an override, so that the rule's limit is in force. A pause stays until it is [ended](Self::unpause).
     pub async fn clear_override(&self) -> Result<(), Error> {
-        self.set(Order::ClearLimit).await
+        self.set(Action::ClearLimit).await
     }
 
     /// Starts no more jobs until it is ended or `lasts` has passed. It never shortens a longer pause.
@@ -132,43 +132,42 @@ impl Scope {
 
     /// Ends a pause. The limit beneath it is in force again.
     pub async fn unpause(&self) -> Result<(), Error> {
-        self.set(Order::Unpause).await
+        self.set(Action::Unpause).await
     }
 
     /// Ends a hold, whether a back-off, a breaker or an ordered job's failure began it, and closes the breaker. Returns
     /// whether there was one. It ends no pause. The jobs behind an ordered job that is set aside go on without it.
     pub async fn end_hold(&self) -> Result<bool, Error> {
-        let (target, note) = (self.target().await?, self.gate.note("end the hold".into()));
-        let op = Op::Set { limit: target.limit(), control: None, lasts: None, clear: vec!["hold".into()], note };
-        match target.session.call_and_settle(op).await? {
-            Outcome::Set { changed } => Ok(changed),
-            other => Err(other.into_error()),
-        }
+        self.carry_out(&Action::EndHold, OPERATOR).await
     }
 
     /// Replaces the rule's rates of the same kind: those that [count jobs](Rate::of_jobs), or those that count
     /// costs. The others stay in force. `None` brings back the rule's of both kinds.
     pub async fn override_rate(&self, rate: Option<Rate>) -> Result<(), Error> {
-        self.set(Order::Rate { rate, lasts: None }).await
+        self.set(rate.map_or(Action::ClearRate, |rate| Action::Rate { rate, lasts: None })).await
     }
 
     /// As [`override_rate`](Self::override_rate), until `lasts` has passed.
     pub async fn override_rate_for(&self, rate: Rate, lasts: Duration) -> Result<(), Error> {
-        self.set(Order::Rate { rate: Some(rate), lasts: Some(lasts) }).await
+        self.set(Action::Rate { rate, lasts: Some(lasts) }).await
     }
 
     /// Gives a key a [weight](crate::Rule::weight) from 1 to 100, in place of its function's and its workers';
     /// `None` brings those back. It applies to the jobs that are already parked.
     pub async fn override_weight(&self, weight: Option<u32>) -> Result<(), Error> {
-        self.set(Order::Weight(weight)).await
+        self.set(Action::Weight(weight)).await
     }
 
     /// Replaces the group's [`max_queue_depth`](crate::Rule::max_queue_depth); `None` brings the rule's back.
     pub async fn override_max_queue_depth(&self, jobs: Option<u64>) -> Result<(), Error> {
-        self.set(Order::QueueDepth(jobs)).await
+        self.set(Action::QueueDepth(jobs)).await
     }
 
-    async fn set(&self, order: Order<'_>) -> Result<(), Error> {
-        self.order(order).await.map(drop)
+    async fn set(&self, action: Action) -> Result<(), Error> {
+        self.carry_out(&action, OPERATOR).await.map(drop)
+    }
+
+    pub(super) fn note(&self, target: &Target, what: String) -> Note {
+        Note { seen: self.seen.clone().map(|version| (target.limit(), version)), ..self.gate.note(what) }
     }
 }

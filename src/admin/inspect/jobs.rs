@@ -1,7 +1,7 @@
 //! The jobs of a scope that are in one state.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     fmt,
     ops::ControlFlow,
     sync::{Arc, OnceLock},
@@ -18,7 +18,11 @@ use crate::{
             jobs::{Index, Page, Record},
         },
     },
+    text::{Word, shortened},
 };
+
+/// How many ids the record of changes has of a purge or a replay.
+const IDS_RECORDED: usize = 5;
 
 type Filter = Arc<dyn Fn(&Job) -> bool + Send + Sync>;
 
@@ -41,7 +45,7 @@ pub struct Jobs {
     pub(crate) scope: Scope,
     pub(crate) state: JobState,
     filter: Option<Filter>,
-    ids: Option<HashSet<String>>,
+    ids: Option<BTreeSet<String>>,
     pub(crate) progress: Arc<dyn Fn(u64) + Send + Sync>,
     cutoff: OnceLock<u64>,
 }
@@ -175,7 +179,7 @@ impl Jobs {
     /// How many there are. Dropping the future has no effect.
     pub async fn count(&self) -> Result<u64, Error> {
         let targets = self.scope.targets().await?;
-        let (cutoff, mut count) = (self.cutoff(&targets[0]).await?, 0);
+        let (cutoff, mut count) = (self.cutoff_at(&targets[0]).await?, 0);
         if self.state == JobState::Parked && !self.is_filtered() {
             for target in &targets {
                 count += parked_in(target).await?;
@@ -190,8 +194,27 @@ impl Jobs {
         Ok(count)
     }
 
-    /// Redis's time at the first count, purge or replay.
-    pub(crate) async fn cutoff(&self, target: &Target) -> Result<u64, Error> {
+    /// The time after which jobs that come are left alone: Unix time in milliseconds, on Redis's clock. It is now,
+    /// unless there has been a count, a purge or a replay. Dropping the future has no effect.
+    pub async fn cutoff(&self) -> Result<u64, Error> {
+        self.cutoff_at(&self.scope.target().await?).await
+    }
+
+    /// Has `count`, `purge` and `replay` leave alone the jobs that came after this [`cutoff`](Self::cutoff), so that a
+    /// purge takes only the jobs that a person was asked about in an earlier request.
+    pub fn with_cutoff(self, cutoff: u64) -> Self {
+        Self { cutoff: cutoff.into(), ..self }
+    }
+
+    /// The first of the ids that were chosen, in brackets after a space. Empty if none were.
+    pub(crate) fn ids_in_words(&self) -> String {
+        let Some(ids) = &self.ids else { return String::new() };
+        let named = Vec::from_iter(ids.iter().take(IDS_RECORDED).map(|id| Word(&shortened(id)).to_string()));
+        let more = if ids.len() > named.len() { format!(" and {} more", ids.len() - named.len()) } else { "".into() };
+        format!(" (by id: {}{more})", named.join(", "))
+    }
+
+    pub(crate) async fn cutoff_at(&self, target: &Target) -> Result<u64, Error> {
         let store = &target.session.store;
         store.limits(&[]).await?;
         Ok(*self.cutoff.get_or_init(|| store.clock.now()))
@@ -221,9 +244,9 @@ impl Jobs {
         if self.filter.is_some() && self.state == JobState::Running {
             return Err(Error::setting("filter", "running jobs are listed without their arguments"));
         }
-        // Without a filter, whole stretches of a lane are skipped unread.
-        let mut unread =
-            if !self.is_filtered() && self.state == JobState::Parked { std::mem::take(&mut skip) } else { 0 };
+        // Without a filter, whole stretches of a lane or of an index are skipped unread.
+        let can_skip = !self.is_filtered() && matches!(self.state, JobState::Parked | JobState::SetAside);
+        let mut unread = if can_skip { std::mem::take(&mut skip) } else { 0 };
         let mut offer = |(job, since): Found| {
             if cutoff.is_some_and(|cutoff| since > cutoff) || !self.matches(&job.id, job.job.as_ref()) {
                 return false;
@@ -239,7 +262,11 @@ impl Jobs {
                     let running = target.session.store.running().await?.into_iter();
                     running.filter_map(|record| of_record(target, record, self.state)).any(&mut offer)
                 }
-                state => each_record(target, state, &mut offer).await?,
+                JobState::Ready => each_ready(target, &mut offer).await?,
+                JobState::SetAside => {
+                    // A count, which has a cutoff, needs the jobs themselves only for a filter.
+                    each_set_aside(target, &mut unread, cutoff.is_none() || self.has_filter(), &mut offer).await?
+                }
             };
             if is_done {
                 break;
@@ -287,14 +314,36 @@ async fn each_parked(target: &Target, skip: &mut u64, mut offer: impl FnMut(Foun
     Ok(false)
 }
 
-async fn each_record(target: &Target, state: JobState, mut offer: impl FnMut(Found) -> bool) -> Result<bool, Error> {
-    let (index, mut from) = (if state == JobState::Ready { Index::Ready } else { Index::Aside }, 0);
+async fn each_ready(target: &Target, mut offer: impl FnMut(Found) -> bool) -> Result<bool, Error> {
+    let mut from = 0;
     loop {
-        let page = target.session.store.records_with_entries(index, from).await?;
+        let page = target.session.store.records_with_entries(Index::Ready, from).await?;
         let Some(last) = page.last() else { return Ok(false) };
         from = last.score;
-        if page.into_iter().filter_map(|record| of_record(target, record, state)).any(&mut offer) {
+        if page.into_iter().filter_map(|record| of_record(target, record, JobState::Ready)).any(&mut offer) {
             return Ok(true);
+        }
+    }
+}
+
+async fn each_set_aside(
+    target: &Target,
+    skip: &mut u64,
+    with_entries: bool,
+    mut offer: impl FnMut(Found) -> bool,
+) -> Result<bool, Error> {
+    let mut from = 0;
+    loop {
+        let (skipped, page) = target.set_aside(from, *skip, with_entries).await?;
+        *skip -= skipped;
+        let Some(last) = page.last() else { return Ok(false) };
+        from = last.score;
+        for found in page.into_iter().filter_map(|record| of_record(target, record, JobState::SetAside)) {
+            if *skip > 0 {
+                *skip -= 1;
+            } else if offer(found) {
+                return Ok(true);
+            }
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Looking at the gate, without changing it.
 
+mod changes;
 pub(crate) mod jobs;
 mod ready;
 mod reasons;

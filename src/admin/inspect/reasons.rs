@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     Control, ControlKind, LaneStatus, Level, Limit, LimitSource, Rate, RateStatus, ScopeStatus,
     settings::OPERATOR,
-    text::{Key, Named, Rough, Word},
+    text::{Grouped, Key, Named, Rough, Word},
     types::report::Bound,
 };
 
@@ -45,7 +45,7 @@ impl Reason {
 }
 
 pub(super) fn jobs(count: u64, one: &str, several: &str) -> String {
-    if count == 1 { format!("1 job {one}") } else { format!("{count} jobs {several}") }
+    if count == 1 { format!("1 job {one}") } else { format!("{} jobs {several}", Grouped(count)) }
 }
 
 /// A group, a worker or a key, with the name of its group.
@@ -123,17 +123,21 @@ impl Subject<'_> {
 
     fn holders(self) -> String {
         let ScopeStatus { running, ready, held_permits, .. } = self.status;
-        let permits =
-            if *held_permits > 0 { format!(", {held_permits} of them under a permit") } else { String::new() };
-        let slots = if self.held() > running + ready { format!(", in {} slots", self.held()) } else { String::new() };
-        format!("{running} running{permits}, {ready} ready{slots}")
+        let permits = if *held_permits > 0 {
+            format!(", {} of them under a permit", Grouped(held_permits))
+        } else {
+            String::new()
+        };
+        let slots =
+            if self.held() > running + ready { format!(", in {} slots", Grouped(self.held())) } else { String::new() };
+        format!("{} running{permits}, {} ready{slots}", Grouped(running), Grouped(ready))
     }
 
     fn deferred(self, bound: &Bound, source: &str) -> (String, Option<String>) {
         let (by, command) = self.lift(source, "undefer");
         let flag = self.status.flags.iter().find(|flag| flag.source == source);
         let share = match flag.and_then(|flag| flag.defer.allowed_percent()).filter(|percent| *percent > 0.0) {
-            Some(percent) => format!(" with {percent}% allowed, a limit of {}", bound.limit),
+            Some(percent) => format!(" with {percent}% allowed, a limit of {}", Grouped(bound.limit)),
             None => String::new(),
         };
         let ramp = if flag.is_some_and(|flag| flag.ramp_ends_in.is_some()) { ", on a ramp" } else { "" };
@@ -147,12 +151,13 @@ impl Subject<'_> {
         let full = |set_by: &str| match limit {
             Limit::Paused => format!("{subject} has a limit of 0, set by {set_by}"),
             _ if i64::from(limit).unsigned_abs() > self.held() => format!(
-                "the next job needs {} slots, and {subject} has {} free under its limit of {limit} ({}), set by {set_by}",
-                self.next_slots(),
-                i64::from(limit).unsigned_abs() - self.held(),
+                "the next job needs {} slots, and {subject} has {} free under its limit of {} ({}), set by {set_by}",
+                Grouped(self.next_slots()),
+                Grouped(i64::from(limit).unsigned_abs() - self.held()),
+                Grouped(limit),
                 self.holders()
             ),
-            _ => format!("{subject} is at its limit of {limit} ({}), set by {set_by}", self.holders()),
+            _ => format!("{subject} is at its limit of {} ({}), set by {set_by}", Grouped(limit), self.holders()),
         };
         let (text, command) = match bound.source {
             LimitSource::Flag => self.deferred(bound, bound.flag.as_deref().unwrap_or_default()),
@@ -211,17 +216,24 @@ impl Subject<'_> {
             let wait = of.next_start_in.filter(|wait| *wait >= NOTICEABLE || of.debt > 0).map(Rough);
             match (wait, of.debt) {
                 (Some(wait), 0) => format!(", which allows the next start in {wait}"),
-                (Some(wait), debt) => format!(", where jobs' costs have left a debt of {debt} that is paid in {wait}"),
+                (Some(wait), debt) => {
+                    format!(", where jobs' costs have left a debt of {} that is paid in {wait}", Grouped(debt))
+                }
                 (None, _) => String::new(),
             }
         };
         let details = self.rate_control(tightest.rate).map(Control::details).unwrap_or_default();
         let mut text = format!("{} is held to {}{details}{}", self.name(), tightest.rate, state(tightest));
         if let cost @ 2.. = self.next_cost(tightest.rate) {
-            text += &format!(", and the next job costs {cost} where {} is spent", tightest.spent + tightest.reserved);
+            text += &format!(
+                ", and the next job costs {} where {} is spent",
+                Grouped(cost),
+                Grouped(tightest.spent + tightest.reserved)
+            );
         }
         for other in self.status.rates.iter().filter(|other| other.rate != tightest.rate) {
-            let state = if other.left > 0 { format!(", of which {} is left", other.left) } else { state(other) };
+            let state =
+                if other.left > 0 { format!(", of which {} is left", Grouped(other.left)) } else { state(other) };
             text += &format!("; and to {}{state}", other.rate);
         }
         let is_spent = tightest.next_start_in.is_some_and(|wait| wait >= NOTICEABLE);

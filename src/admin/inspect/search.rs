@@ -34,6 +34,8 @@ pub struct FoundKey {
     pub per: Option<String>,
     /// How many of its jobs are parked.
     pub parked: u64,
+    /// How many of its jobs are set aside.
+    pub set_aside: u64,
     likeness: Likeness,
 }
 
@@ -78,11 +80,23 @@ impl Core {
         count: usize,
         read: &AtomicUsize,
     ) -> Result<KeySearch, Error> {
+        let mut search = self.scan_group(group, text, count, read).await?;
+        let ids = Vec::from_iter(search.found.iter().map(|found| LimitId::key_per(found.per.as_deref(), &found.key)));
+        if !ids.is_empty() {
+            let keys = self.session(group).store.limits(&ids).await?;
+            search.found.iter_mut().zip(keys).for_each(|(found, key)| found.set_aside = key.set_aside);
+        }
+        Ok(search)
+    }
+
+    /// The best keys of a group, without their jobs set aside, which a scan does not give.
+    async fn scan_group(&self, group: &str, text: &str, count: usize, read: &AtomicUsize) -> Result<KeySearch, Error> {
         let (session, wanted) = (self.session(group), Wanted::new(text));
         let (mut search, mut cursor) = (KeySearch::default(), START.to_owned());
         let found = |limit: &LimitId, parked| {
             let (key, per) = (limit.name(), limit.per().map(Into::into));
-            Some(FoundKey { group: group.into(), likeness: wanted.likeness(&key)?, key: key.into(), per, parked })
+            let likeness = wanted.likeness(&key)?;
+            Some(FoundKey { group: group.into(), likeness, key: key.into(), per, parked, set_aside: 0 })
         };
         loop {
             let (next, page) = session.store.scan_keys(&cursor).await?;
@@ -142,7 +156,7 @@ impl Scope {
         let target = self.target().await?;
         let Some(key) = &self.key else { return Ok(None) };
         let status = target.session.store.limit(target.limit()).await?;
-        if status.has_jobs() || status.inner.set_aside > 0 {
+        if status.has_jobs() || status.set_aside > 0 {
             return Ok(None);
         }
         if !status.is_known() {

@@ -1,9 +1,7 @@
 //! Looking at the gate. Nothing here changes it, so dropping any of these futures has no effect.
 
-use std::cmp::Reverse;
-
 use crate::{
-    Change, Error, GroupStatus, ScopeStatus, Status,
+    Error, GroupStatus, ScopeStatus, Status,
     admin::controls::scope::Scope,
     gate::Gate,
     protocol::fleet::registry::Registry,
@@ -52,19 +50,6 @@ impl Gate {
         let redis_is_full = core.store.is_full_for(stores.into_iter()).await;
         Ok(Status { redis_is_full, since_state_loss: core.store.last_loss().map(|at| at.elapsed()), ..status })
     }
-
-    /// The newest entries in the record of who changed which control, newest first. Each group
-    /// keeps its last 500, and one whose Redis is away is left out.
-    /// Dropping the future has no effect.
-    pub async fn changes(&self, count: usize) -> Result<Vec<Change>, Error> {
-        let view = self.core.read_view().await?;
-        let of_group = |group| async move { self.core.session(group).store.changes(group, count).await };
-        let answers = paced(Vec::from_iter(view.groups.iter().map(String::as_str).map(of_group))).await;
-        let mut changes: Vec<_> = answers.into_iter().flatten().flatten().collect();
-        changes.sort_by_key(|change| Reverse(change.at));
-        changes.truncate(count);
-        Ok(changes)
-    }
 }
 
 impl Scope {
@@ -89,12 +74,10 @@ impl Scope {
         Ok(self.target().await?.session.store.is_full().await.unwrap_or_default())
     }
 
-    /// As [`Gate::changes`], but only those in its group.
-    pub async fn changes(&self, count: usize) -> Result<Vec<Change>, Error> {
-        let session = self.target().await?.session;
-        let mut changes = session.store.changes(&session.group, count).await?;
-        changes.truncate(count);
-        Ok(changes)
+    /// Up to `count` of its group's keys that have a control, whatever their backlog, after the first `skip`. They come
+    /// in no order that means anything.
+    pub async fn controlled_keys(&self, skip: usize, count: usize) -> Result<Vec<ScopeStatus>, Error> {
+        Ok(self.target().await?.session.store.controlled_keys(skip, count).await?)
     }
 
     /// Up to `count` of its group's keys, further keys among them, by largest backlog, after the first `skip`.

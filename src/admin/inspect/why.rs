@@ -11,9 +11,9 @@ use crate::{
     admin::controls::scope::{Scope, Target},
     protocol::{
         ids::{LaneId, LimitId},
-        reports::{inspect::PAGE, jobs::Index},
+        reports::inspect::PAGE,
     },
-    text::{Key, Named, Rough, Word, command_line, how_to_deal_with_set_aside, set_aside_because},
+    text::{Grouped, Key, Named, Plain, Rough, Word, command_line, how_to_deal_with_set_aside, set_aside_because},
 };
 
 /// With further keys a key has many lanes, so only this many of the largest keys are read.
@@ -94,13 +94,13 @@ impl Inquiry<'_> {
             reasons.push(Reason::new(Rank::Busy, text + " for more consumers", None));
         }
         let Some(depth) = self.group.max_queue_depth else { return Ok(reasons) };
-        let text = format!("the backlog drains only while the job queue holds fewer than {depth} jobs");
+        let text = format!("the backlog drains only while the job queue holds fewer than {} jobs", Grouped(depth));
         reasons.push(match worker.inner.queue_room.filter(|room| *room <= 0) {
             Some(room) => {
                 let found = depth.saturating_add(room.unsigned_abs());
                 let deeper = format!("--to {}", found.saturating_mul(2));
                 let command = command_line("queue-depth", &[&self.group.total.name], &deeper);
-                Reason::new(Rank::Busy, format!("{text}, and it last held {found}"), command)
+                Reason::new(Rank::Busy, format!("{text}, and it last held {}", Grouped(found)), command)
             }
             None if is_held || cause != Some(Cause::QueueDepth) => Reason::new(Rank::Aside, text, None),
             None if self.resume_loop_is_alive().await? => Reason::new(Rank::Busy, text, None),
@@ -169,7 +169,7 @@ impl Inquiry<'_> {
             return Ok(reasons);
         }
         if let Some(trouble) = lane.and_then(|lane| lane.stalled.as_deref()) {
-            let text = trouble.escape_debug().to_string();
+            let text = Plain(trouble).to_string();
             reasons.insert(0, Reason::new(Rank::Stopped, text, command_line("doctor", &[], "")));
         }
         let cause = blocker.map(|by| by.cause);
@@ -250,9 +250,9 @@ impl Inquiry<'_> {
         let oldest = oldest.map(|wait| format!(", the oldest for {},", Rough(wait))).unwrap_or_default();
         let which = match longest {
             Some(lane) if self.lanes().any(|(_, other)| other.parked > lane.parked) => {
-                format!(" and a lane of {} waits", lane.parked)
+                format!(" and a lane of {} waits", Grouped(lane.parked))
             }
-            Some(lane) if lane.parked < parked => format!(" and the longest lane, of {}, waits", lane.parked),
+            Some(lane) if lane.parked < parked => format!(" and the longest lane, of {}, waits", Grouped(lane.parked)),
             _ => String::new(),
         };
         Ok((format!("{}{oldest}{which} because", jobs(parked, "is parked", "are parked")), reasons))
@@ -280,6 +280,7 @@ impl Inquiry<'_> {
                 "No job is parked, but".into()
             }
             None if !reasons.is_empty() => "No job is waiting, but".into(),
+            None if self.here.running == 0 && self.here.set_aside > 0 => "No job is waiting for a slot.".into(),
             None if self.here.running == 0 => {
                 let key = if key.is_some() { "the key " } else { "" };
                 format!(
@@ -288,8 +289,8 @@ impl Inquiry<'_> {
                 )
             }
             None => {
-                let limit =
-                    u64::try_from(i64::from(self.here.limit)).map_or("no limit".into(), |n| format!("a limit of {n}"));
+                let limit = u64::try_from(i64::from(self.here.limit))
+                    .map_or("no limit".into(), |n| format!("a limit of {}", Grouped(n)));
                 format!("No job is waiting: {} under {limit}.", jobs(self.here.running, "is running", "are running"))
             }
         };
@@ -298,19 +299,21 @@ impl Inquiry<'_> {
 
     /// The commonest reasons among the scope's jobs on the first page of those set aside.
     async fn why_set_aside(&self) -> Vec<String> {
-        let page = self.target.session.store.records(Index::Aside, 0, None).await.unwrap_or_default();
-        let at_least = if (page.len() as u64) < self.group.set_aside { "at least " } else { "" };
+        let (_, page) = self.target.set_aside(0, 0, false).await.unwrap_or_default();
+        let at_least = if (page.len() as u64) < self.here.set_aside { "at least " } else { "" };
         let mut counts = BTreeMap::<_, u64>::new();
-        for record in page.iter().filter(|record| record.lane.as_ref().is_some_and(|lane| self.target.covers(lane))) {
-            *counts.entry(record.reason.as_deref().unwrap_or_default().replace('_', " ")).or_default() += 1;
+        for record in &page {
+            let Some(lane) = record.lane.as_ref().filter(|lane| self.target.covers(lane)) else { continue };
+            let reason = record.reason.as_deref().unwrap_or_default().replace('_', " ");
+            let max_wait =
+                self.workers().find(|worker| worker.name == lane.worker()).and_then(|worker| worker.max_wait);
+            let Some((words, meaning)) = set_aside_because(&reason, max_wait) else { continue };
+            *counts.entry(format!("the reason \"{words}\": {meaning}")).or_default() += 1;
         }
         let mut counts = Vec::from_iter(counts);
         counts.sort_by_key(|(_, count)| !count);
-        let in_words = |(reason, count): &(String, u64)| {
-            let (words, meaning) = set_aside_because(reason)?;
-            Some(format!("{at_least}{} the reason \"{words}\": {meaning}", jobs(*count, "has", "have")))
-        };
-        counts.iter().filter_map(in_words).take(OTHERS_NAMED).collect()
+        let in_words = |(reason, count): &(String, u64)| format!("{at_least}{} {reason}", jobs(*count, "has", "have"));
+        counts.iter().map(in_words).take(OTHERS_NAMED).collect()
     }
 
     /// What may be why a job is missing, rather than waiting.
@@ -319,9 +322,17 @@ impl Inquiry<'_> {
         if self.scope.redis_is_full().await.unwrap_or_default() {
             texts.push("the state Redis is full, so no new job can park".into());
         }
-        if self.group.set_aside > 0 {
-            let set_aside = jobs(self.group.set_aside, "that is set aside", "that are set aside");
-            texts.push(format!("{} has {set_aside}: {}", Word(name), how_to_deal_with_set_aside(Named::whole(name))));
+        // A job whose key function failed has no key, so a key that has none set aside is told of its group's.
+        let (subject, place, count) = match &self.scope.key {
+            Some(key) if self.here.set_aside > 0 => {
+                let key = Key { per: self.here.per.as_deref(), key };
+                (format!("the key {key}"), self.scope.named(), self.here.set_aside)
+            }
+            _ => (Word(name).to_string(), Named::whole(name), self.group.set_aside),
+        };
+        if count > 0 {
+            let set_aside = jobs(count, "that is set aside", "that are set aside");
+            texts.push(format!("{subject} has {set_aside}: {}", how_to_deal_with_set_aside(place)));
             texts.extend(self.why_set_aside().await);
         }
         let unique = self.workers().filter(|worker| worker.unique).take(OTHERS_NAMED);

@@ -3,6 +3,8 @@
 
 const EVERY_MS = 2000;
 const PATIENCE_MS = 15000;
+// For how long a change must be on the page to count as seen.
+const TIME_TO_NOTICE_MS = 1500;
 
 // A node is only ever updated from one with the same identity. So a row follows its key when a
 // table re-sorts, and a link never turns into a link to something else.
@@ -63,6 +65,47 @@ function markStale(reason) {
   banner.hidden = false;
 }
 
+// A form says which controls its sender has seen, and is refused if they have changed. That moves on with the page, a
+// moment behind it. It stays as it was for a form that is being filled in.
+const seenIn = (page) => (page.querySelector("aside [name=seen]") || {}).value;
+const seenAtFirstKey = new WeakMap();
+let seen = seenIn(document);
+
+function markForms() {
+  for (const field of document.querySelectorAll("aside [name=seen]")) {
+    if (seen && !field.closest(".gone")) field.value = seenAtFirstKey.get(field.form) || seen;
+  }
+}
+
+function comeToSee(fresh) {
+  markForms();
+  setTimeout(() => {
+    seen = fresh;
+    markForms();
+  }, TIME_TO_NOTICE_MS);
+}
+
+document.addEventListener("input", ({ target }) => {
+  if (target.form && !seenAtFirstKey.has(target.form)) seenAtFirstKey.set(target.form, seen);
+});
+
+// The second half of a double click would replace the answer to the first.
+let lastSent = -Infinity;
+document.addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  if (event.timeStamp - lastSent < EVERY_MS) event.preventDefault();
+  else lastSent = event.timeStamp;
+});
+
+// The answer to a form becomes an ordinary visit to its page, so that reloading sends nothing again.
+const answered = document.querySelector("#outcome[data-place]");
+if (answered) history.replaceState(null, "", new URL(answered.dataset.place, document.URL));
+
+// In one column, an open form would push the lists off the screen.
+if (matchMedia("(max-width: 860px)").matches) {
+  for (const fold of document.querySelectorAll("#controls details")) fold.open = false;
+}
+
 async function refresh() {
   const response = await fetch(location.origin + location.pathname + location.search, {
     headers: { "X-Jobgate-Update": "1" },
@@ -77,7 +120,9 @@ async function refresh() {
     markStale(problem.textContent);
   } else {
     document.title = page.title;
+    const fresh = seenIn(page);
     patch(document.body, page.body);
+    comeToSee(fresh);
   }
 }
 

@@ -32,6 +32,7 @@ pub(in crate::protocol) struct Question<'a> {
     pub cursor: &'a str,
     pub from: u64,
     pub to: Option<u64>,
+    pub skip: u64,
     pub count: usize,
     pub with_entries: bool,
     /// The kind of one of the lane's tiers.

@@ -209,6 +209,22 @@ impl GroupStore {
         self.read_records(index, from, None, true).await
     }
 
+    /// A page of the records of the jobs set aside whose scores are above `from`. It has those of the `key` and of the
+    /// `worker`, and may have others. The first page passes over up to `skip` of them, and says how many.
+    pub async fn set_aside(
+        &self,
+        key: Option<&LimitId>,
+        worker: Option<&str>,
+        (from, skip): (u64, u64),
+        with_entries: bool,
+    ) -> Result<(u64, Vec<Record>), Failure> {
+        let (question, limits) = ("reports.aside.page", key.map_or(&[][..], std::slice::from_ref));
+        // Lua's numbers hold no more than this.
+        let (worker, skip) = (worker.unwrap_or_default(), skip.min(1 << 53));
+        self.ask(Question { question, limits, worker, from, skip, count: PAGE, with_entries, ..Question::default() })
+            .await
+    }
+
     async fn read_records(
         &self,
         index: Index<'_>,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use indexmap::IndexSet;
 use serde::Deserialize;
 
 use super::inspect::{PAGE, Question, START, between};
@@ -48,6 +49,8 @@ struct Described {
     keyless: bool,
     bounds: Vec<Bound>,
     queue_room: Option<i64>,
+    version: String,
+    max_wait: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -208,6 +211,9 @@ impl Described {
             parked: self.parked,
             ready: self.ready,
             running: self.running,
+            set_aside: self.aside.unwrap_or_default(),
+            max_wait: self.max_wait.map(Duration::from_millis),
+            controls_version: self.version,
             slots_in_use: self.used,
             width: u64::try_from(i64::from(self.limit)).map_or(self.width, |limit| limit.min(self.width)),
             oldest_wait: lanes.iter().filter_map(|lane| lane.oldest_wait).max(),
@@ -215,13 +221,7 @@ impl Described {
             flags: StoredControl::flags(&self.controls, now),
             controls,
             lanes,
-            inner: Inner {
-                known: self.known,
-                keyless: self.keyless,
-                bounds: self.bounds,
-                queue_room: self.queue_room,
-                set_aside: self.aside.unwrap_or_default(),
-            },
+            inner: Inner { known: self.known, keyless: self.keyless, bounds: self.bounds, queue_room: self.queue_room },
         }
     }
 }
@@ -236,8 +236,7 @@ impl GroupStore {
         saw_calls(summary.calls);
         let workers: Vec<_> = summary.limits.into_iter().map(|worker| worker.report(now)).collect();
         let whole = summary.group.report(now);
-        let (width, set_aside) =
-            (whole.width.min(workers.iter().map(|worker| worker.width).sum()), whole.inner.set_aside);
+        let (width, set_aside) = (whole.width.min(workers.iter().map(|worker| worker.width).sum()), whole.set_aside);
         let base = match workers.iter().find(|worker| worker.name == name) {
             Some(worker) => {
                 ScopeStatus { controls: [&worker.controls[..], &whole.controls].concat(), ..worker.clone() }
@@ -247,6 +246,7 @@ impl GroupStore {
         let total = ScopeStatus {
             name: name.into(),
             width,
+            set_aside,
             oldest_wait: summary.since.map(|since| between(since, now)),
             dropped: workers.iter().map(|worker| worker.dropped).sum(),
             ..base
@@ -290,6 +290,22 @@ impl GroupStore {
     /// A page of the keys that have jobs or controls, and the next cursor. A key may come twice.
     pub async fn scan_keys(&self, cursor: &str) -> Result<(String, Vec<FoundLimit>), Failure> {
         self.ask(Question { question: "reports.status.keys", cursor, count: 10 * PAGE, ..Question::default() }).await
+    }
+
+    /// Up to `count` of the keys that have controls, after the first `skip` that a scan finds.
+    pub async fn controlled_keys(&self, skip: usize, count: usize) -> Result<Vec<ScopeStatus>, Failure> {
+        let (question, mut cursor, mut found) = ("reports.status.controlled_keys", START.to_owned(), IndexSet::new());
+        while found.len() < skip.saturating_add(count) {
+            let (next, page): (String, Vec<LimitId>) =
+                self.ask(Question { question, cursor: &cursor, count: PAGE, ..Question::default() }).await?;
+            found.extend(page);
+            if next == START {
+                break;
+            }
+            cursor = next;
+        }
+        let ids = Vec::from_iter(found.into_iter().skip(skip).take(count));
+        if ids.is_empty() { Ok(Vec::new()) } else { self.limits(&ids).await }
     }
 
     /// Up to `count` keys by largest backlog, after the first `skip`.

@@ -1,15 +1,16 @@
 //! A control that is set, as a page lists it.
 
+use super::{button::Button, form::Form};
 use crate::{Control, ControlKind, FlagStatus, ScopeStatus};
 
-pub(super) struct Layer<'a> {
+pub(in crate::dashboard) struct Layer<'a> {
     pub control: &'a Control,
     /// The group or the worker that it is set on, if the page is about something else.
     pub on: Option<&'a str>,
     /// How it meets the other controls and the rule.
     pub note: Option<&'static str>,
-    /// The value of `control` that ends it, and the words on that button.
-    pub ending: Option<(&'static str, &'static str)>,
+    /// The form that ends it.
+    pub ending: Option<Form>,
 }
 
 fn note(control: &Control, of: &ScopeStatus) -> Option<&'static str> {
@@ -25,18 +26,22 @@ fn note(control: &Control, of: &ScopeStatus) -> Option<&'static str> {
     }
 }
 
-fn ending(control: &Control) -> Option<(&'static str, &'static str)> {
-    match control.kind {
-        ControlKind::Pause => Some(("unpause", "Unpause")),
-        ControlKind::Rate => Some(("clear_rate", "Clear rates")),
-        ControlKind::Limit => Some(("clear", "Clear")),
-        ControlKind::Weight => Some(("clear_weight", "Clear")),
+fn ending(control: &Control, of: &ScopeStatus) -> Option<Button> {
+    let is_alone = of.controls.iter().all(|other| !matches!(other.kind, ControlKind::Pause | ControlKind::Limit));
+    Some(match control.kind {
         // Another source's flag has to be changed at that source.
-        ControlKind::Defer | ControlKind::Ramp if control.source.as_deref() == Some(FlagStatus::OPERATOR) => {
-            Some(("undefer", "Undefer"))
-        }
-        _ => None,
-    }
+        _ if control.source.as_deref().is_some_and(|source| source != FlagStatus::OPERATOR) => return None,
+        ControlKind::Pause => Button::Unpause,
+        ControlKind::Rate => Button::ClearRate,
+        ControlKind::Limit => Button::Clear,
+        // The refresh of a constant is an override. That of a function ends when the function next answers.
+        ControlKind::Refresh if is_alone && of.override_limit.is_some() => Button::Clear,
+        ControlKind::Weight => Button::ClearWeight,
+        ControlKind::QueueDepth => Button::ClearDepth,
+        ControlKind::Defer | ControlKind::Ramp => Button::Undefer,
+        ControlKind::Drop => Button::Undrop,
+        _ => return None,
+    })
 }
 
 impl<'a> Layer<'a> {
@@ -44,7 +49,7 @@ impl<'a> Layer<'a> {
         of.controls.iter().map(move |control| Self {
             control,
             on: None,
-            ending: ending(control),
+            ending: ending(control, of).map(|button| Form::ending(&[button])),
             note: note(control, of),
         })
     }
