@@ -2,23 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use indexmap::IndexSet;
 use serde::Serialize;
 
 use crate::{
-    Audit, Error, GateBuilder,
+    Audit, Error, GateBuilder, Level,
     gate::Gate,
     protocol::{
         Store,
         call::op::Op,
         fleet::registry::{Flagged, Registry},
-        reports::repair::{Damage, Mending},
+        ids::{LaneId, LimitId},
+        reports::repair::{Case, Damage, Mending},
     },
     redis::Failure,
-    text::{Plain, Word},
+    text::{Key, Plain, Word},
 };
 
 /// What one pass of a repair rebuilds may have keys that its survey did not find, so it goes on for up to this many.
 const PASSES: usize = 3;
+
+/// How many places a line names for its kind of fault.
+const CASES_NAMED: usize = 5;
 
 /// What [`Gate::repair`] did.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -30,10 +35,32 @@ pub struct Repair {
     pub lost: Vec<String>,
 }
 
-fn lines(group: &str, counts: BTreeMap<String, u64>) -> impl Iterator<Item = String> {
-    counts.into_iter().map(move |(text, count)| match count {
-        1 => format!("{}: {text}", Word(group)),
-        _ => format!("{}: {text} ({count} times)", Word(group)),
+/// Such as `key acme has 3, but should have 2`.
+fn in_words(case: &Case) -> String {
+    let of_limit = |limit: &LimitId| match limit.level() {
+        Level::Group => "the group".into(),
+        Level::Key => format!("key {}", Key { per: limit.per(), key: &limit.name() }),
+        _ => format!("worker {}", Word(&limit.name())),
+    };
+    let of_lane = |lane: &LaneId| {
+        let keys = lane.key().map(LimitId::key).into_iter().chain(lane.further_limits());
+        keys.fold(format!("worker {}", Word(lane.worker())), |words, key| format!("{words} {}", of_limit(&key)))
+    };
+    let place = case.lane.as_ref().map(of_lane).or(case.limit.as_ref().map(of_limit)).unwrap_or_default();
+    match case.stored.zip(case.found).filter(|(stored, found)| stored != found) {
+        Some((stored, found)) => format!("{place} has {stored}, but should have {found}"),
+        None => place,
+    }
+}
+
+/// A line for each kind of fault or loss, with the first places at which it was found.
+fn lines(group: &str, counts: BTreeMap<String, u64>, cases: &[Case]) -> impl Iterator<Item = String> {
+    counts.into_iter().map(move |(text, count)| {
+        let times = if count == 1 { String::new() } else { format!(" ({count} times)") };
+        let places = IndexSet::<_>::from_iter(cases.iter().filter(|case| case.fault == text).map(in_words));
+        let more = if places.len() > CASES_NAMED { "; and more" } else { "" };
+        let named = Vec::from_iter(places.into_iter().take(CASES_NAMED)).join("; ");
+        format!("{}: {text}{times}{}{named}{more}", Word(group), if named.is_empty() { "" } else { ": " })
     })
 }
 
@@ -107,7 +134,7 @@ impl Gate {
         for (group, mut damage) in found {
             unlisted(&registry, &mut damage);
             audit.busy_groups.extend(damage.busy.then(|| group.clone()));
-            audit.faults.extend(lines(group, damage.faults));
+            audit.faults.extend(lines(group, damage.faults, &damage.cases));
         }
         Ok(audit)
     }
@@ -153,8 +180,8 @@ impl Gate {
                 // A call hands on the slots that the repair has found free.
                 self.core.session(group).call_and_settle(Op::Continue).await?;
             }
-            repair.mended.extend(lines(group, damage.faults));
-            repair.lost.extend(lines(group, damage.losses));
+            repair.mended.extend(lines(group, damage.faults, &damage.cases));
+            repair.lost.extend(lines(group, damage.losses, &[]));
         }
         Ok(())
     }

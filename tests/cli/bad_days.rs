@@ -81,3 +81,16 @@ async fn doctor_repairs_only_when_told_to_and_says_what_is_lost() {
     let again: serde_json::Value = serde_json::from_str(&fleet.run("jobgate doctor --repair -y --json").await).unwrap();
     assert_eq!([&again["mended"], &again["faults"]], [&serde_json::json!([]); 2]);
 }
+
+#[tokio::test]
+async fn doctor_names_the_key_of_a_fault_and_its_counts() {
+    let fleet = Fleet::new().await;
+    fleet.run("jobgate pause SyncTenant").await;
+    enqueue(&fleet.gate, ["acme", "acme", "acme", "globex"].map(|tenant| job("SyncTenant", (tenant, 1)))).await;
+    fleet.gate.shutdown().await.unwrap();
+    redis::<redis::Value>(&fleet.state, &["LPOP", "jobgate:group:{SyncTenant}:lane:SyncTenant\ttenant/acme"]);
+    let case = ": worker SyncTenant key tenant/acme has 3, but should have 2";
+    let found = fleet.shell("jobgate doctor").await.out;
+    assert!(found.contains("key tenant/acme has 3, but should have 2") && !found.contains("globex"), "{found}");
+    fleet.says("doctor --repair --yes", &["mended: ", case, "Faults: 0."]).await;
+}

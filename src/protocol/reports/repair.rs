@@ -13,6 +13,7 @@ use crate::{
         backlog::{chunk::ChunkId, chunk_check::Stock},
         garbled,
         group::GroupStore,
+        ids::{LaneId, LimitId},
     },
     redis::Failure,
 };
@@ -47,6 +48,7 @@ struct Request<'a> {
 struct Reply {
     faults: Vec<(String, u64)>,
     losses: Vec<(String, u64)>,
+    cases: Vec<Case>,
     cursor: String,
     long: Vec<String>,
     holding: Vec<String>,
@@ -58,11 +60,23 @@ struct Reply {
     workers: Vec<(String, bool)>,
 }
 
+/// Where a fault is, and for a wrong count what is stored and what was found.
+#[derive(Clone, PartialEq, Deserialize)]
+pub(crate) struct Case {
+    pub fault: String,
+    pub lane: Option<LaneId>,
+    pub limit: Option<LimitId>,
+    pub stored: Option<i64>,
+    pub found: Option<i64>,
+}
+
 /// What is wrong with a group, and what mending that cannot bring back, each with how often it was met.
 #[derive(Default)]
 pub(crate) struct Damage {
     pub faults: BTreeMap<String, u64>,
     pub losses: BTreeMap<String, u64>,
+    /// The first few of each fault in each step.
+    pub cases: Vec<Case>,
     /// The group's workers, and whether each must be flagged.
     pub workers: Vec<(String, bool)>,
     /// Whether the group kept changing, so that a look could not compare its totals.
@@ -137,10 +151,11 @@ impl<'a> Mending<'a> {
 
     async fn mend_limits(&mut self) -> Result<(), Failure> {
         self.scan("repair.counts.limits", ["controls"]).await?;
-        let found_before = self.damage.faults.clone();
+        let (found_before, cases_before) = (self.damage.faults.clone(), self.damage.cases.len());
         for tries in 1..=TRIES_AT_TOTALS {
             if self.request.look_only {
                 self.damage.faults.clone_from(&found_before);
+                self.damage.cases.truncate(cases_before);
             }
             let calls = self.step(Request { step: "repair.counts.group", ..self.request }).await?.calls;
             // A scan may give a field twice.
@@ -202,6 +217,7 @@ impl<'a> Mending<'a> {
                 *sums.entry(text).or_default() += count;
             }
         }
+        self.damage.cases.append(&mut reply.cases);
         Ok(reply)
     }
 }
