@@ -17,10 +17,11 @@ end
 -- The sorted sets that have the jobs of a `key` and a `worker`, either of which may be nil, and whether they have
 -- no others.
 local function indexes_of(key, worker)
-  if (key or worker or limits.whole).extra.aside == nil then return {}, true end
+  if not (key or worker) then return { "aside" }, true end
+  if (key or worker).extra.aside == nil then return {}, true end
   local of_key, list = key and lanes.of(key, TOO_MANY_LANES), {}
   if not of_key or #of_key >= TOO_MANY_LANES then
-    return { "aside" }, not key and (worker or limits.whole).extra.aside == size_of("aside")
+    return { "aside" }, not key and worker.extra.aside == size_of("aside")
   end
   for _, lane in ipairs(of_key) do
     local index = "aside:" .. lane.id

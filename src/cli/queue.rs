@@ -3,7 +3,7 @@
 use super::{Stop, args::Global, builder, destroy::confirm, say};
 use crate::{
     Error, Gate, Sidekiq,
-    text::{Plain, Word},
+    text::{Plain, Word, shortened},
 };
 
 /// The queue that the shell names, if any.
@@ -59,7 +59,7 @@ pub(super) async fn move_to(global: &Global, runner: &str, address: &str, yes: b
     let gate = builder(global)?.connect().await?;
     let old = gate.queue_addresses(runner).await?.join(" or ");
     if old.is_empty() {
-        return Err(Stop::Unknown(format!("the fleet has no queue of a runner named {}", Word(runner))));
+        return Err(Stop::Unknown(format!("the fleet has no queue of a runner named {}", Word(&shortened(runner)))));
     }
     let (shown, old) = (Plain(address), Plain(&old));
     let question = format!(

@@ -18,7 +18,7 @@ use crate::{Change, Error, Explanation, FoundKey, GroupStatus, Level, Scope, Sco
 const KEYS: u32 = 25;
 
 /// How many of the keys that have a control are shown on the group's main page.
-const CONTROLLED_KEYS: u32 = 25;
+const CONTROLLED_KEYS: u32 = 10;
 
 #[derive(Template)]
 #[template(path = "scope.html", config = "src/dashboard/askama.toml")]

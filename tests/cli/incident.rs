@@ -66,6 +66,7 @@ async fn an_error_repeats_what_was_typed_briefly_and_harmlessly() {
             &["why", text],
             &["pause", "Report", &option],
             &["pause", "Report", "key", text],
+            &["pause", "Report", "key", "--per", text],
             &["limit", "Report", "--to", text],
             &["rate", "Report", "--to", text],
             &["defer", "Report", "--allow", text],

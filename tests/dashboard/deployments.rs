@@ -35,14 +35,19 @@ async fn proxy(State(application): State<Arc<Site>>, mut request: Request) -> Re
     Client::builder(TokioExecutor::new()).build_http().request(request).await.unwrap().into_response()
 }
 
+/// The proxy in front of an application that has the dashboard.
+pub async fn behind_a_proxy(gate: &Gate) -> Site {
+    let dashboard =
+        Dashboard::new(gate.clone()).operators(|request| Some(request.headers.get("x-user")?.to_str().ok()?.into()));
+    let application = Site::serving(Router::new().nest_service("/jobs", dashboard.router().unwrap())).await;
+    Site::serving(Router::new().fallback(proxy).with_state(Arc::new(application))).await
+}
+
 #[tokio::test]
 async fn operators_use_it_through_a_proxy_that_changes_the_path() {
     let bench = Bench::new();
     let gate = bench.gate([by_key().limit(1)]).await;
-    let dashboard =
-        Dashboard::new(gate.clone()).operators(|request| Some(request.headers.get("x-user")?.to_str().ok()?.into()));
-    let application = Site::serving(Router::new().nest_service("/jobs", dashboard.router().unwrap())).await;
-    let site = Site::serving(Router::new().fallback(proxy).with_state(Arc::new(application))).await;
+    let site = behind_a_proxy(&gate).await;
     let (path, origin) = ("/ops/gate?group=W", format!("http://{}", site.host));
     let (cookie, from_here) = (("cookie", "session=1"), ("origin", &*origin));
 
@@ -80,20 +85,41 @@ async fn cluster() -> [TestRedis; 2] {
     shards
 }
 
+/// A dashboard over a Cluster, with one job parked in the group `here`, and two in the group `away`.
+pub struct TwoShards {
+    shards: [TestRedis; 2],
+    /// The shard that has `away`, and not the registry.
+    failing: usize,
+    pub here: String,
+    pub away: String,
+    pub site: Site,
+}
+
+impl TwoShards {
+    pub fn shard_of_away(&mut self) -> &mut TestRedis {
+        &mut self.shards[self.failing]
+    }
+
+    pub async fn start() -> Self {
+        let shards = cluster().await;
+        let shard_of = |tag: &str| redis::<usize>(&shards[0], &["CLUSTER", "KEYSLOT", tag]) / 8192;
+        let name_on = |shard| (0..).map(|number| format!("W{number}")).find(|name| shard_of(name) == shard).unwrap();
+        let failing = 1 - shard_of("registry");
+        let (here, away) = (name_on(1 - failing), name_on(failing));
+        let url = format!("redis+cluster://127.0.0.1:{},127.0.0.1:{}", shards[0].port(), shards[1].port());
+        let builder = || Gate::builder(&url).queue(MemoryQueue::default()).timeout(Duration::from_secs(3));
+        let producer = builder().rules([&here, &away].map(|name| Rule::worker(name).limit(0))).connect().await.unwrap();
+        enqueue(&producer, [job(1, &here, json!([])), job(2, &away, json!([])), job(3, &away, json!([]))]).await;
+        producer.shutdown().await.unwrap();
+        drop(producer);
+        let site = Site::of(Dashboard::new(builder().connect().await.unwrap()).operators(|_| Some("ana".into()))).await;
+        Self { shards, failing, here, away, site }
+    }
+}
+
 #[tokio::test]
 async fn a_shard_that_is_away_costs_only_its_own_groups_and_its_loss_is_told() {
-    let mut shards = cluster().await;
-    let shard_of = |tag: &str| redis::<usize>(&shards[0], &["CLUSTER", "KEYSLOT", tag]) / 8192;
-    let name_on = |shard| (0..).map(|number| format!("W{number}")).find(|name| shard_of(name) == shard).unwrap();
-    let failing = 1 - shard_of("registry");
-    let (here, away) = (name_on(1 - failing), name_on(failing));
-    let url = format!("redis+cluster://127.0.0.1:{},127.0.0.1:{}", shards[0].port(), shards[1].port());
-    let builder = || Gate::builder(&url).queue(MemoryQueue::default()).timeout(Duration::from_secs(3));
-    let producer = builder().rules([&here, &away].map(|name| Rule::worker(name).limit(0))).connect().await.unwrap();
-    enqueue(&producer, [job(1, &here, json!([])), job(2, &away, json!([])), job(3, &away, json!([]))]).await;
-    producer.shutdown().await.unwrap();
-    drop(producer);
-    let site = Site::of(Dashboard::new(builder().connect().await.unwrap()).operators(|_| Some("ana".into()))).await;
+    let TwoShards { mut shards, failing, here, away, site } = TwoShards::start().await;
     assert_has(&site.page("/").await, &[r#"id="parked">3<"#]);
 
     shards[failing].kill();

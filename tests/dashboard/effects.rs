@@ -1,7 +1,7 @@
 //! What a page says after a control, and what it asks or refuses first.
 
 use futures_util::future::join_all;
-use jobgate::{Dashboard, Defer, Gate, Limit, Rule, testing::eventually};
+use jobgate::{Dashboard, Defer, Error, Gate, JobState, Limit, Rule, testing::eventually};
 
 use crate::{
     http::{BASIC, Site, TOKEN, assert_has, hidden_fields, section},
@@ -95,8 +95,26 @@ async fn a_control_is_refused_if_a_colleague_has_changed_something_since_the_pag
 
     // A change to something else is none of its concern.
     let seen = site.page(PAGE).await;
-    bo.key("k").pause(None).await.unwrap();
-    assert_eq!(site.send_from(&seen, PAGE, "control=pause").await.status, 200);
+    bo.clone().key("k").pause(None).await.unwrap();
+    assert_eq!(site.send_from(&seen, PAGE, "control=limit&to=9").await.status, 200);
+
+    // Controls that keep changing cannot keep an operator from pausing.
+    let refused = site.send_from(&seen, PAGE, "control=pause").await;
+    bo.override_limit(2, None).await.unwrap();
+    assert_eq!(site.send_from(refused.outcome(), PAGE, "control=limit&to=3").await.status, 409);
+    assert_has(site.send_from(refused.outcome(), PAGE, "control=pause").await.outcome(), &["Done: pause"]);
+}
+
+#[tokio::test]
+async fn redis_itself_refuses_a_change_to_controls_that_were_not_seen() {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key()]).await;
+    let as_seen = async || gate.scope("W").if_unchanged(gate.scope("W").status().await.unwrap().controls_version);
+    let outdated = as_seen().await;
+    as_seen().await.override_limit(1, None).await.unwrap();
+    assert_eq!(outdated.clear_override().await, Err(Error::ControlsChanged));
+    assert_eq!(outdated.jobs(JobState::SetAside).purge().await, Err(Error::ControlsChanged));
+    assert_eq!(recorded(&gate).await, ["limit to 1"]);
 }
 
 #[tokio::test]

@@ -11,11 +11,11 @@ use crate::{
 };
 
 /// `W`'s jobs are set aside as soon as a resume loop sees them.
-pub fn impatient() -> Rule {
+fn impatient() -> Rule {
     by_key().limit(0).max_wait(Duration::from_millis(1))
 }
 
-pub async fn set_aside(gate: &Gate, key: &str, ids: std::ops::Range<u32>) {
+async fn set_aside(gate: &Gate, key: &str, ids: std::ops::Range<u32>) {
     let (all, _tending) = (gate.status().await.unwrap().set_aside + ids.len() as u64, resume_loop(gate));
     enqueue(gate, ids.map(|id| keyed(format!("{key}-{id}"), key))).await;
     eventually("the jobs are set aside", async || gate.status().await.unwrap().set_aside == all).await;
@@ -41,6 +41,7 @@ async fn the_search_finds_a_job_by_its_id_in_any_state() {
         assert!(!page.contains("No key is like that") && !page.contains(r#"name="worker""#), "{page}");
     }
     assert_has(&site.page("/?find=0123").await, &["No job has that id"]);
+    assert_has(&site.page("/?find=cafe&thorough=yes").await, &["<code>cafe</code>"]);
 }
 
 #[tokio::test]
@@ -55,7 +56,7 @@ async fn jobs_set_aside_are_replayed_or_discarded_after_a_question() {
     assert_has(site.submit(path, "control=discard").await.outcome(), &["Tick"]);
 
     let asked = site.submit(path, "control=discard&job=a-1&job=a-3&job=b-0").await;
-    assert_has(asked.outcome(), &["discard 2 set-aside jobs of W a"]);
+    assert_has(asked.outcome(), &["discard 2 set-aside jobs of W a", "You chose: a-1, a-3"]);
     assert_eq!(ids(&gate, JobState::SetAside).await.len(), 6);
     let done = site.send_from(asked.outcome(), path, "control=discard&why=duplicates").await;
     assert_has(done.outcome(), &["Discarded 2 jobs"]);

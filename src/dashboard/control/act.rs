@@ -50,6 +50,16 @@ fn action(order: &Order) -> Result<Option<Action>, Refusal> {
     }))
 }
 
+/// Whether it stops every job. An operator who has been refused once may insist on that, or else a program that keeps
+/// changing a limit could keep them from pausing it.
+fn is_a_stop(action: Option<&Action>) -> bool {
+    match action {
+        Some(Action::Limit { limit, .. }) => *limit == Limit::Paused,
+        Some(Action::Defer { defer, .. }) => *defer == Defer::FULLY,
+        _ => false,
+    }
+}
+
 /// Refuses a control that does not apply to what the page is about.
 fn check(control: Button, here: &ScopeStatus) -> Result<(), Refusal> {
     use Button::{Allow, Defer, EndHold, Ramp, Restart, Undefer, Undrop};
@@ -91,6 +101,7 @@ async fn outdated(scope: &Scope, place: &Place, order: &Order, action: Option<&A
     };
     Ok(match action.filter(is_the_last) {
         Some(action) => Outcome::of_action(action, vec!["The form was sent twice, and was carried out once.".into()]),
+        None if is_a_stop(action) => Outcome::outdated(changes, Form::refill(order).anyway()),
         None => Outcome::outdated(changes, Form::refill(order)),
     })
 }
@@ -113,16 +124,15 @@ pub(super) async fn on_control(gate: &Gate, sent_to: &Place, order: &Order) -> R
         false => (sent_to.clone(), Some(sent_to.scope(gate).ok_or_else(nowhere)?.status().await?)),
     };
     let (scope, action) = (place.scope(gate).ok_or_else(nowhere)?, action(order)?);
-    let version = order.seen.as_ref().map(|_| here.as_ref().map_or("", |here| &here.controls_version));
+    let seen = order.seen.as_ref().filter(|_| !(order.has(Field::Anyway) && is_a_stop(action.as_ref())));
+    let version = seen.map(|_| here.as_ref().map_or("", |here| &here.controls_version));
     let done = match &action {
-        _ if order.seen.as_ref().zip(here.as_ref()).is_some_and(|(seen, here)| !seen.is_current(here)) => {
-            Err(Error::ControlsChanged)
-        }
+        _ if seen.zip(here.as_ref()).is_some_and(|(seen, here)| !seen.is_current(here)) => Err(Error::ControlsChanged),
         _ if let Some(Err(refusal)) = here.as_ref().map(|here| check(order.control, here)) => return Err(refusal),
         None => restart(gate, &place, &scope, version).await,
         Some(action) => {
             // The words of the button that passes a job say what it does.
-            let asks = order.seen.is_some() && !order.has(Field::Anyway) && order.control != Button::Pass;
+            let asks = seen.is_some() && !order.has(Field::Anyway) && order.control != Button::Pass;
             if asks && let Some(doubt) = scope.doubt_about(action).await? {
                 return Ok((place, Outcome::question(vec![doubt], Form::refill(order).anyway())));
             }

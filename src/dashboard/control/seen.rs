@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use crate::ScopeStatus;
+use crate::{ControlKind, ScopeStatus};
 
 /// In a form it is `TIME-VERSION`, or just the time.
 #[derive(Clone)]
@@ -31,11 +31,17 @@ impl Seen {
         self.at.elapsed().is_ok_and(|elapsed| age <= elapsed)
     }
 
-    /// Whether these are the controls that were seen. For a page that showed none, whether they are all older than it.
+    /// Whether these are the controls that were seen. For a page that showed none, whether those that people set are
+    /// all older than it.
     pub fn is_current(&self, now: &ScopeStatus) -> bool {
         match &self.version {
             Some(version) => *version == now.controls_version,
-            None => !now.controls.iter().filter_map(|control| control.age).any(|age| self.has_missed(age)),
+            None => !now
+                .controls
+                .iter()
+                .filter(|control| control.kind != ControlKind::Refresh)
+                .filter_map(|control| control.age)
+                .any(|age| self.has_missed(age)),
         }
     }
 }

@@ -8,7 +8,10 @@ use super::{
 };
 use crate::{
     Error, Gate, JobState, Jobs, Scope,
-    dashboard::{place::Place, text::number},
+    dashboard::{
+        place::Place,
+        text::{name, number},
+    },
     text::may_come_back,
 };
 
@@ -30,6 +33,10 @@ async fn ask(scope: &Scope, place: &Place, order: &Order, chosen: &Jobs, count: 
         true => ("Discard", vec![format!("This will discard {these} of {of}, for good.")]),
         false => ("Replay", vec![format!("This will replay {these} of {of}.")]),
     };
+    let ids = Vec::from_iter(order.job_ids().iter().map(|id| name(id)));
+    if matches!(order.control, Button::Replay | Button::Discard) {
+        lines.push(format!("You chose: {}.", ids.join(", ")));
+    }
     if order.control.discards() {
         lines.extend(
             here.is_stopped().then(|| "Without the job that has stopped the key, those behind it go on.".into()),

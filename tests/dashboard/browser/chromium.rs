@@ -49,18 +49,17 @@ pub async fn in_chromium(steps: impl AsyncFnOnce(&Browser)) {
     outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }
 
-/// A screen of this width and height. A window cannot be made as narrow as a phone.
+/// A command of Chromium's own protocol, and its parameters.
 #[derive(Debug)]
-struct Screen(u32, u32);
+struct DevTools(&'static str, Value);
 
-impl WebDriverCompatibleCommand for Screen {
+impl WebDriverCompatibleCommand for DevTools {
     fn endpoint(&self, driver: &Url, session: Option<&str>) -> Result<Url, ParseError> {
         driver.join(&format!("session/{}/goog/cdp/execute", session.unwrap()))
     }
 
     fn method_and_body(&self, _: &Url) -> (Method, Option<String>) {
-        let size = json!({ "width": self.0, "height": self.1, "deviceScaleFactor": 1, "mobile": false });
-        (Method::POST, Some(json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": size }).to_string()))
+        (Method::POST, Some(json!({ "cmd": self.0, "params": self.1 }).to_string()))
     }
 }
 
@@ -69,8 +68,25 @@ impl Browser {
         self.0.goto(&format!("http://{}{path}", site.host)).await.unwrap();
     }
 
+    /// Gives the screen this size. A window cannot be made as narrow as a phone.
     pub async fn resize(&self, width: u32, height: u32) {
-        self.0.issue_cmd(Screen(width, height)).await.unwrap();
+        let size = json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+        self.0.issue_cmd(DevTools("Emulation.setDeviceMetricsOverride", size)).await.unwrap();
+    }
+
+    /// Adds these headers to every request from now on.
+    pub async fn send_headers(&self, headers: &[(&str, &str)]) {
+        let headers = Value::from_iter(headers.iter().copied());
+        self.0.issue_cmd(DevTools("Network.enable", json!({}))).await.unwrap();
+        self.0.issue_cmd(DevTools("Network.setExtraHTTPHeaders", json!({ "headers": headers }))).await.unwrap();
+    }
+
+    /// Where a side of an element is on the screen, or its width or height.
+    pub async fn measure(&self, selector: &str, side: &str) -> f64 {
+        self.evaluate(&format!("document.querySelector('{selector}').getBoundingClientRect().{side}"))
+            .await
+            .as_f64()
+            .unwrap()
     }
 
     async fn find(&self, selector: &str) -> Element {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{
     chromium::{Browser, in_chromium},
-    site_of,
+    incident, site_of,
 };
 use crate::{
     http::{Site, TOKEN},
@@ -22,6 +22,9 @@ async fn an_operator_sets_controls() {
         defers_a_worker_that_has_no_rule(browser).await;
         a_mistake_is_shown_beside_its_field_and_the_text_is_kept(browser).await;
         defer_takes_its_share_and_its_end_and_enter_sends_it(browser).await;
+        incident::a_ramp_asks_and_a_double_click_counts_once(browser).await;
+        incident::a_colleagues_change_refuses_only_the_forms_that_were_begun_before_it(browser).await;
+        incident::jobs_set_aside_are_ticked_and_discarded_or_found_and_replayed(browser).await;
     })
     .await;
 }

@@ -15,6 +15,7 @@ async fn an_operator_finds_what_is_wrong() {
         one_tenant_is_found_among_thousands_and_a_near_miss_is_told(browser).await;
         jobs_set_aside_are_the_headline(browser).await;
         keys_are_readable_and_controls_in_reach_on_any_screen(browser).await;
+        on_a_phone_numbers_stay_apart_and_a_mistake_is_in_view(browser).await;
     })
     .await;
 }
@@ -80,10 +81,6 @@ async fn keys_are_readable_and_controls_in_reach_on_any_screen(browser: &Browser
     keys.extend([&*long, "a b", "a  b", &long, "a b", "a  b", &long].map(String::from));
     enqueue(&gate, keys.iter().chain(&keys).enumerate().map(|(id, key)| keyed(id, key))).await;
     let site = site_of(&gate).await;
-    let measure = async |selector: &str, side: &str| {
-        let expression = format!("document.querySelector('{selector}').getBoundingClientRect().{side}");
-        browser.evaluate(&expression).await.as_f64().unwrap()
-    };
     let beyond_the_screen = "[...document.querySelectorAll('main *, header > *')]
         .filter((element) => element.getBoundingClientRect().right > innerWidth).map((element) => element.outerHTML)";
 
@@ -93,11 +90,42 @@ async fn keys_are_readable_and_controls_in_reach_on_any_screen(browser: &Browser
             browser.open(&site, path).await;
             assert_eq!(browser.evaluate("innerWidth").await, width);
             assert_eq!(browser.evaluate(beyond_the_screen).await, json!([]), "{width} px: {path:.30}");
-            assert!(measure("#controls summary", "bottom").await < height.into(), "{width} px: {path:.30}");
+            let first = if path.contains("state=") { "#ready-jobs tbody" } else { "#controls summary" };
+            assert!(browser.measure(first, "bottom").await < height.into(), "{width} px: {path:.30}");
         }
-        assert!(measure("#keys tbody th", "width").await > 300.0, "{width} px");
+        assert!(browser.measure("#keys tbody th", "width").await > 300.0, "{width} px");
     }
     let shown = browser.text("#keys").await.unwrap();
     assert!(shown.contains("'a b'") && shown.contains("'a␣␣b'") && shown.contains("xxx…xxx"), "{shown}");
     assert!(!shown.contains(&"x".repeat(100)));
+}
+
+async fn on_a_phone_numbers_stay_apart_and_a_mistake_is_in_view(browser: &Browser) {
+    let bench = Bench::new();
+    let gate = bench.gate([by_key().key_limit(1)]).await;
+    enqueue(&gate, (0..3).map(|id| keyed(id, "acme"))).await;
+    let site = site_of(&gate).await;
+    browser.resize(390, 844).await;
+    browser.open(&site, "/?group=W").await;
+    assert!(browser.measure("#keys", "top").await < browser.measure(".charts", "top").await);
+    assert_eq!(browser.evaluate("document.querySelector('#controls details[open]')").await, json!(null));
+
+    // The figures of a long incident are written in, since they would take that long to come.
+    let least_gap = "(() => {
+        const cells = [...document.querySelectorAll('#keys tbody td')];
+        ['1,205,618', '10m 23s', '1,000', '250'].forEach((text, at) => { cells[at].textContent = text; });
+        const boxes = cells.map((cell) => {
+            const range = document.createRange();
+            range.selectNodeContents(cell);
+            return range.getBoundingClientRect();
+        });
+        return Math.min(innerWidth - boxes[5].right, ...boxes.slice(1).map((box, at) => box.left - boxes[at].right));
+    })()";
+    assert!(browser.evaluate(least_gap).await.as_f64().unwrap() >= 8.0);
+
+    browser.unfold("rate").await;
+    browser.fill("#rate-form [name=for]", "soon").await;
+    browser.fill("#rate-form [name=to]", "5/s\n").await;
+    browser.sees("#mistake", "a number and a unit").await;
+    assert!(browser.measure("#mistake", "top").await > 0.0 && browser.measure("#mistake", "bottom").await < 844.0);
 }

@@ -2,7 +2,9 @@
 //! each with a Redis and a dashboard of its own.
 
 mod chromium;
+mod deployments;
 mod forms;
+mod incident;
 mod looking;
 mod updates;
 
