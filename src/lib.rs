@@ -82,7 +82,7 @@ pub use crate::dashboard::Dashboard;
 pub use crate::{
     adapters::flipper::Flipper,
     admin::{
-        controls::scope::Scope,
+        controls::{action::Action, effect::Effect, scope::Scope},
         inspect::{
             jobs::Jobs,
             rules::{RuleStatus, RuleVersion},

@@ -23,6 +23,15 @@ local function write(id, list)
   store.put("controls", id, list[1] and cmsgpack.pack(list) or false)
 end
 
+-- A page of the ids of the keys that have controls, from a `cursor`, after the next cursor. A key may come twice.
+local function keys(cursor, count)
+  local hash, ids, page = store.base .. "controls", {}
+  if redis.call("EXISTS", hash) == 0 then return "0", ids end
+  cursor, page = unpack(redis.call("HSCAN", hash, cursor, "MATCH", "k*", "COUNT", count))
+  for i = 1, #page, 2 do ids[#ids + 1] = read(page[i])[1] and page[i] or nil end
+  return cursor, ids
+end
+
 -- What a control sets. Two with the same subject lie over each other.
 local function subject(control)
   local kind = control.kind == "ramp" and "defer" or control.kind
@@ -97,5 +106,5 @@ end
 
 return {
   read = read, write = write, subject = subject, topmost = topmost, allowed = allowed, begin_ramp = begin_ramp,
-  ceiling = ceiling, cap_of = cap_of, apply = apply,
+  ceiling = ceiling, cap_of = cap_of, apply = apply, keys = keys,
 }

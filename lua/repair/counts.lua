@@ -26,14 +26,15 @@ local function correct(of, counts, field, found, what)
   if (counts[field] or 0) == found then return end
   local is_lost = of.id and not store.get("semaphores", (of.limits and "l:" or "") .. of.id)
   note("a wrong count of " .. what,
-    is_lost and not of.limits and "what a limit had spent of its rates, and any hold" or nil)
+    is_lost and not of.limits and "what a limit had spent of its rates, and any hold" or nil,
+    of.id and of or counts.id and counts, counts[field] or 0, found)
   counts[field] = (found > 0 or counts ~= of.extra) and found or nil
 end
 
 -- Checks an item of `due` against the time that a record has for it.
 local function check_timer(kind, of)
   if not of.extra.timer or due.time_of(kind, of.id) then return end
-  note("a timer that would never fire")
+  note("a timer that would never fire", nil, of)
   due.set(kind, of.id, of.extra.timer)
 end
 
@@ -59,7 +60,7 @@ local function check_listing(lane)
     elseif in_set and not key.extra.lanes then
       correct(key, key.extra, "lanes", call("ZCARD", base .. "lanes:" .. key.id), "a key's lanes")
     elseif not in_set and key.lane ~= lane.id then
-      note("a lane that its key does not know")
+      note("a lane that its key does not know", nil, lane)
       lanes.list_at(key, lane, true)
     end
   end
@@ -120,7 +121,7 @@ local function count_tier(lane, kind, thorough)
   local listed = head + packed + call("LLEN", base .. suffix)
   if listed ~= tier.listed or head ~= (tier.head or 0) or packed ~= (tier.packed or 0)
     or sorted ~= (tier.sorted or 0) then
-    note("a wrong count of a lane's parked jobs")
+    note("a wrong count of a lane's parked jobs", nil, lane, before, listed + sorted)
     if before > listed + sorted then
       findings.lose("a parked job that is gone from its lane", before - listed - sorted)
     end
@@ -136,14 +137,14 @@ local function check_place(lane)
   for position, limit in ipairs(lane.limits) do
     local is_there = position < #lane.limits and call("ZSCORE", base .. "line:" .. limit.id, lane.id) ~= false
     if is_there ~= (lane.line == limit and limit.lane ~= lane.id) then
-      note(is_there and "a lane in a line that is not its own" or "a lane missing from its line")
+      note(is_there and "a lane in a line that is not its own" or "a lane missing from its line", nil, lane)
       count_line(limit)
       if is_there then limit.waiting = limit.waiting - 1 else lane.line, lane.stored.line = nil, nil end
       store.score("line:" .. limit.id, lane.id, false)
     end
   end
   if not lane.line and lane.parked > 0 and not lane.extra.stalled then
-    note("a lane missing from its line")
+    note("a lane missing from its line", nil, lane)
     for _, limit in ipairs(lane.limits) do count_line(limit) end
     parked.stir(lane)
   end
@@ -162,7 +163,7 @@ local function check_lane(lane, thorough)
   check_place(lane)
   check_timer("lane", lane)
   if lane.extra.awaits_chunk and not due.time_of("pack", lane.id) then
-    note("a lane that waits for a chunk which nothing would load")
+    note("a lane that waits for a chunk which nothing would load", nil, lane)
     due.set("pack", lane.id, now)
   end
   if lane.stored then expect("waits", lane.id, lane.stored.since) end
@@ -196,7 +197,7 @@ local function count_key(key)
   for _, lane in ipairs(lanes.of(key, key.extra.lanes)) do
     sum, aside = sum + lane.parked, aside + (lane.extra.aside or 0)
     if not lane.stored then
-      note("a key that names a lane which is gone")
+      note("a key that names a lane which is gone", nil, key)
       lanes.list_at(key, lane, false)
     end
   end
@@ -209,12 +210,12 @@ local function check_limit(limit)
   count_line(limit)
   check_timer("limit", limit)
   if (store.get("controls", limit.id) ~= false) ~= (limit.extra.controlled == true) then
-    note("controls that are not what their limit says", limit.extra.controlled and CONTROLS or nil)
+    note("controls that are not what their limit says", limit.extra.controlled and CONTROLS or nil, limit)
     limit.extra.controlled = true
     limits.review(limit, true)
   end
   if limit.extra.asking and not due.time_of("ask", limit.id) then
-    note("a function that nothing would ask again")
+    note("a function that nothing would ask again", nil, limit)
     due.set("ask", limit.id, now)
   end
   if limit.is_key then count_key(limit) end
@@ -222,7 +223,7 @@ local function check_limit(limit)
   if limit.extra.listed or limit.waiting > 0 then expect("line:g", limit.id, limit.extra.listed) end
   local is_attended = limit.extra.listed or limit.extra.timer or group.extra.sweep or limit.waiting == 0
   local lane = not is_attended and not (limit.size >= 0 and limit.used >= limit.size) and lines.first(limit)
-  if lane and not limits.lack(limit, lane.extra) then note("a free slot beside a backlog") end
+  if lane and not limits.lack(limit, lane.extra) then note("a free slot beside a backlog", nil, limit) end
 end
 
 -- A page of `semaphores` or of `controls`, for its limits. The reply's `sums` has what each lane and key adds to its

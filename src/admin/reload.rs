@@ -1,5 +1,7 @@
 //! Replacing the rules of a process while it runs.
 
+use futures_util::future::BoxFuture;
+
 use crate::{Error, Gate, Rule, rules::plan::Plan, runtime::deploy::check_queue};
 
 impl Gate {
@@ -15,7 +17,16 @@ impl Gate {
     /// # Ok(()) }
     /// ```
     pub async fn reload(&self, rules: impl IntoIterator<Item = Rule>) -> Result<(), Error> {
-        let (core, plan) = (self.core.clone(), Plan::new(Vec::from_iter(rules), &self.core.settings)?);
+        self.boxed_reload(Vec::from_iter(rules)).await
+    }
+
+    #[inline(never)]
+    fn boxed_reload(&self, rules: Vec<Rule>) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(self.replace_rules(rules))
+    }
+
+    async fn replace_rules(&self, rules: Vec<Rule>) -> Result<(), Error> {
+        let (core, plan) = (self.core.clone(), Plan::new(rules, &self.core.settings)?);
         check_queue(core.job_queue.is_some(), &plan)?;
         let reloading = self.core.runtime.spawn(async move { core.adopt(plan).await });
         reloading.await.map_err(|error| Error::OutcomeUnknown(error.to_string()))?

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use super::rule::{Bound, KeyFunction, Rule, breaker, limit_function, rate_function};
-use crate::{BoxError, Error, Job, Limit, Rate, protocol::call::declaration::Breaker};
+use crate::{BoxError, Error, Job, Limit, Rate, protocol::call::declaration::Breaker, text::Quoted};
 
 const LONGEST_NAME: usize = 64;
 
@@ -14,7 +14,7 @@ pub(crate) fn check_key_name(name: &str) -> Result<(), Error> {
     }
     Err(Error::setting(
         "further key",
-        format!("its name must be 1 to {LONGEST_NAME} letters, digits, _ and -, not {name:?}"),
+        format!("its name must be 1 to {LONGEST_NAME} letters, digits, _ and -, not {}", Quoted(name)),
     ))
 }
 

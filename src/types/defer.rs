@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::Serialize;
 
-use crate::Error;
+use crate::{Error, text::Quoted};
 
 /// A worker's defer flag: off, fully on, or on with a share allowed through.
 ///
@@ -42,8 +42,8 @@ impl Defer {
     }
 }
 
-fn not_a_percentage(given: impl fmt::Debug) -> Error {
-    Error::setting("percentage", format!("{given:?} is not a number from 0 to 100, such as 5 or 5%"))
+fn not_a_percentage(given: impl fmt::Display) -> Error {
+    Error::setting("percentage", format!("{} is not a number from 0 to 100, such as 5 or 5%", Quoted(given)))
 }
 
 /// Reads the percentage allowed, as `5` or `5%`.

@@ -4,7 +4,7 @@ use std::{fmt, num::NonZeroU32, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, text::Quoted};
 
 /// How many jobs may be ready or running at once. In Redis, JSON and the CLI it is a number:
 /// -1, 0 or n.
@@ -45,9 +45,9 @@ impl From<Limit> for i64 {
     }
 }
 
-fn not_a_limit(given: impl fmt::Debug) -> Error {
+fn not_a_limit(given: impl fmt::Display) -> Error {
     let allowed = "a whole number from 0 (paused) to 4294967295, or -1 or \"unlimited\"";
-    Error::setting("limit", format!("{given:?} is not {allowed}"))
+    Error::setting("limit", format!("{} is not {allowed}", Quoted(given)))
 }
 
 impl TryFrom<i64> for Limit {

@@ -1,6 +1,6 @@
 //! Names and keys: what is allowed.
 
-use crate::Error;
+use crate::{Error, text::Quoted};
 
 /// The longest key, in bytes. Any string up to this length is a key.
 pub const MAX_KEY_BYTES: usize = 4096;
@@ -27,7 +27,7 @@ pub(crate) fn check_key(key: &str) -> Result<(), Error> {
 pub(crate) fn check_name(what: &'static str, name: &str) -> Result<(), Error> {
     check_short(what, name)?;
     if name.trim().is_empty() || name.chars().any(char::is_control) {
-        let problem = format!("{name:?} must not be blank or contain control characters");
+        let problem = format!("{} must not be blank or contain control characters", Quoted(name));
         return Err(Error::setting(what, problem));
     }
     Ok(())

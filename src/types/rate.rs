@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, text::Quoted};
 
 const LONGEST_PERIOD: Duration = Duration::from_secs(366 * 24 * 3600);
 
@@ -119,11 +119,14 @@ impl FromStr for Rate {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let wrong = || {
-            Error::setting("rate", format!("{text:?} is not a whole count per period, such as 10/s, 100/min or 1/5s"))
+            Error::setting(
+                "rate",
+                format!("{} is not a whole count per period, such as 10/s, 100/min or 1/5s", Quoted(text)),
+            )
         };
         let lower = text.to_lowercase().replacen("per", "/", 1);
         if let Some((rate, burst)) = lower.split_once("burst") {
-            let no_burst = |_| Error::setting("rate", format!("the burst in {text:?} is not a whole number"));
+            let no_burst = |_| Error::setting("rate", format!("the burst in {} is not a whole number", Quoted(text)));
             let burst = burst.trim().parse().map_err(no_burst)?;
             return rate.trim_end_matches([' ', ',']).parse::<Self>()?.with_burst(burst);
         }

@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::BoxFuture;
+
 use super::{
     action::Action,
     scope::{Scope, Target},
@@ -163,8 +165,9 @@ impl Scope {
         self.set(Action::QueueDepth(jobs)).await
     }
 
-    async fn set(&self, action: Action) -> Result<(), Error> {
-        self.carry_out(&action, OPERATOR).await.map(drop)
+    #[inline(never)]
+    fn set(&self, action: Action) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async move { self.carry_out(&action, OPERATOR).await.map(drop) })
     }
 
     pub(super) fn note(&self, target: &Target, what: String) -> Note {

@@ -1,5 +1,7 @@
 //! Looking at the gate. Nothing here changes it, so dropping any of these futures has no effect.
 
+use futures_util::future::BoxFuture;
+
 use crate::{
     Error, GroupStatus, ScopeStatus, Status,
     admin::controls::scope::Scope,
@@ -44,6 +46,15 @@ impl Gate {
     /// Every group, and the totals. It costs one call per group, however many keys and jobs there
     /// are. Dropping the future has no effect.
     pub async fn status(&self) -> Result<Status, Error> {
+        self.boxed_status().await
+    }
+
+    #[inline(never)]
+    fn boxed_status(&self) -> BoxFuture<'_, Result<Status, Error>> {
+        Box::pin(self.read_status())
+    }
+
+    async fn read_status(&self) -> Result<Status, Error> {
         let (core, status) = (&self.core, self.core.status().await?);
         let sessions = Vec::from_iter(status.groups.iter().map(|group| core.session(&group.total.name)));
         let stores = Vec::from_iter(sessions.iter().map(|session| &session.store));
@@ -55,6 +66,15 @@ impl Gate {
 impl Scope {
     /// Its limit, what set it, and its jobs in numbers.
     pub async fn status(&self) -> Result<ScopeStatus, Error> {
+        self.boxed_status().await
+    }
+
+    #[inline(never)]
+    fn boxed_status(&self) -> BoxFuture<'_, Result<ScopeStatus, Error>> {
+        Box::pin(self.read_status())
+    }
+
+    async fn read_status(&self) -> Result<ScopeStatus, Error> {
         let target = self.target().await?;
         if target.key.is_some() || target.session.group != self.name {
             return Ok(target.session.store.limit(target.limit()).await?);

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Control, ControlKind, Defer, FlagStatus, Limit, Rate, protocol::reports::inspect::between, types::rate::StoredRate,
+    Control, ControlKind, Defer, FlagStatus, Limit, Rate,
+    protocol::{ids::LimitId, reports::inspect::between},
+    types::rate::StoredRate,
 };
 
 /// A control to set.
@@ -30,6 +32,8 @@ pub(crate) struct Note {
     pub why: String,
     /// Whether it comes from an application that gave no name.
     pub unnamed: bool,
+    /// A limit, and the version of its controls that the author saw. With any other, the change is refused.
+    pub seen: Option<(LimitId, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -24,7 +24,7 @@ use crate::{
 pub const SUBJECTS: [&str; 6] = ["pause", "limit", "rate", "rate of jobs", "weight", "hold"];
 
 pub fn control(limit: LimitId, control: Option<NewControl>, lasts: Option<u64>, clear: &[&str]) -> Op {
-    let note = Note { what: None, who: "model".into(), why: String::new(), unnamed: false };
+    let note = Note { what: None, who: "model".into(), why: String::new(), unnamed: false, seen: None };
     Op::Set { limit, control, lasts, clear: clear.iter().map(|subject| subject.to_string()).collect(), note }
 }
 
