@@ -22,7 +22,7 @@ local unique = require("handover.unique")
 
 -- A caller sends more jobs than this only when it expects them to park. If there is room after all, those past
 -- it park for a moment, and the next calls resume them; unless parking could lose them.
-local MOST_READY = 64
+local MOST_READY = 48
 
 local function job_at(position)
   local job = entries.job(ARGV[position])

@@ -137,7 +137,7 @@ pub(super) async fn forget(gate: &Gate, worker: &str, yes: bool) -> Result<(), S
     match gate.forget(worker).await? {
         0 => say(format_args!("{name} is forgotten.")),
         jobs => say(format_args!(
-            "The rule of {name} is gone. To forget the worker too, run this again once {jobs} jobs and void copies have left the queue."
+            "The rule of {name} is gone. To forget the worker too, run this again once its {jobs} jobs and void copies are gone. Replay or purge any that are set aside."
         )),
     }
 }

@@ -18,7 +18,7 @@ use crate::{
     },
     runtime::{
         core::Core,
-        session::{Answered, BATCH, Refused},
+        session::{Answered, Refused},
     },
     settings::LONGEST,
     types::name::{check_length, check_short},
@@ -28,7 +28,8 @@ use crate::{
 const JOBS_IN_FLIGHT: usize = 4096;
 const BYTES_IN_FLIGHT: usize = 8 << 20;
 
-/// A run of one lane's jobs ends after this many bytes.
+/// A run of one lane's jobs ends after this many jobs, or this many bytes.
+const RUN_JOBS: usize = 128;
 const RUN_BYTES: usize = 256 << 10;
 
 /// Consecutive jobs of one lane, which go as one operation.
@@ -55,7 +56,7 @@ impl Run {
             && asks.name.is_none()
             && self.answers.are_those_of(answers)
             && (self.needs == (asks.slots, asks.cost) || !self.route.rule.as_ref().is_some_and(|rule| rule.discards))
-            && self.positions.len() < BATCH
+            && self.positions.len() < RUN_JOBS
             && self.bytes < RUN_BYTES
     }
 

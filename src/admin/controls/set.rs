@@ -83,7 +83,7 @@ impl Gate {
     }
 
     /// Removes a worker's stored rule, which lifts its limits, and, if it has no jobs left, the
-    /// worker itself. Returns how many jobs remain, with the
+    /// worker itself. Returns how many jobs remain, set aside or not, with the
     /// void copies that may still be in the queue and the chunks that could not be deleted yet.
     ///
     /// A running process that has the rule writes it again. If the future is dropped, call it again.

@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// The budget that a process gives its calls.
-const BUDGET: u32 = 48;
+const BUDGET: u32 = 24;
 /// How many calls may be made at one moment.
 const MOST_CALLS: usize = 2000;
 /// The milliseconds after which newcomers ask again, and how many permits they hold at most.

@@ -8,7 +8,7 @@ use super::pending::{Pending, Request, is_note};
 use crate::protocol::{call::op::Op, ids::LaneId};
 
 /// The most jobs, and bytes of them, in one call; see `Inbox::weight`. A larger job goes alone.
-pub(crate) const BATCH: usize = 128;
+pub(super) const BATCH: usize = 48;
 const BATCH_BYTES: usize = 512 << 10;
 
 /// The most notes kept through an outage. One that is dropped costs a void copy or a job set aside.

@@ -49,7 +49,6 @@ use self::{
 pub(crate) use crate::runtime::session::{
     claim::{Fate, Verdict},
     holding::{Ended, Holding},
-    inbox::BATCH,
     pending::{Answered, Refused},
     permit::PermitRequest,
     rounds::Rounds,
@@ -70,9 +69,9 @@ use crate::{
     settings::Settings,
 };
 
-/// How many jobs one call moves beyond those of its own operations. With [`BATCH`], it bounds
+/// How many jobs one call moves beyond those of its own operations. With [`inbox::BATCH`], it bounds
 /// how long a call occupies Redis.
-const BUDGET: u32 = 48;
+const BUDGET: u32 = 24;
 
 /// What a session needs of its gate.
 pub(crate) struct Wiring<'a> {
