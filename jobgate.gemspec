@@ -12,10 +12,12 @@ Gem::Specification.new do |gem|
   gem.metadata['rubygems_mfa_required'] = 'true'
 
   gem.require_paths = ['ruby/lib']
+  gem.bindir = 'ruby/exe'
+  gem.executables = ['jobgate']
   gem.extensions = ['ruby/ext/jobgate/extconf.rb']
   # Cargo reads no manifest whose tests, examples or benchmarks are missing.
   rust = %w[Cargo.{toml,lock} build.rs {src,lua}/**/* {benches,examples,tests}/{*,*/main}.rs]
-  ruby = %w[ruby/{lib,sig}/**/*.{rb,rbs} ruby/ext/jobgate/{Cargo.toml,extconf.rb,src/*.rs}]
+  ruby = %w[ruby/exe/* ruby/{lib,sig}/**/*.{rb,rbs} ruby/ext/jobgate/{Cargo.toml,extconf.rb,src/*.rs}]
   gem.files = Dir.glob([*rust, *ruby, 'LICENSE-*', 'README.md', 'docs/*.md'], base: __dir__)
                  .select { |path| File.file?(File.join(__dir__, path)) }
 

@@ -10,4 +10,4 @@ Metrics/AbcSize:
   Max: 20
   Exclude: ['test/*']
 Style/Documentation:
-  Exclude: ['test/*']
+  Exclude: ['test/**/*']

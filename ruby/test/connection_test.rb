@@ -11,6 +11,23 @@ class ConnectionTest < FleetTest
     assert_pushes "{ password: 'p@ss w/rd', path: '#{@folder}/redis.sock', db: 4 }"
   end
 
+  def test_with_no_url_the_state_is_in_sidekiqs_own_redis
+    port = TCPServer.open('127.0.0.1', 0) { |probe| probe.addr[1] }
+    certificate, key = write_certificate
+    redis = TestRedis.new('--requirepass', 'p@ss w/rd', '--unixsocket', "#{@folder}/redis.sock",
+                          '--tls-port', port.to_s, '--tls-cert-file', certificate, '--tls-key-file', key,
+                          '--tls-auth-clients', 'no')
+    ["url: '#{redis.url}/2'", "path: '#{@folder}/redis.sock', db: 4",
+     "url: 'rediss://127.0.0.1:#{port}/5', ssl_params: { verify_mode: 0 }"].each do |place|
+      assert_pushes "{ password: 'p@ss w/rd', #{place} }", "exit! if Board.call('KEYS', '*:group:*').empty?", url: false
+    end
+  end
+
+  def test_with_no_url_a_setting_that_no_url_can_give_is_an_error
+    pool = Sidekiq::RedisConnection.create(url: 'rediss://127.0.0.1:1', ssl_params: { ca_path: @folder })
+    assert_match(/ca_path/, assert_raises(Jobgate::InvalidSetting) { Jobgate.const_get(:RedisUrl).of(pool) }.message)
+  end
+
   def test_a_namespace
     skip 'Sidekiq 7 has no namespaces' if Sidekiq::VERSION >= '7'
     assert_pushes "{ url: '#{QUEUE.url}', namespace: 'shop' }"
@@ -95,12 +112,13 @@ class ConnectionTest < FleetTest
   private
 
   # In a process with these options for Sidekiq's Redis, of two jobs under a limit of 1, one is queued.
-  def assert_pushes(options, once_connected = nil)
+  def assert_pushes(options, once_connected = nil, url: true)
     pid = start(*ruby(<<~RUBY), 'REDIS_URL' => nil)
       require 'openssl'
       require "#{__dir__}/jobs"
       Sidekiq.configure_client { _1.redis = #{options} }
-      Jobgate.configure { |gate| gate.url, gate.prefix = ENV['JOBGATE_URL'], '#{SecureRandom.hex(4)}' }
+      Jobgate.configure { |gate| gate.prefix = '#{SecureRandom.hex(4)}' }
+      Jobgate.configure { |gate| gate.url = ENV['JOBGATE_URL'] } if #{url}
       Jobgate.status
       #{once_connected}
       2.times { Single.perform_async }
@@ -118,7 +136,7 @@ class ConnectionTest < FleetTest
     start('redis-server', "#{@folder}/sentinel.conf", '--sentinel', '--bind', '127.0.0.1', *options)
     wait_until('the Sentinel listens') { TestRedis.listening?(port) }
     sentinel = "{ host: '127.0.0.1', port: #{port}, #{extras} }"
-    assert_pushes "{ url: 'redis://shop/0', name: 'shop', sentinels: [#{sentinel}] }"
+    assert_pushes "{ url: 'redis://shop/0', name: 'shop', sentinels: [#{sentinel}] }", url: !extras.empty?
   end
 
   # Passes a client's commands on to Sidekiq's Redis, and hangs up on it when a push has been answered.

@@ -68,6 +68,8 @@ if Sidekiq.server?
     gate.url = ENV.fetch('JOBGATE_URL')
     gate.prefix = ENV.fetch('TEST_PREFIX')
     gate.lease = Float(ENV.fetch('TEST_LEASE'))
+    health = { health: -> { Board[:health].last.to_sym }, health_every: 0.2, health_floor: 2 }
+    gate.rule('Backfill', limit: 20, **health) if ENV.key?('TEST_HEALTH')
   end
   Sidekiq.configure_server do |config|
     %i[startup quiet].each { |event| config.on(event) { Board.note(event, Process.pid) } }

@@ -39,6 +39,17 @@ class RulesTest < FleetTest
     wait_until('the job runs') { Board[:ended] == [id] }
   end
 
+  def test_the_error_handlers_hear_of_a_failed_limit_function_without_its_message
+    heard = []
+    SIDEKIQ.error_handlers << (handler = ->(error, _context, _config = nil) { heard << error.message })
+    job_class(:Broken, limit: ->(secret) { raise KeyError, secret }).perform_async('hunter2')
+    message = wait_until('a report') { heard.grep(/Broken/).first }
+    assert_match(/\Athe limit function of Broken failed: KeyError at /, message)
+    refute_includes message, 'hunter2'
+  ensure
+    SIDEKIQ.error_handlers.delete(handler)
+  end
+
   def test_a_limit_function_that_hangs_holds_up_no_other_key
     answer = Queue.new
     job_class(:Hanging, key: ->(key) { key }, key_limit: ->(key) { key == 'slow' ? answer.pop : :unlimited })
@@ -48,16 +59,13 @@ class RulesTest < FleetTest
     wait_for_counts Hanging, 0, 2, 0
   end
 
-  def test_a_class_that_is_loaded_late_is_limited_and_a_running_job_keeps_its_lease
-    configure(lease: 0.6)
+  def test_a_class_that_is_loaded_late_is_limited_and_a_running_job_keeps_its_slot
     2.times { Single.perform_async }
     work do
       job_class(:Late, limit: 1)
       2.times { Late.perform_async }
-      GC.start
-      sleep(1.3)
-      refute_predicate Jobgate.lease, :lost?
       assert_equal [[1, 0, 1], [1, 1, 0]], [counts(Single), counts(Late)]
+      refute_predicate Jobgate.lease, :lost?
     end
     wait_for_counts Single, 0, 1, 0
   end

@@ -1,5 +1,8 @@
 # frozen_string_literal: true
 
+# Rails has a plugin, which would load a part of Rails into every test.
+ENV['MT_NO_PLUGINS'] = '1'
+
 require 'minitest/autorun'
 require 'socket'
 require 'stringio'
@@ -158,10 +161,10 @@ class FleetTest < Minitest::Test
     spawn({ 'JOBGATE_URL' => @url, **env }, *command, out: out || log, err: log).tap { |pid| @processes << pid }
   end
 
-  def sidekiq(lease: 30, deadline: 25)
+  def sidekiq(lease: 30, deadline: 25, env: {})
     command = ruby('require "sidekiq/cli"; cli = Sidekiq::CLI.instance; cli.parse; cli.run',
                    '-r', "#{__dir__}/jobs.rb", '-c', '2', '-t', deadline.to_s)
-    pid = start(*command, 'TEST_PREFIX' => @prefix, 'TEST_LEASE' => lease.to_s)
+    pid = start(*command, 'TEST_PREFIX' => @prefix, 'TEST_LEASE' => lease.to_s, **env)
     wait_until('Sidekiq starts') { Board[:startup].include?(pid) }
     pid
   end

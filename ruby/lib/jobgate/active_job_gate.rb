@@ -4,6 +4,11 @@ module Jobgate
   # Admits an ActiveJob whose rule has functions of the job. By `perform_now` the job has restored what it
   # carries, such as its tenant, and none of its `perform` callbacks has run.
   module ActiveJobGate
+    # Puts a declared back-off ahead of `retry_on` and `discard_on`.
+    module BackingOff
+      def rescue_with_handler(error) = Run.current&.back_off_for(error, job_id) ? error : super
+    end
+
     # The block executes the job.
     def self.expecting(arrival)
       ::ActiveJob::Execution.prepend(self) unless ::ActiveJob::Execution <= self

@@ -7,11 +7,18 @@ module Jobgate
     # Sidekiq removes a retry or a scheduled job from its set and then pushes it, so an exception from the
     # gate would lose it. Such a job goes straight to its queue, and a consumer limits it.
     def push(item)
-      item = returning(item) if item.is_a?(Hash) && item.key?('created_at') && !Setup.testing?
+      if item.is_a?(Hash)
+        Setup.testing? ? Preview.check(item) : (item = returning(item) if item.key?('created_at'))
+      end
       Refusals.alone { super(item) }
     end
 
-    def push_bulk(...) = Refusals.together { super }
+    ruby2_keywords def push_bulk(items, *)
+      if Setup.testing? && items.is_a?(Hash) && items['args'].is_a?(Array)
+        items['args'].each { |args| Preview.check(items.merge('args' => args)) }
+      end
+      Refusals.together { super }
+    end
 
     private
 
@@ -40,14 +47,14 @@ module Jobgate
 
       # Yields if any jobs are left for Sidekiq to push.
       def run(jobs)
-        jobs.group_by { |job| Payload.worker(job) }.each { |worker, of_worker| offer(worker, of_worker) }
+        jobs.group_by { |job| Payload.names(job) }.each { |names, alike| offer(names, alike) }
         yield unless @plain.empty?
       end
 
       private
 
-      def offer(worker, jobs)
-        gate = gate_for(worker)
+      def offer(names, jobs)
+        gate, worker = gate_for(names)
         return @plain.concat(jobs) unless gate
 
         later, jobs = jobs.partition { |job| job.key?('at') && !gate.keeps_scheduled?(worker) }
@@ -56,15 +63,19 @@ module Jobgate
       end
 
       def enqueue(gate, worker, jobs)
-        jobs.zip(gate.enqueue(worker, jobs)) { |job, result| note(job, *result) }
+        jobs.zip(gate.enqueue(worker, jobs)) do |job, (outcome, detail, key, cause)|
+          Events.outcome(outcome, detail, worker:, jid: job['jid'], queue: job['queue'], key:)
+          note(job, outcome, detail, cause)
+        end
       rescue InvalidJob => e
         jobs.each { |job| note(job, 'InvalidJob', e.message, nil) }
       end
 
       # While the state Redis is away, jobs go to Sidekiq's queue, where consumers hold them.
-      def gate_for(worker)
-        gate = Host.current.gate(worker)
-        gate if gate.gated?(worker) && gate.queue?(@pool)
+      def gate_for(names)
+        gate = Host.current.gate(names)
+        worker = gate.route(names).first
+        [gate, worker] if worker && gate.queue?(@pool)
       rescue Unavailable
         nil
       end
@@ -72,7 +83,7 @@ module Jobgate
       # Sidekiq returns the job's `jid` to its caller.
       def note(job, outcome, detail, cause)
         case outcome
-        when 'taken' then nil
+        when 'taken', 'parked' then nil
         when 'dropped' then job['jid'] = nil
         when 'duplicate' then job['jid'] = detail
         when 'Unavailable' then @plain << job

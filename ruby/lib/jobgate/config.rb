@@ -4,11 +4,11 @@ module Jobgate
   # What Jobgate.configure yields. Give every process of a fleet the same settings.
   class Config
     TIMES = %i[lease timeout patience memo].freeze
-    TEXTS = %i[url queue_url rules_file flipper_url flipper_key_prefix prefix].freeze
+    TEXTS = %i[queue_url rules_file flipper_url flipper_key_prefix prefix].freeze
     private_constant :TIMES, :TEXTS
 
-    # The state Redis. It must be set.
-    attr_accessor :url
+    # The state Redis. If it is never set, it is Sidekiq's own.
+    attr_reader :url
     # Sidekiq's Redis, for connections of the gate's own. Default: the gate uses Sidekiq's connections.
     attr_accessor :queue_url
     # A TOML file of rules, which apply beside those of classes.
@@ -18,9 +18,22 @@ module Jobgate
     # As the methods of the same names on the library's GateBuilder. Times are in seconds.
     attr_accessor :prefix, :lease, :timeout, :patience, :memo, :wait_for_replicas
 
+    # nil is an error, because a process that lacks its variable must not get limits of its own.
+    def url=(url)
+      @url = url
+      @has_url = true
+    end
+
+    # Declares the rule of a class that the application does not own, of a mailer, or of one of its methods, such as
+    # "NewsMailer#digest". It replaces any rule that the class declares.
+    def rule(worker, **settings)
+      Rules.configure(:workers, worker.to_s, settings)
+      nil
+    end
+
     # Declares a group, which classes join with `jobgate group: name`.
     def group(name, **settings)
-      Rules.add_group(name.to_s, settings)
+      Rules.configure(:groups, name.to_s, settings)
       nil
     end
 
@@ -31,11 +44,17 @@ module Jobgate
 
     # The settings in the form that the extension reads.
     def to_native
-      raise InvalidSetting, 'invalid url: set it to the state Redis, in Jobgate.configure' unless text(url)
-
       times = TIMES.to_h { |name| [name, public_send(name)&.then { |time| TimeSpan.millis(name, time) }] }
-      texts = TEXTS.to_h { |name| [name, text(public_send(name))] }
-      { **times, **texts, wait_for_replicas: }.compact
+      { **times, **to_native_texts, url: state_url, wait_for_replicas: }.compact
+    end
+
+    def to_native_texts = TEXTS.to_h { |name| [name, text(public_send(name))] }
+
+    def state_url
+      return RedisUrl.of(Setup.redis_pool) unless @has_url
+
+      text(url) or raise InvalidSetting, 'invalid url: it was set to nothing. Give it the state Redis, or never set ' \
+                                         "it, to use Sidekiq's own"
     end
 
     # A variable of the environment that is set to nothing counts as not set.

@@ -17,10 +17,6 @@ module Jobgate
       end
 
       def current = existing || @starting.synchronize { existing || (@host = new) }
-
-      def control(action, name, **details)
-        current.gate(name.to_s).control(action:, name: name.to_s, **details) unless Setup.testing?
-      end
     end
 
     attr_reader :pid
@@ -35,13 +31,16 @@ module Jobgate
       at_exit { shutdown_at_exit if @pid == Process.pid }
     end
 
-    # A gate that has this worker's rule. A gate's rules are fixed, so a class that is loaded late gets a
-    # new gate, with every rule. The old one lasts as long as its running jobs refer to it.
-    def gate(worker = nil)
+    # A gate that has the rules of these names. A class that is loaded late, or reloaded, has the gate reload its rules.
+    # New settings get a new gate, and the old one lasts as long as its running jobs refer to it.
+    def gate(names = [])
       gate = @gate
-      return gate if gate&.fits?(worker)
+      return gate if gate&.fits?(names)
 
-      @connecting.synchronize { @gate&.fits?(worker) ? @gate : replace(connect) }
+      @connecting.synchronize do
+        unless_failing { @gate&.current? ? @gate.reload : replace(Gate.new(self, @native)) } unless @gate&.fits?(names)
+        @gate
+      end
     end
 
     # Says that this process runs jobs, and so a resume loop.
@@ -52,10 +51,22 @@ module Jobgate
 
     def quiet
       @quiet = true
-      @gates.values.each(&:quiet) # rubocop:disable Style/HashEachMethods -- Another thread may add one.
+      gates.each(&:quiet)
     end
 
-    def shutdown = @gates.values.each(&:shutdown) # rubocop:disable Style/HashEachMethods
+    # Ends the gate for good, because its Redis is about to go.
+    def disconnect
+      @connecting.synchronize do
+        @serving = false
+        @gates[@gate] = nil if @gate
+        @gate&.shutdown
+      ensure
+        @gate&.close
+        @gate = nil
+      end
+    end
+
+    def shutdown = gates.each(&:shutdown)
 
     # Gives a call's result, or nil if it is silent for `patience` seconds. An interrupt cancels the call.
     def await(call, patience: nil)
@@ -73,13 +84,15 @@ module Jobgate
 
     private
 
+    def gates = @gates.values.compact
+
     def new_bell = Native::Bell.open.then { |bell| [bell, IO.for_fd(bell.fileno, autoclose: false)] }
 
-    def connect
+    def unless_failing
       raise Unavailable, @failure if @failure && now < @failed_at + FAILURE_LASTS
 
       begin
-        Gate.new(self, @native)
+        yield
       rescue Unavailable, OutcomeUnknown => e
         @failed_at = now
         Sidekiq.logger.warn("jobgate: cannot start: #{@failure = e.message}")

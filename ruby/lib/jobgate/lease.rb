@@ -8,8 +8,10 @@ module Jobgate
     INTERRUPTIONS = %w[Sidekiq::Job::Interrupted Sidekiq::JobRetry::Skip].freeze
     private_constant :INTERRUPTIONS
 
-    # A permit cannot back off, so its lease passes that on to the lease of the `job` around it.
-    def initialize(permit, job = nil)
+    # A permit cannot back off, so its lease passes that on to the lease of the `job` around it. A job has
+    # `names`, which are its id, its worker and its queue.
+    def initialize(permit, job = nil, names = nil)
+      @names = names
       @permit = permit
       @job = job
       @back_offs_asked = []
@@ -76,6 +78,7 @@ module Jobgate
     def during(&)
       outer = Thread.current[:jobgate_lease]
       Thread.current[:jobgate_lease] = self
+      publish('resumed', parked_for:) if parked_for.positive?
       backing_off(&)
     ensure
       Thread.current[:jobgate_lease] = outer
@@ -104,7 +107,15 @@ module Jobgate
 
     def pass_on
       @permit.report_failure if @failed
-      @back_offs_asked.each { |asked| @permit.back_off(*asked) } unless @queued_again
+      return if @queued_again || @back_offs_asked.empty?
+
+      @back_offs_asked.each { |asked| @permit.back_off(*asked) }
+      publish('backed_off', wait: @back_offs_asked.last.first / 1000.0)
+    end
+
+    def publish(event, **details)
+      jid, worker, queue = @names
+      Events.publish(event, { worker:, jid:, queue:, key: @permit.key, **details }) if @names
     end
 
     # Sidekiq::Shutdown is a SignalException.

@@ -7,11 +7,12 @@ module Jobgate
 
     def self.pushing(jobs, &) = current ? current.pushing(jobs, &) : yield(jobs)
 
-    def initialize(job, lease)
+    def initialize(job, lease, rule)
       @jid = job['jid']
       @worker = Payload.worker(job)
       @identity = Payload.identity(job)
       @lease = lease
+      @rule = rule
     end
 
     def during
@@ -39,6 +40,15 @@ module Jobgate
     # ActiveJob has handled an exception of the job with this id.
     def note_failure_of(identity)
       @lease.report_failure if identity == @identity
+    end
+
+    # Backs off if the rule says so for this exception of the job with this id, and returns whether it did.
+    def back_off_for(error, identity) = identity == @identity && @rule&.back_offs&.apply(error, @lease)
+
+    def backing_off_on_errors
+      yield
+    rescue StandardError => e
+      raise unless back_off_for(e, @identity)
     end
 
     def backing_off? = @lease.send(:backing_off?)

@@ -44,7 +44,7 @@ module Jobgate
 
     private
 
-    def control(action, **details) = Host.control(action, @name, key: @key, per: @per, **details)
+    def control(action, **details) = Controls.call(action, @name, key: @key, per: @per, **details)
 
     def millis(lasts) = lasts && TimeSpan.millis(:lasts, lasts)
   end

@@ -4,47 +4,64 @@ module Jobgate
   # The server layer. It is first in Sidekiq's chain, so that other middleware sees only the jobs that start.
   # But a function of the job may read what that middleware sets, so such a job is admitted at the chain's end.
   class Server
-    # For Sidekiq's chains, which make their middleware anew for each job. What is added later cannot get behind it.
+    # For Sidekiq's chains, which make their middleware anew for each job.
     module Chain
       def retrieve
         all = super
-        server = all.find { |middleware| middleware.is_a?(Server) }
-        server ? all << server.method(:call_last) : all
+        all.each { |middleware| middleware.chain = all if middleware.is_a?(Server) }
       end
     end
 
+    # The middleware of this one job, to whose end the layer can add a step.
+    attr_writer :chain
+
     def call(instance, job, queue, &)
-      return yield if Setup.testing?
+      return rehearse(job, &) if Setup.testing?
 
-      Payload.load_class(job)
-      worker = Payload.worker(job)
-      gate = gate_for(worker)
-      return yield unless gate && (job.key?(Payload::STAMP) || gate.gated?(worker))
-
-      admit(Arrival.new(gate, job, complete(job, instance, queue)), Rules.all[worker], &)
-    end
-
-    def call_last(_instance, job, _queue, &)
-      return yield unless @arrival
-      return ActiveJobGate.expecting(@arrival, &) if Payload.active_job?(job)
-
-      @arrival.admit_last { |error| error ? raise(error) : yield }
+      arrivals = arrivals(instance, job, queue)
+      Payload.mend_time(job)
+      arrivals.empty? ? yield : admit(*arrivals, &)
     end
 
     private
 
-    def admit(arrival, rule, &)
-      return arrival.admit(&) unless rule&.per_job?
+    def rehearse(job)
+      Preview.check(job)
+      yield
+    end
 
-      @arrival = arrival
-      arrival.through_middleware(&)
+    # Only a mail can have more than one.
+    def arrivals(instance, job, queue)
+      Payload.load_classes(job)
+      names = Payload.names(job)
+      gate = gate_for(names)
+      return [] unless gate
+
+      route = gate.route(names, job.key?(Payload::STAMP) && Payload.worker(job))
+      route.map { |name| Arrival.new(gate, name, job, complete(job, instance, queue)) }
+    end
+
+    def admit(arrival, *later, &)
+      return arrival.admit_without_functions { admit(*later, &) } unless later.empty?
+
+      rule = arrival.rule
+      @chain << ->(*, &perform) { last_step(arrival, &perform) } if rule&.per_job? || rule&.back_offs
+      rule&.per_job? ? arrival.through_middleware(&) : arrival.admit(&)
+    end
+
+    # A back-off is taken here, so that no middleware reports its exception as a failure.
+    def last_step(arrival, &)
+      return Run.current.backing_off_on_errors(&) unless arrival.rule.per_job?
+      return ActiveJobGate.expecting(arrival, &) if arrival.active_job?
+
+      arrival.admit_last { |error| error ? raise(error) : Run.current.backing_off_on_errors(&) }
     end
 
     # A job that may have a rule is held until its gate has started. An exception would use up a retry.
-    def gate_for(worker)
-      Host.current.gate(worker)
+    def gate_for(names)
+      Host.current.gate(names)
     rescue Unavailable
-      return unless Rules.all.key?(worker) || Setup.config.rules_file
+      return unless names.any? { |name| Rules[name] } || Setup.config.rules_file
 
       sleep(1)
       retry

@@ -5,7 +5,8 @@ module Jobgate
   class Settings
     # The settings that may be functions, and what a rules file calls each then.
     OF_RULE = { key: :key, priority: :priority, cost: :cost, slots: :slots, unique: :unique, limit: :limit_with,
-                key_limit: :key_limit_with, key_rate: :key_rate_with, key_weight: :key_weight_with }.freeze
+                key_limit: :key_limit_with, key_rate: :key_rate_with, key_weight: :key_weight_with,
+                health: :health }.freeze
     OF_FURTHER_KEY = { key: :key, limit: :limit_with, rate: :rate_with }.freeze
 
     TIMES = %i[max_wait unique_for debounce max_delay hold].freeze
@@ -16,9 +17,17 @@ module Jobgate
     def initialize(settings)
       @functions = {}
       @fields = fields_of(settings, OF_RULE, '')
+      check_health
     end
 
     private
+
+    def check_health
+      if @fields.key?(:health)
+        raise InvalidSetting, 'health must be a function that returns :healthy, :strained or :failing'
+      end
+      raise InvalidSetting, 'health_every needs health' if @fields.key?(:health_every) && !@functions.key?(:health)
+    end
 
     def fields_of(settings, function_names, path)
       functions = settings.select { |setting, value| function_names.key?(setting) && value.respond_to?(:call) }
@@ -31,6 +40,7 @@ module Jobgate
     def field(setting, value)
       raise InvalidSetting, "#{setting} cannot be a function" if value.respond_to?(:call)
       return further_keys(value) if setting == :per
+      return TimeSpan.millis(setting, value) if setting == :health_every
       return data_of(value) if value.is_a?(Hash)
 
       TIMES.include?(setting) && value.is_a?(Numeric) ? "#{TimeSpan.millis(setting, value)}ms" : value

@@ -18,6 +18,9 @@ module Jobgate
         end
       end
 
+      # The client of one of the pool's connections, which has its settings.
+      def client_of(pool) = pool.with { |redis| client(bare(redis)) }
+
       # Sends the commands as they are, and gives their replies. By default both clients would send them
       # again after a broken connection, and so could queue a job twice.
       def send_once(redis, commands)

@@ -83,11 +83,15 @@ impl Call {
 
     /// Returns whether the call is over. If it is not, the bell will ring.
     pub fn poll(&self, bell: &Bell) -> bool {
+        self.advance(&Waker::from(bell.0.clone()))
+    }
+
+    /// Returns whether the call is over.
+    pub fn advance(&self, waker: &Waker) -> bool {
         let mut work = self.work.borrow_mut();
         let Some(Work { future, runtime }) = work.get_mut() else { return true };
         let _entered = runtime.enter();
-        let waker = Waker::from(bell.0.clone());
-        let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) else { return false };
+        let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(waker)) else { return false };
         self.output.set(Some(output));
         true
     }

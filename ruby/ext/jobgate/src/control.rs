@@ -14,6 +14,8 @@ pub struct Request {
     key: Option<String>,
     /// If the key is a further key, its name.
     per: Option<String>,
+    /// Who is acting, and why.
+    operator: Option<[String; 2]>,
     #[serde(flatten)]
     action: Action,
 }
@@ -41,6 +43,7 @@ enum Action {
 
 impl Request {
     pub async fn run(self, gate: Gate) -> Result<String, Error> {
+        let gate = self.operator.map(|[who, why]| gate.acting_as(who, why)).unwrap_or(gate);
         let (name, time) = (&*self.name, Duration::from_millis);
         let scope = match (self.per, self.key) {
             (Some(per), Some(key)) => gate.scope(name).per(per, key),

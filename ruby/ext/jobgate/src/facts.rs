@@ -21,6 +21,11 @@ impl Known {
     pub fn during<F: Future>(self, call: F) -> impl Future<Output = F::Output> {
         KNOWN.scope(self, call)
     }
+
+    /// The same, for a call that does not wait.
+    pub fn while_calling<T>(self, call: impl FnOnce() -> T) -> T {
+        KNOWN.sync_scope(self, call)
+    }
 }
 
 /// The answer of Ruby's function of this name.

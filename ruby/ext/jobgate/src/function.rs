@@ -1,8 +1,8 @@
 //! A rule's functions in Rust, each of which stands for one in Ruby.
 
-use std::{str::FromStr, sync::Arc};
+use std::{str::FromStr, sync::Arc, time::Duration};
 
-use jobgate::{BoxError, Job, Limit, Per, Rule};
+use jobgate::{BoxError, Health, Job, Limit, Per, Rule};
 use serde::Deserialize;
 
 use crate::{facts, host::Shared};
@@ -20,6 +20,25 @@ pub enum Function {
     KeyLimitWith,
     KeyRateWith,
     KeyWeightWith,
+    Health,
+}
+
+/// Where the answers of limit functions and health signals come from.
+#[derive(Clone)]
+pub enum Answers {
+    /// A Ruby thread is asked.
+    Asked(Arc<Shared>),
+    /// They are among the call's facts, each under its rule's name and its own.
+    Known,
+}
+
+impl Answers {
+    async fn get(self, rule: String, function: String, job: Job) -> Result<String, BoxError> {
+        match self {
+            Self::Asked(host) => host.ask(rule, function, job).await,
+            Self::Known => facts::answer(&format!("{rule}.{function}"), &job),
+        }
+    }
 }
 
 /// Those of a further key.
@@ -44,11 +63,20 @@ fn amount(answer: String, expected: &str) -> Result<u32, BoxError> {
     read(read::<f64>(answer, expected)?.ceil().to_string(), expected)
 }
 
+fn health(answer: &str) -> Result<Health, BoxError> {
+    match answer {
+        "healthy" => Ok(Health::Healthy),
+        "strained" => Ok(Health::Strained),
+        "failing" => Ok(Health::Failing),
+        _ => Err("its answer is not :healthy, :strained or :failing".into()),
+    }
+}
+
 impl Function {
-    /// `name` is the rule's.
-    pub fn add_to(self, rule: Rule, name: &str, host: &Arc<Shared>) -> Rule {
-        let (host, name) = (host.clone(), name.to_owned());
-        let ask = move |function: &str, job: Job| host.ask(name, function.into(), job);
+    /// `name` is the rule's, and `health_every` is in milliseconds.
+    pub fn add_to(self, rule: Rule, name: &str, health_every: u64, answers: &Answers) -> Rule {
+        let (answers, name) = (answers.clone(), name.to_owned());
+        let ask = move |function: &str, job: Job| answers.get(name, function.into(), job);
         match self {
             Self::Key => rule.key(|job| facts::answer("key", job)),
             Self::Priority => rule.priority(|job| read(facts::answer("priority", job)?, ":high, :normal or :low")),
@@ -59,21 +87,27 @@ impl Function {
             Self::KeyLimitWith => rule.key_limit_with(move |job| reading::<Limit>(ask("key_limit", job), LIMIT)),
             Self::KeyRateWith => rule.key_rate_with(move |job| reading(ask("key_rate", job), RATE)),
             Self::KeyWeightWith => rule.key_weight_with(move |job| reading(ask("key_weight", job), "a whole number")),
+            // A signal is about no job, so it gets no arguments.
+            Self::Health => rule.health(Duration::from_millis(health_every), async move || {
+                health(&ask("health", Job::new("", "", "", "[]")).await?)
+            }),
         }
     }
 }
 
 impl PerFunction {
     /// `name` is the rule's, and `per` the further key's.
-    pub fn add_to(self, further: Per, name: &str, per: &str, host: &Arc<Shared>) -> Per {
-        let (host, name, prefix) = (host.clone(), name.to_owned(), format!("per.{per}."));
+    pub fn add_to(self, further: Per, name: &str, per: &str, answers: &Answers) -> Per {
+        let (answers, name, prefix) = (answers.clone(), name.to_owned(), format!("per.{per}."));
         match self {
             Self::Key => {
                 let function = prefix + "key";
                 further.key(move |job| facts::answer(&function, job))
             }
-            Self::LimitWith => further.limit_with(|job| reading::<Limit>(host.ask(name, prefix + "limit", job), LIMIT)),
-            Self::RateWith => further.rate_with(|job| reading(host.ask(name, prefix + "rate", job), RATE)),
+            Self::LimitWith => {
+                further.limit_with(|job| reading::<Limit>(answers.get(name, prefix + "limit", job), LIMIT))
+            }
+            Self::RateWith => further.rate_with(|job| reading(answers.get(name, prefix + "rate", job), RATE)),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What the gates of one process share: a runtime, and the ways to Ruby's functions and to Sidekiq's Redis.
 
-use std::{cell::RefCell, future::pending, io, sync::Arc, thread};
+use std::{cell::RefCell, collections::HashMap, future::pending, io, sync::Arc, thread};
 
 use jobgate::{BoxError, Job};
 use magnus::{Error, IntoValue, Ruby, Value};
@@ -9,7 +9,9 @@ use tokio::{
     sync::{Mutex, mpsc, oneshot},
 };
 
-use crate::{call::Call, errand::Errand, error, gate::Gate, local::Local, log, setup::Setup};
+use crate::{
+    call::Call, errand::Errand, error, function::Answers, gate::Gate, local::Local, log, rules::RuleSet, setup::Setup,
+};
 
 #[magnus::wrap(class = "Jobgate::Native::Host", free_immediately)]
 pub struct Host(Local<Arc<Shared>>);
@@ -24,6 +26,8 @@ pub struct Shared {
 
 pub enum Event {
     Warning(String),
+    /// The fields of the gate's report that a job was set aside.
+    SetAside(HashMap<&'static str, String>),
     Question(Question),
 }
 
@@ -31,6 +35,7 @@ impl IntoValue for Event {
     fn into_value_with(self, ruby: &Ruby) -> Value {
         match self {
             Self::Warning(line) => line.into_value_with(ruby),
+            Self::SetAside(fields) => fields.into_value_with(ruby),
             Self::Question(question) => question.into_value_with(ruby),
         }
     }
@@ -104,12 +109,13 @@ impl Host {
         self.0.get().cloned().ok_or_else(|| error::of_fork(ruby))
     }
 
-    pub fn connect(ruby: &Ruby, this: &Self, setup: String) -> Result<Call, Error> {
+    pub fn connect(ruby: &Ruby, this: &Self, setup: String, rules: String) -> Result<Call, Error> {
         let host = this.shared(ruby)?;
         let setup: Setup = serde_json::from_str(&setup).map_err(|cause| error::of_json(ruby, &cause))?;
-        let runtime = host.runtime.clone();
+        let (rules, runtime) = (RuleSet::read(ruby, &rules, &Answers::Asked(host.clone()))?, host.runtime.clone());
         // On the runtime, whose tasks drive any connection that is opened on the way.
-        let connecting = runtime.spawn(async move { Ok(Gate::new(setup.builder(&host)?.connect().await?, host)) });
+        let connecting =
+            runtime.spawn(async move { Ok(Gate::new(setup.builder(&host)?.rules(rules).connect().await?, host)) });
         Ok(Call::new(&runtime, async { connecting.await.expect("connecting does not panic") }))
     }
 

@@ -1,6 +1,6 @@
 //! The native part of the Ruby gem: jobgate's gate, as the private module `Jobgate::Native`.
 //!
-//! No method here blocks, and no thread of ours calls Ruby. Whatever has to wait is a [`Call`], which a
+//! No method of the gate blocks, and no thread of ours calls Ruby. Whatever has to wait is a [`Call`], which a
 //! Ruby thread polls, and whatever needs Ruby's code is an event or an errand, which a Ruby thread asks the
 //! [`Host`] for.
 
@@ -15,7 +15,11 @@ mod host;
 mod local;
 mod log;
 mod permit;
+mod rules;
 mod setup;
+mod web;
+
+use std::path::PathBuf;
 
 use magnus::{Error, Module, Object, Ruby, function, method};
 
@@ -25,13 +29,22 @@ use crate::{
     gate::Gate,
     host::{Host, Question},
     permit::Permit,
+    web::Site,
 };
+
+/// Runs the `jobgate` program, and returns its exit code. It is alone in its process, so it may block.
+fn program(arguments: Vec<PathBuf>) -> u8 {
+    jobgate::__cli_main(["jobgate".into()].into_iter().chain(arguments.into_iter().map(PathBuf::into_os_string)))
+}
 
 #[magnus::init(name = "native")]
 fn init(ruby: &Ruby) -> Result<(), Error> {
     let native = ruby.define_module("Jobgate")?.define_module("Native")?;
     let class = |name| native.define_class(name, ruby.class_object());
-    native.define_singleton_method("check_rules", function!(setup::check_rules, 1))?;
+    native.define_singleton_method("check_rules", function!(rules::check, 1))?;
+    native.define_singleton_method("rule_names", function!(rules::names, 1))?;
+    native.define_singleton_method("preview", function!(rules::preview, 4))?;
+    native.define_singleton_method("program", function!(program, 1))?;
 
     let bell = class("Bell")?;
     bell.define_singleton_method("open", function!(Bell::open, 0))?;
@@ -45,7 +58,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
 
     let host = class("Host")?;
     host.define_singleton_method("start", function!(Host::start, 0))?;
-    host.define_method("connect", method!(Host::connect, 1))?;
+    host.define_method("connect", method!(Host::connect, 2))?;
     host.define_method("next_event", method!(Host::next_event, 0))?;
     host.define_method("next_errand", method!(Host::next_errand, 0))?;
 
@@ -63,6 +76,8 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     let gate = class("Gate")?;
     gate.define_method("gated?", method!(Gate::is_gated, 1))?;
     gate.define_method("keeps_scheduled?", method!(Gate::keeps_scheduled, 1))?;
+    gate.define_method("reload", method!(Gate::reload, 1))?;
+    gate.define_method("site", method!(Gate::site, 1))?;
     gate.define_method("enqueue", method!(Gate::enqueue, 1))?;
     gate.define_method("claim", method!(Gate::claim, 3))?;
     gate.define_method("permit", method!(Gate::permit, 4))?;
@@ -71,8 +86,12 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     gate.define_method("stop_resuming", method!(Gate::stop_resuming, 0))?;
     gate.define_method("quiet", method!(Gate::quiet, 0))?;
     gate.define_method("shutdown", method!(Gate::shutdown, 0))?;
+    gate.define_method("close", method!(Gate::close, 0))?;
+
+    class("Site")?.define_method("call", method!(Site::call, 2))?;
 
     let permit = class("Permit")?;
+    permit.define_method("key", method!(Permit::key, 0))?;
     permit.define_method("lost?", method!(Permit::is_lost, 0))?;
     permit.define_method("parked_for", method!(Permit::parked_for, 0))?;
     permit.define_method("back_offs", method!(Permit::back_offs, 0))?;

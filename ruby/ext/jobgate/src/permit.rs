@@ -1,6 +1,6 @@
 //! A running job's slots.
 
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, task::Waker, time::Duration};
 
 use jobgate::Lease;
 use magnus::{Error, Ruby};
@@ -13,19 +13,24 @@ pub struct Permit(RefCell<Local<Held>>);
 
 struct Held {
     permit: jobgate::Permit,
+    key: Option<String>,
     runtime: Handle,
     /// A gate that a newer one has replaced must go on renewing this lease.
     _gate: jobgate::Gate,
 }
 
 impl Permit {
-    pub fn new(permit: jobgate::Permit, gate: jobgate::Gate, runtime: Handle) -> Self {
-        Self(Local::new(Held { permit, runtime, _gate: gate }).into())
+    pub fn new(permit: jobgate::Permit, key: Option<String>, gate: jobgate::Gate, runtime: Handle) -> Self {
+        Self(Local::new(Held { permit, key, runtime, _gate: gate }).into())
     }
 
     /// Once the job has ended, and in a process that the job has forked, it is a lease on nothing.
     fn lease(&self) -> Lease {
         self.0.borrow().get().map_or_else(Lease::current, |held| held.permit.lease())
+    }
+
+    pub fn key(&self) -> Option<String> {
+        self.0.borrow().get()?.key.clone()
     }
 
     pub fn is_lost(&self) -> bool {
@@ -72,13 +77,14 @@ impl Permit {
         asked.map_err(|cause| error::of_gate(ruby, &cause))
     }
 
-    /// One poll of the call is enough for the slots to come back.
+    /// Gives the slots back. If there is a reason to wait for that, it returns the call to wait for.
     pub fn finish(&self) -> Option<Call> {
         let held = self.0.borrow_mut().take()?;
-        Some(Call::new(&held.runtime.clone(), async move {
+        let call = Call::new(&held.runtime.clone(), async move {
             let held = held;
             held.permit.finish_before_fetching().await;
             Ok(())
-        }))
+        });
+        (!call.advance(Waker::noop())).then_some(call)
     }
 }

@@ -1,0 +1,3 @@
+# frozen_string_literal: true
+
+class Account < ActiveRecord::Base; end
