@@ -1,0 +1,110 @@
+//! Handing every parked job back to Sidekiq.
+
+use std::time::Duration;
+
+use jobgate::{Job, Rule, Sidekiq, testing::eventually};
+
+use crate::{
+    fleet::{Fleet, by_tenant, job},
+    support::*,
+};
+
+fn queued(fleet: &Fleet, queue: &str) -> Vec<Job> {
+    let texts: Vec<String> = redis(&fleet.queue, &["LRANGE", &format!("queue:{queue}"), "0", "-1"]);
+    texts.into_iter().rev().map(|text| Sidekiq::parse(text).unwrap()).collect()
+}
+
+fn numbers(jobs: &[Job], tenant: &str) -> Vec<u32> {
+    jobs.iter().filter(|job| job.arg::<String>(0).unwrap() == tenant).map(|job| job.arg(1).unwrap()).collect()
+}
+
+fn length(fleet: &Fleet) -> u64 {
+    redis(&fleet.queue, &["LLEN", "queue:default"])
+}
+
+#[tokio::test]
+async fn a_backlog_beyond_the_window_and_in_chunks_goes_back_in_order_however_often_the_command_is_killed() {
+    let fleet = Fleet::with([by_tenant("Sync").key_limit(1)]).await;
+    let padding = "x".repeat(1000);
+    enqueue(&fleet.gate, (0..2500).map(|n| job("Sync", ("long", n, &padding)))).await;
+    enqueue(&fleet.gate, (0..100).map(|n| job("Sync", ("short", n)))).await;
+    let packing = resume_loop(&fleet.gate);
+    let is_packed = async || !redis::<Vec<String>>(&fleet.state, &["KEYS", "*chunks-*"]).is_empty();
+    eventually("the backlog is packed", is_packed).await;
+    drop(packing);
+
+    for _ in 0..4 {
+        let before = length(&fleet);
+        let mut running = fleet.command("jobgate").args(["hand-back", "--yes"]).spawn().unwrap();
+        while length(&fleet) == before && running.try_wait().unwrap().is_none() {}
+        running.kill().await.unwrap();
+    }
+    let (first, second) = tokio::join!(fleet.shell("jobgate hand-back --yes"), fleet.shell("jobgate hand-back --yes"));
+    assert!(first.code == 0 || second.code == 0, "{first:?} {second:?}");
+
+    let jobs = queued(&fleet, "default");
+    assert_eq!((numbers(&jobs, "long"), numbers(&jobs, "short")), ((0..2500).collect(), (0..100).collect()));
+    assert_eq!(jobs.iter().filter(|job| job.stamp().is_some()).count(), 2, "only the ready jobs are the gate's");
+    assert_eq!((counts(&fleet.gate).await, fleet.gate.status().await.unwrap().set_aside), ((0, 2, 0), 0));
+    assert_sound(&fleet.gate).await;
+}
+
+#[tokio::test]
+async fn jobs_that_were_pushed_and_not_yet_forgotten_are_not_pushed_again() {
+    let fleet = Fleet::with([by_tenant("Sync").limit(0)]).await;
+    let to = |queue: &str, n: u32| Sidekiq::job("Sync", queue, ("a", n)).unwrap();
+    enqueue(&fleet.gate, [to("default", 0), to("broken", 1), to("default", 2)]).await;
+    redis::<()>(&fleet.queue, &["SET", "queue:broken", "no list"]);
+    assert_eq!((fleet.shell("jobgate hand-back --yes").await.code, length(&fleet)), (1, 1));
+    fleet.says("jobs Sync --state set-aside", &["being handed back"]).await;
+
+    redis::<()>(&fleet.queue, &["DEL", "queue:broken"]);
+    fleet.run("jobgate hand-back --yes --by ada -m leaving").await;
+    assert_eq!(
+        [numbers(&queued(&fleet, "default"), "a"), numbers(&queued(&fleet, "broken"), "a")],
+        [vec![0, 2], vec![1]]
+    );
+    fleet.says("changes", &["ada", "hand back", "leaving"]).await;
+}
+
+#[tokio::test]
+async fn void_copies_leave_the_queue_and_a_scheduled_job_keeps_its_time() {
+    let later = Rule::worker("Later").unique(|_| Ok("one".into()));
+    let fleet = Fleet::with([by_tenant("Sync").limit(3), later]).await;
+    enqueue(&fleet.gate, (0..5).map(|n| job("Sync", ("a", n)))).await;
+    enqueue(&fleet.gate, [Sidekiq::delay(job("Later", [0]), Duration::from_secs(600)).unwrap()]).await;
+    fleet.gate.scope("Sync").pause(None).await.unwrap();
+    assert_eq!((counts(&fleet.gate).await, length(&fleet)), ((0, 0, 6), 3));
+
+    fleet.says("hand-back --yes", &["Handed back 6."]).await;
+    assert_eq!(numbers(&queued(&fleet, "default"), "a"), [0, 1, 2, 3, 4]);
+    assert_eq!(redis::<u64>(&fleet.queue, &["ZCARD", "schedule"]), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn beside_a_consumer_that_has_the_gate_every_job_runs_once_or_is_queued_once() {
+    let fleet = Fleet::with([by_tenant("Sync").limit(1)]).await;
+    enqueue(&fleet.gate, (0..600).map(|n| job("Sync", ("a", n)))).await;
+    let (mut ran, mut handing) = (Vec::new(), fleet.command("jobgate").args(["hand-back", "--yes"]).spawn().unwrap());
+    while handing.try_wait().unwrap().is_none() {
+        let Some(job) = fleet.fetch("default") else { continue };
+        ran.extend(fleet.gate.perform(job.clone(), async |_| job).await.ran());
+    }
+    fleet.gate.shutdown().await.unwrap();
+    fleet.run("jobgate hand-back --yes").await;
+
+    let mut all = numbers(&[ran, queued(&fleet, "default")].concat(), "a");
+    all.sort();
+    assert_eq!(all, Vec::from_iter(0..600));
+    assert_sound(&fleet.gate).await;
+}
+
+#[tokio::test]
+async fn it_asks_first_and_pushes_only_to_the_fleets_queue() {
+    let fleet = Fleet::with([by_tenant("Sync").limit(0)]).await;
+    enqueue(&fleet.gate, [job("Sync", ("a", 0))]).await;
+    assert!(fleet.shell("jobgate hand-back").await.err.contains("nothing was changed"));
+    let elsewhere = fleet.shell(&format!("jobgate hand-back --yes --queue-url {}/7", fleet.queue.url())).await;
+    assert!(elsewhere.code == 2 && elsewhere.err.contains("is not this fleet's job queue"), "{elsewhere:?}");
+    assert_eq!(counts(&fleet.gate).await, (0, 0, 1));
+}
