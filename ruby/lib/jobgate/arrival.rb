@@ -55,9 +55,9 @@ module Jobgate
 
     def slots_unused? = @stamped && !@claimed
 
-    def claim(facts, &)
+    def claim(facts, &job)
       @claimed = true
-      @gate.claim(@json, facts, @names) { |lease| Run.new(@job, lease, @rule).during(&) }
+      @gate.claim(@json, facts, @names) { |lease| Run.new(@job, @worker, lease, @rule).during { job.call } }
     end
 
     # Ruby reads some JSON that it will not write. Such a job can still run, or be set aside.

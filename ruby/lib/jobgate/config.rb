@@ -9,7 +9,7 @@ module Jobgate
 
     # The state Redis. If it is never set, it is Sidekiq's own.
     attr_reader :url
-    # Sidekiq's Redis, for connections of the gate's own. Default: the gate uses Sidekiq's connections.
+    # Sidekiq's Redis, for connections of the gate's own. Default: with a `url`, the gate uses Sidekiq's.
     attr_accessor :queue_url
     # A TOML file of rules, which apply beside those of classes.
     attr_accessor :rules_file
@@ -45,16 +45,17 @@ module Jobgate
     # The settings in the form that the extension reads.
     def to_native
       times = TIMES.to_h { |name| [name, public_send(name)&.then { |time| TimeSpan.millis(name, time) }] }
-      { **times, **to_native_texts, url: state_url, wait_for_replicas: }.compact
+      { **urls, **times, **to_native_texts.compact, wait_for_replicas: }.compact
     end
 
     def to_native_texts = TEXTS.to_h { |name| [name, text(public_send(name))] }
 
-    def state_url
-      return RedisUrl.of(Setup.redis_pool) unless @has_url
+    # A URL that has to do for the state also lets the gate push without waiting for Ruby's lock.
+    def urls
+      return RedisUrl.of(Setup.redis_pool).then { |own| { url: own, queue_url: own } } unless @has_url
+      return { url: text(url) } if text(url)
 
-      text(url) or raise InvalidSetting, 'invalid url: it was set to nothing. Give it the state Redis, or never set ' \
-                                         "it, to use Sidekiq's own"
+      raise InvalidSetting, "invalid url: it was set to nothing. Give the state Redis, or never set it to use Sidekiq's"
     end
 
     # A variable of the environment that is set to nothing counts as not set.

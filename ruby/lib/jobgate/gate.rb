@@ -34,10 +34,7 @@ module Jobgate
 
     # Whether it has the rules that these names have now.
     def fits?(names)
-      current? && names.all? do |name|
-        rule = Rules[name]
-        rule.equal?(@rules[name]) || rule&.fields == @rules[name]&.fields
-      end
+      current? && (Rules.settled?(@rules) || names.all? { |name| Rules[name]&.fields == @rules[name]&.fields })
     end
 
     # Replaces its rules with those that the process has now.

@@ -8,27 +8,35 @@ module Jobgate
     # After a failed connection, callers get the same error for this many seconds, and do not each wait.
     FAILURE_LASTS = 5
 
+    # Ruby calls these for every way of forking.
+    module Forks
+      def _fork = super.tap { |pid| Host.forget if pid.zero? }
+      def daemon(...) = super.tap { Host.forget }
+    end
+    Process.singleton_class.prepend(Forks)
+
     @starting = Mutex.new
 
     class << self
-      def existing
-        host = @host
-        host if host&.pid == Process.pid
-      end
+      attr_reader :existing
 
-      def current = existing || @starting.synchronize { existing || (@host = new) }
+      def current = @existing || @starting.synchronize { @existing ||= new }
+
+      # A child has none of the threads behind its parent's gate.
+      def forget
+        Native.note_process
+        @existing = nil
+      end
     end
 
-    attr_reader :pid
-
     def initialize
-      @pid = Process.pid
+      Native.note_process
       @native = Native::Host.start
       @bells = []
       @connecting = Mutex.new
       @gates = ObjectSpace::WeakMap.new
       [Listener, Relay].each { |helper| helper.new(self, @native).start }
-      at_exit { shutdown_at_exit if @pid == Process.pid }
+      at_exit { shutdown_at_exit if equal?(Host.existing) }
     end
 
     # A gate that has the rules of these names. A class that is loaded late, or reloaded, has the gate reload its rules.

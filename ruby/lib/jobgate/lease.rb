@@ -11,9 +11,9 @@ module Jobgate
     # A permit cannot back off, so its lease passes that on to the lease of the `job` around it. A job has
     # `names`, which are its id, its worker and its queue.
     def initialize(permit, job = nil, names = nil)
-      @names = names
       @permit = permit
       @job = job
+      @names = names
       @back_offs_asked = []
     end
 
@@ -78,7 +78,7 @@ module Jobgate
     def during(&)
       outer = Thread.current[:jobgate_lease]
       Thread.current[:jobgate_lease] = self
-      publish('resumed', parked_for:) if parked_for.positive?
+      publish('resumed', parked_for:) if @permit.parked_for.positive?
       backing_off(&)
     ensure
       Thread.current[:jobgate_lease] = outer
@@ -87,7 +87,9 @@ module Jobgate
 
     # The gate hears of a back-off or a failure only here.
     def backing_off
-      yield.tap { pass_on }
+      result = yield
+      pass_on
+      result
     rescue Exception => e # rubocop:disable Lint/RescueException -- Sidekiq would retry any of them.
       shutdown?(e) ? keep_place : note_failure(e)
       raise if shutdown?(e) || !backing_off?

@@ -84,9 +84,9 @@ module Jobgate
     end
 
     # Rails takes back the thread's database connections when its executor ends.
-    def in_application(&)
+    def in_application(&work)
       executor = Rails.application&.executor if defined?(Rails.application)
-      Timeout.timeout(FUNCTION_TIMEOUT) { executor ? executor.wrap(&) : yield }
+      Timeout.timeout(FUNCTION_TIMEOUT) { executor ? executor.wrap(&work) : work.call }
     end
   end
 end

@@ -25,6 +25,8 @@ module Jobgate
 
       # The names that may have a rule or a flag for the job, the most specific first.
       def names(job)
+        return [job['class']] unless active_job?(job)
+
         mailer, action = mail(job)
         mailer ? ["#{mailer}##{action}", mailer, job_class(job)] : [job_class(job)]
       end
@@ -51,11 +53,6 @@ module Jobgate
         inner = active_job(job)
         arguments = inner ? ActiveJob::Arguments.deserialize(inner['arguments']) : job['args']
         job[MAILER] ? mail_arguments(**arguments.last) : arguments
-      end
-
-      # Sidekiq loads only an ActiveJob's wrapper before its middleware runs, and the rule is in the class.
-      def load_classes(job)
-        [job_class(job), mail(job)&.first].each { |name| Rules.load_class(name) if name } if active_job?(job)
       end
 
       def mend_time(job)

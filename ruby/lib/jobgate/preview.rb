@@ -21,7 +21,7 @@ module Jobgate
       private
 
       def under(name, job, with_limits)
-        answers = Rules[name]&.answers { job } || []
+        answers = Array(Rules[name]&.answers { job })
         preview = ask(name, job, answers.map(&:to_native), false)
         preview && with_limits ? limited(name, preview[:group], job, answers) : preview
       rescue KeyFailed, InvalidJob => e

@@ -37,9 +37,13 @@ module Jobgate
         all[name]
       end
 
-      # Has the class of this name declare its rule, if it is yet to be autoloaded.
+      # Whether these are still all the rules, and no class that declared one has been unloaded.
+      def settled?(rules) = rules.equal?(all) && @unloaded.empty?
+
+      # Has the class of this name, or the mailer of this method, declare its rule, if it is yet to be autoloaded.
       def load_class(name)
-        ActiveSupport::Inflector.safe_constantize(name) if defined?(ActiveSupport::Inflector) && name.match?(/\A[A-Z]/)
+        class_name = name[/\A[A-Z][^#]*/]
+        ActiveSupport::Inflector.safe_constantize(class_name) if class_name && defined?(ActiveSupport::Inflector)
       end
 
       # Whether it is a group, none of whose classes has been loaded.

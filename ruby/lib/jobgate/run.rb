@@ -7,9 +7,9 @@ module Jobgate
 
     def self.pushing(jobs, &) = current ? current.pushing(jobs, &) : yield(jobs)
 
-    def initialize(job, lease, rule)
+    def initialize(job, worker, lease, rule)
       @jid = job['jid']
-      @worker = Payload.worker(job)
+      @worker = worker
       @identity = Payload.identity(job)
       @lease = lease
       @rule = rule

@@ -20,7 +20,7 @@ module Jobgate
 
       arrivals = arrivals(instance, job, queue)
       Payload.mend_time(job)
-      arrivals.empty? ? yield : admit(*arrivals, &)
+      arrivals.empty? ? yield : admit(arrivals, &)
     end
 
     private
@@ -30,10 +30,10 @@ module Jobgate
       yield
     end
 
-    # Only a mail can have more than one.
+    # Only a mail can have more than one. Sidekiq has loaded only an ActiveJob's wrapper, and the rule is in the class.
     def arrivals(instance, job, queue)
-      Payload.load_classes(job)
       names = Payload.names(job)
+      names.each { |name| Rules.load_class(name) } if Payload.active_job?(job)
       gate = gate_for(names)
       return [] unless gate
 
@@ -41,20 +41,23 @@ module Jobgate
       route.map { |name| Arrival.new(gate, name, job, complete(job, instance, queue)) }
     end
 
-    def admit(arrival, *later, &)
-      return arrival.admit_without_functions { admit(*later, &) } unless later.empty?
+    def admit(arrivals, &job)
+      arrival = arrivals.shift
+      return arrival.admit_without_functions { admit(arrivals) { job.call } } unless arrivals.empty?
 
       rule = arrival.rule
-      @chain << ->(*, &perform) { last_step(arrival, &perform) } if rule&.per_job? || rule&.back_offs
-      rule&.per_job? ? arrival.through_middleware(&) : arrival.admit(&)
+      return arrival.admit(&job) unless rule && (rule.per_job? || rule.back_offs)
+
+      @chain << ->(*, &perform) { last_step(arrival, perform) }
+      rule.per_job? ? arrival.through_middleware(&job) : arrival.admit(&job)
     end
 
     # A back-off is taken here, so that no middleware reports its exception as a failure.
-    def last_step(arrival, &)
-      return Run.current.backing_off_on_errors(&) unless arrival.rule.per_job?
-      return ActiveJobGate.expecting(arrival, &) if arrival.active_job?
+    def last_step(arrival, perform)
+      return Run.current.backing_off_on_errors(&perform) unless arrival.rule.per_job?
+      return ActiveJobGate.expecting(arrival, &perform) if arrival.active_job?
 
-      arrival.admit_last { |error| error ? raise(error) : Run.current.backing_off_on_errors(&) }
+      arrival.admit_last { |error| error ? raise(error) : Run.current.backing_off_on_errors(&perform) }
     end
 
     # A job that may have a rule is held until its gate has started. An exception would use up a retry.

@@ -44,6 +44,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     native.define_singleton_method("check_rules", function!(rules::check, 1))?;
     native.define_singleton_method("rule_names", function!(rules::names, 1))?;
     native.define_singleton_method("preview", function!(rules::preview, 4))?;
+    native.define_singleton_method("note_process", function!(local::note_process, 0))?;
     native.define_singleton_method("program", function!(program, 1))?;
 
     let bell = class("Bell")?;

@@ -11,11 +11,11 @@ module Jobgate
       class << self
         attr_reader :current
 
-        def open(&)
+        def open(&test)
           raise Error, 'with_jobgate cannot be nested, or used by two threads at once' if @current
 
           begin
-            Dir.mktmpdir('jobgate') { |folder| (@current = new(folder)).run(&) }
+            Dir.mktmpdir('jobgate') { |folder| (@current = new(folder)).run(test) }
           ensure
             @current = nil
           end
@@ -28,9 +28,9 @@ module Jobgate
         @url = "unix://#{@socket}"
       end
 
-      def run(&block)
+      def run(test)
         with_redis do
-          with_gate { defined?(Sidekiq::Testing) ? Sidekiq::Testing.disable! { block.call } : block.call }
+          with_gate { defined?(Sidekiq::Testing) ? Sidekiq::Testing.disable! { test.call } : test.call }
         end
       end
 
