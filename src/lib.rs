@@ -59,7 +59,7 @@ pub mod testing;
 mod text;
 mod types;
 
-/// Shared with the `jobgate` program, and not part of the API.
+/// Shared with the `jobgate` program and the Ruby gem, and not part of the API.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use crate::cli::main as __cli_main;

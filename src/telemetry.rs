@@ -205,7 +205,8 @@ pub(crate) fn call_answered<'a>(group: &str, took: Duration, ops: impl Iterator<
         let (worker, key) = (lane.worker(), lane.key());
         let outcome = match kind {
             EventKind::SetAside => {
-                log!(error, group, worker, key, job, reason = detail, "a job was set aside");
+                // The Ruby gem knows this event by its name.
+                log!(error, name: "set_aside", group, worker, key, job, reason = detail, "a job was set aside");
                 "set_aside"
             }
             EventKind::Reaped => {

@@ -360,6 +360,12 @@ pub(super) enum Command {
         #[arg(long, short)]
         yes: bool,
     },
+    /// Put every parked job on its Sidekiq queue, in order, so that the fleet can stop using jobgate
+    HandBack {
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Show the rules in force and the processes that declare them, or check a rules file
     Rules(super::rules::Options),
     /// Run a resume loop for a Sidekiq fleet, until stopped

@@ -4,6 +4,7 @@ mod args;
 mod control;
 mod destroy;
 mod doctor;
+mod hand_back;
 mod jobs;
 mod key;
 mod place;
@@ -15,9 +16,8 @@ mod upgrade;
 mod usage;
 
 use std::{
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     io::{IsTerminal, Write},
-    process::ExitCode,
     time::Duration,
 };
 
@@ -57,16 +57,16 @@ fn say(line: impl std::fmt::Display) -> Result<(), Stop> {
     Ok(writeln!(std::io::stdout(), "{line}")?)
 }
 
-/// Runs the program.
-pub fn main() -> ExitCode {
-    let cli = Cli::try_parse().unwrap_or_else(|error| usage::harmless(error).exit());
+/// Runs the program with this command line, which starts with its name. Returns its exit code.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = Cli::try_parse_from(arguments).unwrap_or_else(|error| usage::harmless(error).exit());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.map_err(Stop::from).and_then(|runtime| runtime.block_on(run(cli))) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(Stop::Io(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Ok(()) => 0,
+        Err(Stop::Io(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => 0,
         Err(stop) => {
             eprintln!("jobgate: {stop}");
-            ExitCode::from(stop.exit_code())
+            stop.exit_code()
         }
     }
 }
@@ -139,6 +139,7 @@ async fn run(Cli { command, global }: Cli) -> Result<(), Stop> {
     let user = std::env::var("USER").or_else(|_| std::env::var("LOGNAME")).unwrap_or_else(|_| "cli".into());
     let who = global.by.clone().unwrap_or_else(|| format!("{user}@{}", gethostname::gethostname().to_string_lossy()));
     let gate = match command {
+        Command::HandBack { yes } => return hand_back::run(&global, who, yes).await,
         Command::Status { .. } | Command::Key { .. } | Command::Jobs { .. } | Command::Changes { .. } => {
             builder(&global)?.connect().await?
         }

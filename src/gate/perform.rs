@@ -78,4 +78,10 @@ impl Gate {
     pub fn is_gated(&self, worker: &str, stamp: Option<u64>) -> bool {
         stamp.is_some() || self.core.route(worker).is_some()
     }
+
+    /// The job's key, if its rule gives it one.
+    #[doc(hidden)] // It is for the Ruby gem.
+    pub fn key_of(&self, job: &Job) -> Option<String> {
+        crate::rules::asks::compute(self.core.plan.load().workers.get(job.worker())?.key.as_ref()?, job).ok()
+    }
 }

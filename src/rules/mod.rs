@@ -9,6 +9,7 @@ pub(crate) mod memo;
 mod origin;
 pub(crate) mod per;
 pub(crate) mod plan;
+mod preview;
 pub(crate) mod rule;
 mod template;
 mod written;

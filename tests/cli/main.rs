@@ -8,6 +8,7 @@ mod asks;
 mod bad_days;
 mod commands;
 mod fleet;
+mod hand_back;
 mod holds;
 mod incident;
 mod layers;

@@ -9,6 +9,7 @@
 //! | `jobgate-put-back:ATTEMPT` | That a job was put back, so that repeating the attempt adds no second copy. | after 20 minutes, or a week if the reply was lost |
 //! | `jobgate-returned:STAMP:JID` | When that job was put back. It is behind newer jobs, and must not be taken for lost. | after a day |
 
+mod hand_back;
 mod locate;
 mod middleware;
 mod readable;

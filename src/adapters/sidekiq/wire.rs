@@ -85,6 +85,12 @@ struct ActiveJob<'a> {
     executions: Option<&'a RawValue>,
 }
 
+/// Action Mailer's job has the mailer, its method, the way of delivery, and a hash with the method's `args`.
+fn arguments_of_mail(args: &str) -> Option<&str> {
+    let (_, _, _, last): (&RawValue, &RawValue, &RawValue, Fields) = serde_json::from_str(args).ok()?;
+    raw(&last, "args")
+}
+
 /// Writes the fields, with those in `mends` replaced or added, and without those in `without`.
 fn write(fields: &Fields, mends: &[Mend], without: &[&str]) -> Vec<u8> {
     let kept = fields.iter().map(|(name, value)| (&*name.0, value.get()));
@@ -125,6 +131,9 @@ pub(super) fn parse_unchecked(payload: Bytes) -> Result<Job, String> {
         false => Default::default(),
     };
     let args = active.arguments.map_or(args, RawValue::get);
+    // The gem writes it. A mail is known by its mailer, and has the arguments of the mailer's method.
+    let mailer: Option<String> = read(&fields, "jobgate_mailer", "").ok().flatten();
+    let args = mailer.as_ref().and_then(|_| arguments_of_mail(args)).unwrap_or(args);
     let start = args.as_ptr().addr() - payload.as_ptr().addr();
     let own = read::<&str>(&fields, "jobgate", "").ok().flatten().and_then(|own| own.strip_prefix("1:")?.parse().ok());
     let stamp = own.or(read(&fields, "enqueued_at", "a number")?.and_then(stamp_in));
@@ -135,7 +144,7 @@ pub(super) fn parse_unchecked(payload: Bytes) -> Result<Job, String> {
         || active.executions.is_some_and(|runs| runs.get().parse::<f64>().is_ok_and(|runs| runs > 0.0))
         || parent.as_ref() == Some(&id);
     let queue = read(&fields, "queue", "a string")?.unwrap_or_default();
-    Ok(Job::sharing(id, active.job_class.unwrap_or(class), queue, payload.clone())
+    Ok(Job::sharing(id, mailer.or(active.job_class).unwrap_or(class), queue, payload.clone())
         .with_args_at(start..start + args.len())
         .with_stamp(stamp)
         .with_parent(parent)

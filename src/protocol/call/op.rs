@@ -282,6 +282,12 @@ pub(crate) enum Op {
     EndRecords { jobs: Vec<(RecordId, String)>, state: &'static str, replay: bool },
     #[serde(rename = "admin.purge.by_entry")]
     Discard { lane: LaneId, kind: String, part: Part, from: u64, to: u64, doomed: Vec<String> },
+    #[cfg(feature = "sidekiq")]
+    #[serde(rename = "admin.hand_back.take")]
+    HandBack { lane: LaneId, count: u64, runner: String, reason: &'static str },
+    #[cfg(feature = "sidekiq")]
+    #[serde(rename = "admin.hand_back.check")]
+    CheckCopy { copy: CopyId },
 
     #[serde(rename = "admin.chores.take")]
     Chores { by: u64, deleted: Vec<ChunkId> },
