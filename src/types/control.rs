@@ -63,6 +63,7 @@ pub enum ControlKind {
 
 impl Control {
     /// Its end, its author and their reason, in brackets after a space. Empty if none is known.
+    #[doc(hidden)] // It is for the program and the dashboard.
     pub fn details(&self) -> String {
         let ends = self.ends_in.map(|left| format!("ends in {}", Rough(left)));
         let ago = self.age.filter(|age| age.as_secs() > 0).map(|age| format!(" {} ago", Rough(age)));

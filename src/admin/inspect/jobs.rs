@@ -166,6 +166,7 @@ impl Jobs {
 
     /// As [`list`](Self::list), but keeps only what `keep` makes of each job, so that a long list need not hold
     /// their payloads. Dropping the future has no effect.
+    #[doc(hidden)] // It is for the program and the dashboard.
     pub async fn list_as<T>(&self, skip: usize, count: usize, keep: impl Fn(JobStatus) -> T) -> Result<Vec<T>, Error> {
         let mut listed = Vec::new();
         let add = |job| {

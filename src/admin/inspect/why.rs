@@ -369,6 +369,7 @@ fn commands(reasons: &[Reason]) -> Option<String> {
 impl Scope {
     /// The stops that are set on its group or its workers rather than on it, in words, each with the command that
     /// lifts it. Dropping the future has no effect.
+    #[doc(hidden)] // It is for the program and the dashboard.
     pub async fn other_stops(&self) -> Result<Vec<String>, Error> {
         let group = self.group_status().await?;
         let names_the_group = group.workers.iter().all(|worker| worker.name != self.name);
