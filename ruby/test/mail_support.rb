@@ -6,7 +6,7 @@ require 'action_mailer'
 ActionMailer::Base.delivery_job = ActionMailer::MailDeliveryJob
 ActionMailer::Base.deliver_later_queue_name = 'default'
 
-# Its methods note that they ran, and make no mail. A rule lasts as long as the process, so each test has a subclass.
+# Its methods note that they ran, and make no mail. Each test has a subclass.
 class NotingMailer < ActionMailer::Base
   def digest(*args) = Board.note(:ended, ['digest', *args])
   def welcome(*args) = Board.note(:ended, ['welcome', *args, *params&.values])

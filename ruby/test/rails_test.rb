@@ -16,11 +16,6 @@ class RailsTest < FleetTest
     configure(url: QUEUE.url, prefix: nil)
   end
 
-  def teardown
-    super
-    Jobgate.const_get(:Host).current.disconnect
-  end
-
   def test_under_puma_jobs_and_mail_are_limited_and_the_tab_steers_them
     in_application(<<~RUBY)
       ActiveRecord::Base.connection.create_table(:accounts) { _1.string(:name) && _1.integer(:cap, :syncs, default: 0) }

@@ -58,10 +58,12 @@ class FleetTest < Minitest::Test
   ENV['REDIS_URL'] = QUEUE.url
   ENV.delete('REDIS_PROVIDER')
   SIDEKIQ = Sidekiq.respond_to?(:default_configuration) ? Sidekiq.default_configuration : Sidekiq
+  RULES = Jobgate.const_get(:Rules)
   LOG = StringIO.new
   SIDEKIQ.logger = Logger.new(LOG)
 
   def setup
+    @rules = RULES.instance_variables.to_h { |name| [name, RULES.instance_variable_get(name).clone] }
     @processes = []
     @folder = Dir.mktmpdir
     @prefix = SecureRandom.hex(4)
@@ -72,7 +74,9 @@ class FleetTest < Minitest::Test
   def teardown
     @processes.dup.each { |pid| stop(pid, :KILL) }
     # A job that this test's gate has yet to push would otherwise land in the next test's queue.
-    Jobgate.shutdown
+    Jobgate.const_get(:Host).current.disconnect
+    # Each gate declares every rule, so the rules of earlier tests would slow the later ones.
+    @rules.each { |name, value| RULES.instance_variable_set(name, value) }
     Dir.glob("#{@folder}/*.log").each { |log| warn File.read(log) } unless passed?
     FileUtils.remove_entry(@folder)
   end

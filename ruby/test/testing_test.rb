@@ -47,7 +47,7 @@ class TestingTest < FleetTest
   def test_a_real_gate_limits_and_drains_jobs_apart_from_all_others
     other = push_raw('Plain')
     ids = with_jobgate do
-      ids = Array.new(3) { Single.perform_async }
+      ids = Array.new(3) { Single.perform_async } << Plain.perform_in(600)
       assert_equal [[2, 1, 0], 4], [counts(Single), drain_jobgate]
       Jobgate.scope(Single).pause
       Single.perform_async

@@ -52,8 +52,23 @@ module Jobgate
         @pool = Sidekiq::RedisConnection.create(url: @url, size: 2)
         yield
       ensure
+        stop_redis(pid) if pid
+      end
+
+      # The gate's thread makes its last calls by itself, and would warn of a Redis that had gone.
+      def stop_redis(pid)
         @pool&.shutdown(&:close)
-        Process.kill(:KILL, pid) && Process.wait(pid) if pid
+        200.times { others_connected? ? sleep(0.005) : break } if listening?
+      ensure
+        Process.kill(:KILL, pid)
+        Process.wait(pid)
+      end
+
+      def others_connected?
+        UNIXSocket.open(@socket) do |redis|
+          redis.write("INFO clients\r\nQUIT\r\n")
+          redis.read[/^connected_clients:(\d+)/, 1].to_i > 1
+        end
       end
 
       def listening?
