@@ -95,7 +95,22 @@ impl<R: Recipient> Handing<'_, R> {
             }
             lanes.retain(|(_, left)| *left > 0);
         }
-        Ok(())
+        self.warn_of_unconfirmed().await
+    }
+
+    /// Ready jobs are in their queues already, unless their pushes have failed. Nothing can tell whether such a push
+    /// arrived after all, so the operator decides.
+    async fn warn_of_unconfirmed(&self) -> Result<(), Error> {
+        let (session, mut from) = (&self.target.session, 0);
+        loop {
+            let page = session.store.records(Index::Ready, from, None).await?;
+            let Some(last) = page.last() else { return Ok(()) };
+            for Record { id: job, .. } in page.iter().filter(|record| record.confirmed.is_none()) {
+                let advice = "a resume loop would push it again, such as `jobgate resume-loop`";
+                log!(warn, group = session.group, job, "a ready job may not have reached its queue; {advice}");
+            }
+            from = last.score;
+        }
     }
 
     /// Sets a lane's first jobs aside, and returns how many.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Stop, args::Global, builder, destroy::confirm, queue, say};
+use super::{Stop, args::Global, builder, destroy::confirm, log_to_stderr, queue, say};
 use crate::Error;
 
 /// A resume loop that has made a pass this lately is taken to be alive.
@@ -22,6 +22,7 @@ pub(super) async fn run(global: &Global, who: String, yes: bool) -> Result<(), S
         before.parked
     );
     confirm(&question, yes)?;
+    log_to_stderr();
     say(format_args!("Handed back {}.", sidekiq.hand_back(&gate).await?))?;
 
     let after = gate.status().await?;

@@ -108,3 +108,13 @@ async fn it_asks_first_and_pushes_only_to_the_fleets_queue() {
     assert!(elsewhere.code == 2 && elsewhere.err.contains("is not this fleet's job queue"), "{elsewhere:?}");
     assert_eq!(counts(&fleet.gate).await, (0, 0, 1));
 }
+
+#[tokio::test]
+async fn it_names_a_ready_job_whose_push_has_failed() {
+    let fleet = Fleet::with([by_tenant("Sync").limit(1)]).await;
+    redis::<()>(&fleet.queue, &["SET", "queue:default", "no list"]);
+    let lost = job("Sync", ("a", 0));
+    enqueue(&fleet.gate, [lost.clone()]).await;
+    redis::<()>(&fleet.queue, &["DEL", "queue:default"]);
+    fleet.says("hand-back --yes", &["may not have reached its queue", lost.id()]).await;
+}
