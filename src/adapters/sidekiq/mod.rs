@@ -6,6 +6,7 @@
 //! |---|---|---|
 //! | `jobgate-fleet:NAME` | Nothing. It marks this Redis as the fleet's queue. | never |
 //! | `jobgate-front:QUEUE` | The last job that was pushed to the front. Its position says how many wait there. | after a day |
+//! | `jobgate-handed-back:NAME:GROUP` | The number of the last job that was handed back, so that none goes twice. | never |
 //! | `jobgate-put-back:ATTEMPT` | That a job was put back, so that repeating the attempt adds no second copy. | after 20 minutes, or a week if the reply was lost |
 //! | `jobgate-returned:STAMP:JID` | When that job was put back. It is behind newer jobs, and must not be taken for lost. | after a day |
 
