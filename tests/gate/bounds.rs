@@ -94,3 +94,28 @@ async fn a_backlog_stays_in_redis_while_the_queue_stalls() {
         assert_eq!(BTreeSet::from_iter(bench.run(&gate, count).await).len(), count);
     }
 }
+
+#[tokio::test]
+async fn a_large_unique_job_that_is_replaced_before_it_is_pushed_runs_once() {
+    let (bench, (open, opened)) = (Bench::new(), watch::channel(false));
+    let rule = || jobgate::Rule::worker("W").unique(|job| Ok(job.id()[..1].to_owned())).keep_newest(true);
+    let builder = || bench.builder().lease(std::time::Duration::from_secs(2)).rule(rule());
+    let gate = builder().connect().await.unwrap();
+    let stalled = builder().queue(Stalled(bench.queue.clone(), opened)).connect().await.unwrap();
+    let large = |id| Job::new(id, "W", "default", vec![b'1'; 1 << 20]);
+    gate.scope("W").pause(None).await.unwrap();
+    enqueue(&gate, [large("a1"), large("b1")]).await;
+
+    let worker = stalled.scope("W");
+    let replacing = async {
+        counts_become(&gate, (0, 2, 0)).await;
+        enqueue(&gate, [large("b2")]).await;
+        open.send_replace(true);
+    };
+    tokio::join!(worker.unpause(), replacing).0.unwrap();
+    stalled.shutdown().await.unwrap();
+    assert_eq!(bench.queued(), ["a1"]);
+    let _resuming = resume_loop(&gate);
+    assert_eq!(bench.run(&gate, 2).await, ["a1", "b2"]);
+    counts_become(&gate, (0, 0, 0)).await;
+}

@@ -147,14 +147,16 @@ async fn has_other_work(job_queue: &JobQueue, jobs: &[Job], ready_before: u64) -
     job_queue.depth(job.queue()).await.is_ok_and(|depth| depth.is_none_or(|depth| depth > earlier))
 }
 
-/// The job. If it cannot be fetched, the resume loop sends it again.
+/// The job. If it cannot be fetched, or is no longer this copy's, the resume loop sends it again.
 async fn open(session: &Session, push: &Push) -> Option<Job> {
     let entry = session.store.fetch(push).await.inspect_err(|failure| failed(session, 1, failure)).ok()??;
     let opened = entry.open(push.lane.worker()).map(|(job, _)| job);
     if opened.is_none() {
         session.tell(Op::Reject { copy: push.copy.clone(), reason: "undecodable", detail: String::new() });
     }
-    opened
+    // A newer duplicate may have replaced the entry before it was fetched. With this copy's stamp, it would pass for
+    // a job that the gate does not know.
+    opened.filter(|job| job.id() == push.copy.job_id())
 }
 
 /// A push that fails is not tried again here, as it may have arrived: the resume loop sends a new copy.
