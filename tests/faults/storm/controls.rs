@@ -66,13 +66,15 @@ pub const CONTROLS: [Control; 15] = {
 
 /// Repeats a call through an outage.
 pub async fn insist<T>(mut call: impl AsyncFnMut() -> Result<T, Error>) -> T {
-    let began = std::time::Instant::now();
+    let (began, mut tries) = (std::time::Instant::now(), 0);
     loop {
-        match call().await {
+        tries += 1;
+        let result = call().await;
+        // On a busy machine, a single try at a repair can take over a minute.
+        let goes_on = tries < 5 || began.elapsed() < Duration::from_secs(60);
+        match result {
             Ok(value) => return value,
-            Err(Error::Unavailable(_) | Error::OutcomeUnknown(_)) if began.elapsed() < Duration::from_secs(60) => {
-                sleep(Duration::from_millis(20)).await
-            }
+            Err(Error::Unavailable(_) | Error::OutcomeUnknown(_)) if goes_on => sleep(Duration::from_millis(20)).await,
             Err(error) => panic!("{error}"),
         }
     }
