@@ -8,11 +8,13 @@ mod quote;
 mod set_aside;
 mod time;
 
+#[cfg(feature = "dashboard")]
+pub(crate) use self::set_aside::may_come_back;
 pub(crate) use self::{
     command::{Key, Named, command_line},
     likeness::{Likeness, Wanted},
     number::Grouped,
     quote::{Plain, Quoted, Word, shortened},
-    set_aside::{how_to_deal_with_set_aside, may_come_back, set_aside_because},
+    set_aside::{how_to_deal_with_set_aside, set_aside_because},
     time::Rough,
 };

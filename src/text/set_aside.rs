@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Named, Rough, Word};
+use super::{Named, Rough};
 
 /// For a job's reason, such as `key failed: no argument 0`: its first words, and what they mean. `max_wait` is
 /// that of its worker's rule, if that is known.
@@ -36,11 +36,12 @@ pub(crate) fn set_aside_because(reason: &str, max_wait: Option<Duration>) -> Opt
 }
 
 /// What to know before a replay of the jobs of a worker whose rule has a `max_wait`.
+#[cfg(feature = "dashboard")]
 pub(crate) fn may_come_back(worker: &str, max_wait: Duration) -> String {
     format!(
         "{} has a `max_wait` of {}. A replayed job goes to the back of its lane, and is set aside again unless it \
          starts in that time, so it may come straight back.",
-        Word(worker),
+        super::Word(worker),
         Rough(max_wait)
     )
 }

@@ -322,7 +322,7 @@ impl<'a> World<'a> {
 
     fn follow(&mut self, op: &Op, result: &Outcome, events: &mut Vec<Event>) -> Check {
         match (op, result) {
-            (_, Outcome::Failed(cause)) if !cause.contains("Unknown Redis command") => {
+            (_, Outcome::Failed(cause)) if !cause.contains("command called from script") => {
                 return Err(format!("the Lua fails: {cause}"));
             }
             (Op::Claim { claim, .. }, Outcome::Failed(_) | Outcome::NeedsEntry) => {
