@@ -9,10 +9,10 @@ use redis::Value;
 pub(super) const GRACE: Duration = Duration::from_secs(3);
 
 /// A replica reports to its primary every second. One whose last report is more seconds old than this is silent.
-const LONGEST_LAG: u32 = 2;
+const LONGEST_LAG: u64 = 2;
 
-/// A replica that reports, and is too far behind to confirm a write within the grace, is left out for this long.
-const LEFT_OUT_FOR: Duration = Duration::from_secs(30);
+/// The longest that one `WAIT` lasts, so that a write soon follows a failover.
+pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 /// What a server says in `INFO replication`.
 #[derive(Default)]
@@ -22,8 +22,10 @@ pub(super) struct Report {
     /// Redis keeps a replication backlog from its first replica until an hour after its last.
     pub has_had_replicas: bool,
     pub online: u32,
-    /// Those of the replicas online that are not silent.
-    responsive: u32,
+    /// How many bytes it has sent for replication.
+    offset: u64,
+    /// How many of those each replica has, of the replicas online that are not silent.
+    responsive: Vec<u64>,
 }
 
 impl Report {
@@ -32,17 +34,39 @@ impl Report {
         for field in text.lines().filter_map(|line| line.split_once(':')) {
             match field {
                 ("master_replid", id) => report.id = id.into(),
+                ("master_repl_offset", offset) => report.offset = offset.parse().unwrap_or(0),
                 ("role", role) => report.is_primary = role == "master",
                 ("repl_backlog_active" | "connected_slaves", count) => report.has_had_replicas |= count != "0",
                 (name, replica) if name.starts_with("slave") && replica.contains("state=online") => {
-                    let lag = replica.split(',').find_map(|part| part.strip_prefix("lag=")?.parse::<u32>().ok());
+                    let number = |name| replica.split(',').find_map(|part| part.strip_prefix(name)?.parse().ok());
                     report.online += 1;
-                    report.responsive += u32::from(lag.is_none_or(|lag| lag <= LONGEST_LAG));
+                    if number("lag=").is_none_or(|lag| lag <= LONGEST_LAG) {
+                        report.responsive.push(number("offset=").unwrap_or(u64::MAX));
+                    }
                 }
                 _ => {}
             }
         }
         report
+    }
+}
+
+/// Some replicas report, but are too far behind to confirm a write. They are left out until they have caught up.
+struct Lagging {
+    /// How many of the others keep up.
+    keeping_up: u32,
+    /// A recent offset of the primary, and when it was read. A replica that has it could have confirmed a write.
+    mark: (u64, Instant),
+}
+
+impl Lagging {
+    fn count_keeping_up(&mut self, report: &Report) -> u32 {
+        if self.mark.1.elapsed() > LONGEST_WAIT {
+            self.mark = (report.offset, Instant::now());
+        }
+        let caught_up = report.responsive.iter().filter(|offset| **offset >= self.mark.0).count();
+        self.keeping_up = self.keeping_up.max(caught_up as u32);
+        self.keeping_up
     }
 }
 
@@ -52,19 +76,19 @@ pub(super) struct Primary {
     pub heard_at: Instant,
     /// When too few replicas were first and last seen.
     shortage: Option<(Instant, Instant)>,
-    /// How many replicas kept up when others were left out, and when that was.
-    keeping_up: Option<(u32, Instant)>,
+    lagging: Option<Lagging>,
 }
 
 impl Primary {
     pub fn new() -> Self {
-        Self { expected: 0, heard_at: Instant::now(), shortage: None, keeping_up: None }
+        Self { expected: 0, heard_at: Instant::now(), shortage: None, lagging: None }
     }
 
     /// Takes a report, and returns how many replicas keep up.
     pub fn observe(&mut self, report: &Report) -> u32 {
-        let most = self.keeping_up.filter(|(_, since)| since.elapsed() < LEFT_OUT_FOR).map(|(count, _)| count);
-        let able = report.responsive.min(most.unwrap_or(u32::MAX));
+        let responsive = report.responsive.len() as u32;
+        let able = self.lagging.as_mut().map_or(responsive, |lagging| lagging.count_keeping_up(report).min(responsive));
+        self.lagging.take_if(|_| able == responsive);
         (self.expected, self.heard_at) = (self.expected.max(able), Instant::now());
         if able < self.expected {
             self.fall_short(able, report, Duration::ZERO);
@@ -91,9 +115,29 @@ impl Primary {
         if since.elapsed() >= GRACE {
             log!(warn, remaining, "a replica of the state Redis is gone or behind, and writes no longer wait for it");
             (self.expected, self.shortage) = (remaining, None);
-            if report.responsive > remaining {
-                self.keeping_up = Some((remaining, Instant::now()));
-            }
+            self.lagging = Some(Lagging { keeping_up: remaining, mark: (report.offset, Instant::now()) });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn report(primary: u64, replica: u64) -> Report {
+        let text = format!("role:master\r\nslave0:state=online,offset={replica},lag=0\r\nmaster_repl_offset:{primary}");
+        Report::read(Value::SimpleString(text))
+    }
+
+    #[test]
+    fn a_replica_that_fell_behind_is_waited_for_as_soon_as_it_has_caught_up() {
+        let mut primary = Primary::new();
+        assert_eq!(primary.observe(&report(100, 100)), 1);
+        primary.shortage = Some((Instant::now() - GRACE, Instant::now()));
+        assert!(primary.accepts(&report(200, 100), 1, 0, Duration::ZERO));
+        assert_eq!((primary.observe(&report(300, 150)), primary.expected), (0, 0));
+        assert_eq!((primary.observe(&report(400, 400)), primary.expected), (1, 1));
+        // Between two of its reports, a replica that keeps up is always a little behind.
+        assert_eq!(primary.observe(&report(500, 400)), 1);
     }
 }
