@@ -9,7 +9,11 @@ mod topology;
 
 use std::{str::FromStr, time::Instant};
 
-use self::{controls::CONTROLS, run::Storm, topology::Topology};
+use self::{
+    controls::CONTROLS,
+    run::{Outcome, Storm},
+    topology::Topology,
+};
 
 fn setting<T: FromStr>(name: &str, default: T) -> T {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
@@ -53,30 +57,44 @@ fn under_sentinel() {
     quick(Topology::Sentinel);
 }
 
-#[test]
-#[ignore = "it takes minutes: scripts/faults runs it"]
-fn long_run() {
-    let (seed, scale) = (setting("JOBGATE_FAULTS_SEED", 1), setting("JOBGATE_FAULTS_SCALE", 1.0));
-    let scaled = |count: u32| (f64::from(count) * scale).ceil() as usize;
-    let storm = |(topology, jobs, redis_faults, process_faults)| {
-        let [jobs, redis_faults, process_faults] = [jobs, redis_faults, process_faults].map(scaled);
+/// `scripts/faults` runs these. Failovers take seconds each, so those topologies have fewer faults.
+mod long {
+    use super::*;
+
+    fn storm(topology: Topology, jobs: u32, redis_faults: u32, process_faults: u32) {
+        let (seed, scale) = (setting("JOBGATE_FAULTS_SEED", 1), setting("JOBGATE_FAULTS_SCALE", 1.0));
+        let [jobs, redis_faults, process_faults] =
+            [jobs, redis_faults, process_faults].map(|count| (f64::from(count) * scale).ceil() as usize);
         let (jobs, controls, started) = (jobs as u64, process_faults, Instant::now());
-        let outcome = Storm { topology, seed, jobs, redis_faults, process_faults, controls }.run();
-        println!("{topology:?}: {:.0?}\n  {:?}\n  {:?}", started.elapsed(), outcome.tally, outcome.faults);
+        let Outcome { tally, faults } = Storm { topology, seed, jobs, redis_faults, process_faults, controls }.run();
+        let (took, count) = (started.elapsed(), faults.values().sum::<usize>());
+        println!("{topology:?}, seed {seed}: {} jobs, {count} faults, no promise broken, {took:.0?}", tally.accepted);
+        println!("  {tally:?}\n  {faults:?}");
         // A short storm on a busy machine may fill no rate, and set no job aside.
-        assert!(outcome.tally.at_a_rate > 0 && outcome.tally.replayed > 0, "the storm checked too little");
-        (outcome.tally.accepted, outcome.faults.values().sum::<usize>())
-    };
-    // Two storms run at a time, so that the cores work for one while the other sits out a fault.
-    // Failovers take seconds each, so those topologies have fewer faults.
-    let began = Instant::now();
-    let outcomes = std::thread::scope(|threads| {
-        let first = threads
-            .spawn(|| [(Topology::Single, 1_100_000, 308, 288), (Topology::Sentinel, 400_000, 80, 117)].map(storm));
-        let second =
-            [(Topology::Cluster, 1_100_000, 250, 270), (Topology::ClusterWithReplicas, 400_000, 80, 117)].map(storm);
-        [first.join().unwrap(), second].concat()
-    });
-    let (jobs, faults) = outcomes.iter().fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
-    println!("seed {seed}: {jobs} jobs, {faults} faults, no promise broken, {:.0?}", began.elapsed());
+        assert!(tally.at_a_rate > 0 && tally.replayed > 0, "the storm checked too little");
+    }
+
+    #[test]
+    #[ignore = "scripts/faults runs it"]
+    fn on_one_server() {
+        storm(Topology::Single, 1_100_000, 308, 288);
+    }
+
+    #[test]
+    #[ignore = "scripts/faults runs it"]
+    fn on_a_cluster_that_reshards() {
+        storm(Topology::Cluster, 1_100_000, 250, 270);
+    }
+
+    #[test]
+    #[ignore = "scripts/faults runs it"]
+    fn on_a_cluster_that_fails_over() {
+        storm(Topology::ClusterWithReplicas, 400_000, 80, 117);
+    }
+
+    #[test]
+    #[ignore = "scripts/faults runs it"]
+    fn under_sentinel() {
+        storm(Topology::Sentinel, 400_000, 80, 117);
+    }
 }
