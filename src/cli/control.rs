@@ -28,7 +28,7 @@ fn read(command: Command) -> Result<(Place, Action), Error> {
         Command::Unpause(place) => (place, Action::Unpause),
         Command::EndHold { place, .. } => (place, Action::EndHold),
         Command::Limit { place, to, lasts, .. } => {
-            (place, to.map_or(Action::ClearLimit, |limit| Action::Limit { limit, lasts }))
+            (place, to.map_or(Action::ClearOverride, |limit| Action::Limit { limit, lasts }))
         }
         Command::Refresh { place, to } => (place, Action::Refresh(to)),
         Command::Rate { place, to: Some(rate), burst, lasts, .. } => {

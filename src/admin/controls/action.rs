@@ -29,7 +29,7 @@ pub enum Action {
         lasts: Option<Duration>,
     },
     /// [`Scope::clear_override`].
-    ClearLimit,
+    ClearOverride,
     /// [`Scope::unpause`].
     Unpause,
     /// [`Scope::end_hold`].
@@ -78,7 +78,7 @@ impl Action {
         Ok(match *self {
             Self::Limit { limit: limit @ Limit::Paused, .. } => Ok(NewControl::Pause { limit }),
             Self::Limit { limit, .. } => Ok(NewControl::Limit { limit }),
-            Self::ClearLimit => ends(&["limit", "refresh"]),
+            Self::ClearOverride => ends(&["limit", "refresh"]),
             Self::Unpause => ends(&["pause"]),
             Self::EndHold => ends(&["hold"]),
             Self::Refresh(limit) => Ok(NewControl::Refresh { limit }),
@@ -125,7 +125,7 @@ impl fmt::Display for Action {
         let what = match *self {
             Self::Limit { limit: Limit::Paused, .. } => "pause".into(),
             Self::Limit { limit, .. } => format!("limit to {limit}"),
-            Self::ClearLimit => "clear the override".into(),
+            Self::ClearOverride => "clear the override".into(),
             Self::Unpause => "unpause".into(),
             Self::EndHold => "end the hold".into(),
             Self::Refresh(limit) => format!("refresh to {limit}"),

@@ -12,12 +12,14 @@ use crate::{
 pub struct Effect {
     /// Whether it changed anything. If not, it is not in the record of changes either.
     pub changed: bool,
-    /// The limit that was in force before it, unless that was for a function to say that [had not been asked](ScopeStatus::is_idle).
+    /// The limit that was in force before it. It is `None` if a function decides the limit, and
+    /// [had not been asked](ScopeStatus::is_idle).
     pub limit_before: Option<Limit>,
     /// The group, the worker or the key as it is now.
     pub status: ScopeStatus,
-    /// The first says why nothing changed, if so. Then a line each for what has ended, what is in force and what lies beneath that, which other
-    /// workers it covers, and what still stops the jobs. Commands are between backticks.
+    /// Sentences for the person who acted. They say why nothing changed if that is so, what has ended, what is in
+    /// force and what lies beneath it, which other workers it covers, and what still stops the jobs. Commands are
+    /// between backticks.
     pub lines: Vec<String>,
 }
 
@@ -30,7 +32,7 @@ impl Action {
             Self::Drop(false) => "no operator has told it to drop jobs",
             Self::Limit { limit: Limit::Paused, .. } => "it is already paused for at least that long",
             Self::Unpause => "it has no pause of its own",
-            Self::ClearLimit => "it has no override",
+            Self::ClearOverride => "it has no override",
             Self::ClearRate => "no operator has set its rate",
             Self::Weight(None) => "no operator has set its weight",
             Self::QueueDepth(None) => "no operator has set its queue depth",

@@ -124,7 +124,7 @@ impl Scope {
 
     /// Ends an override, so that the rule's limit is in force. A pause stays until it is [ended](Self::unpause).
     pub async fn clear_override(&self) -> Result<(), Error> {
-        self.set(Action::ClearLimit).await
+        self.set(Action::ClearOverride).await
     }
 
     /// Starts no more jobs until it is ended or `lasts` has passed. It never shortens a longer pause.

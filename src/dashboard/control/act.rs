@@ -38,7 +38,7 @@ fn action(order: &Order) -> Result<Option<Action>, Refusal> {
         Button::Pause => Action::Limit { limit: Limit::Paused, lasts: order.lasts()? },
         Button::Unpause => Action::Unpause,
         Button::Limit => Action::Limit { limit: order.parse(Field::To)?, lasts: order.lasts()? },
-        Button::Clear => Action::ClearLimit,
+        Button::Clear => Action::ClearOverride,
         Button::Rate => Action::Rate { rate: order.parse(Field::To)?, lasts: order.lasts()? },
         Button::ClearRate => Action::ClearRate,
         // What is no whole number gets the gate's own message, which gives the range.
