@@ -1,6 +1,9 @@
 -- The state Redis's part in handing jobs back to their queues. `src/admin/hand_back.rs` has the whole.
+local back = require("handover.back")
+local copies = require("handover.copy")
 local group = require("limits.group")
 local lanes = require("backlog.lane")
+local now = require("redis.clock").now
 local parked = require("backlog.parked")
 local records = require("backlog.record")
 local states = require("backlog.state")
@@ -29,9 +32,37 @@ local function take(op)
   return { cleared = count }
 end
 
--- Returns "void" if the `copy` must not run.
+-- Forgets the `jobs`, each {record's name, turn}, that have been pushed, unless they have been anywhere else since.
+local function forget(op)
+  for _, pushed in ipairs(op.jobs) do
+    local job = records.open(pushed[1])
+    if job and job.state == "aside" and job.at == pushed[2] then back.discard(job) end
+  end
+  return "done"
+end
+
+-- A consumer without the gate runs every copy that it fetches, as it is. So a `copy` in the queue becomes its job's
+-- only one, unless the job has newer arguments: then it is parked, to be handed back. Returns "void" if the copy must
+-- not run.
 local function check(op)
+  local job = copies.job_of(op.copy)
+  if job and job.state == "ready" and job.replaced then
+    back.to_lane(job)
+  elseif job and job.state == "ready" then
+    for _, copy in ipairs(job.copies) do
+      if copy ~= op.copy then copies.void(job, copy) end
+    end
+    job.copies = { op.copy }
+    copies.confirm(op)
+  end
   return voids.read(op.copy) and "void" or "done"
 end
 
-return { take = take, check = check }
+local function during_hand_back(perform)
+  return function(op)
+    group.extra.handing_back_until = now + voids.lease()
+    return perform(op)
+  end
+end
+
+return { take = during_hand_back(take), forget = during_hand_back(forget), check = during_hand_back(check) }

@@ -1,7 +1,9 @@
 -- After a limit has fallen, the ready jobs that are over it return to their lanes, newest first.
 local back = require("handover.back")
+local group = require("limits.group")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
+local now = require("redis.clock").now
 local records = require("backlog.record")
 local request = require("redis.request")
 local sorted = require("redis.sorted")
@@ -45,11 +47,12 @@ local function shrink(limit)
   end
 end
 
+-- During a hand-back, a consumer without the gate may have run a ready job already. One with the gate parks it anyway.
 local function run()
-  local overdrawn = limits.overdrawn
+  local overdrawn, is_handing_back = limits.overdrawn, (group.extra.handing_back_until or 0) > now
   while overdrawn[1] do
     local limit = table.remove(overdrawn)
-    limit.extra.shrink = limit.extra.shrink and shrink(limit)
+    limit.extra.shrink = not is_handing_back and limit.extra.shrink and shrink(limit) or nil
   end
 end
 

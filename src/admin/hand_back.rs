@@ -19,6 +19,7 @@ use crate::{
         ids::{CopyId, LaneId},
         reports::jobs::{Index, Record, out_of_reach},
     },
+    runtime::session::Session,
 };
 
 /// Why a job is set aside while it is on its way.
@@ -69,13 +70,36 @@ impl Gate {
         Ok(done)
     }
 
-    /// Whether a job in the queue is a copy that must not run.
+    /// Parks the ready jobs whose copies have older arguments, whether or not those are still in their queues.
+    pub(crate) async fn park_replaced(&self) -> Result<(), Error> {
+        for group in self.core.read_view().await?.groups.iter() {
+            let session = self.core.session(group);
+            for mut record in ready_jobs(&session, |record| record.replaced).await? {
+                if let Some(copy) = record.copies.pop() {
+                    session.run(Op::CheckCopy { copy }).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a job in the queue is a copy that must not run. If it is not, the job's other copies become void.
     pub(crate) async fn is_void(&self, job: &Job) -> Result<bool, Error> {
         let (view, Some(stamp)) = (self.core.view.load_full(), job.stamp()) else { return Ok(false) };
         let home = view.workers.get(job.worker()).map(String::as_str);
         let check = |group: &str| self.core.session(group).call(Op::CheckCopy { copy: CopyId::new(stamp, job.id()) });
         let outcomes = join_all(home.into_iter().chain(view.former_groups(job.worker())).map(check)).await;
         Ok(outcomes.into_iter().collect::<Result<Vec<_>, _>>()?.contains(&Outcome::Void))
+    }
+}
+
+async fn ready_jobs(session: &Session, is_wanted: fn(&Record) -> bool) -> Result<Vec<Record>, Error> {
+    let (mut found, mut from) = (Vec::new(), 0);
+    loop {
+        let page = session.store.records(Index::Ready, from, None).await?;
+        let Some(last) = page.last() else { return Ok(found) };
+        from = last.score;
+        found.extend(page.into_iter().filter(is_wanted));
     }
 }
 
@@ -101,16 +125,12 @@ impl<R: Recipient> Handing<'_, R> {
     /// Ready jobs are in their queues already, unless their pushes have failed. Nothing can tell whether such a push
     /// arrived after all, so the operator decides.
     async fn warn_of_unconfirmed(&self) -> Result<(), Error> {
-        let (session, mut from) = (&self.target.session, 0);
-        loop {
-            let page = session.store.records(Index::Ready, from, None).await?;
-            let Some(last) = page.last() else { return Ok(()) };
-            for Record { id: job, .. } in page.iter().filter(|record| record.confirmed.is_none()) {
-                let advice = "a resume loop would push it again, such as `jobgate resume-loop`";
-                log!(warn, group = session.group, job, "a ready job may not have reached its queue; {advice}");
-            }
-            from = last.score;
+        let session = &self.target.session;
+        for Record { id: job, .. } in ready_jobs(session, |record| record.confirmed.is_none()).await? {
+            let advice = "a resume loop would push it again, such as `jobgate resume-loop`";
+            log!(warn, group = session.group, job, "a ready job may not have reached its queue; {advice}");
         }
+        Ok(())
     }
 
     /// Sets a lane's first jobs aside, and returns how many.
@@ -135,13 +155,11 @@ impl<R: Recipient> Handing<'_, R> {
             let Some(last) = page.last() else { return Ok(()) };
             let (records, jobs): (Vec<_>, Vec<_>) = page
                 .iter()
-                .filter_map(|record| {
-                    Some(((record.name.clone(), record.id.clone()), (record.score, self.job(record)?)))
-                })
+                .filter_map(|record| Some(((record.name.clone(), record.score), (record.score, self.job(record)?))))
                 .unzip();
             self.recipient.push_numbered(&session.group, &jobs).await?;
             for jobs in records.chunks(STEP_JOBS as usize) {
-                session.run(Op::EndRecords { jobs: jobs.into(), state: "aside", replay: false }).await?;
+                session.run(Op::HandedBack { jobs: jobs.into() }).await?;
             }
             (self.cursor, self.done) = (last.score, self.done + jobs.len() as u64);
         }

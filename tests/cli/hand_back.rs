@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jobgate::{Job, Rule, Sidekiq, testing::eventually};
+use jobgate::{BoxError, Gate, Job, PushError, Queue, Rule, Sidekiq, testing::eventually};
 
 use crate::{
     fleet::{Fleet, by_tenant, job},
@@ -117,4 +117,72 @@ async fn it_names_a_ready_job_whose_push_has_failed() {
     enqueue(&fleet.gate, [lost.clone()]).await;
     redis::<()>(&fleet.queue, &["DEL", "queue:default"]);
     fleet.says("hand-back --yes", &["may not have reached its queue", lost.id()]).await;
+}
+
+/// The numbers that a consumer without the gate runs, if it fetches some jobs `before` the hand-back, and then the rest.
+async fn run_around_a_hand_back(fleet: &Fleet, before: usize) -> Vec<u32> {
+    let ran = Vec::from_iter((0..before).map(|_| fleet.fetch("default").unwrap()));
+    fleet.run("jobgate hand-back --yes").await;
+    numbers(&[ran, queued(fleet, "default")].concat(), "a")
+}
+
+#[tokio::test]
+async fn ready_jobs_run_once_though_their_limit_has_fallen_since_the_fleet_stopped() {
+    let fleet = Fleet::with([by_tenant("Sync").limit(1)]).await;
+    fleet.gate.scope("Sync").override_limit(5, Some(Duration::from_secs(2))).await.unwrap();
+    enqueue(&fleet.gate, (0..7).map(|n| job("Sync", ("a", n)))).await;
+    fleet.gate.shutdown().await.unwrap();
+    eventually("the override has ended", async || fleet.json("status").await["groups"][0]["limit"] == 1).await;
+    assert_eq!(run_around_a_hand_back(&fleet, 3.min(length(&fleet) as usize)).await, Vec::from_iter(0..7));
+}
+
+#[tokio::test]
+async fn the_newest_arguments_of_a_ready_unique_job_run() {
+    for (before, expected) in [(0, &[2][..]), (1, &[1, 2])] {
+        let fleet = Fleet::with([Rule::worker("Index").unique(|_| Ok("one".into())).keep_newest(true)]).await;
+        for n in [1, 2] {
+            enqueue(&fleet.gate, [job("Index", ("a", n))]).await;
+        }
+        assert_eq!(run_around_a_hand_back(&fleet, before).await, expected);
+    }
+}
+
+/// A queue whose pushes arrive, and whose answers do not.
+struct Unheard(Sidekiq);
+
+#[jobgate::async_trait]
+impl Queue for Unheard {
+    fn runner(&self) -> String {
+        self.0.runner()
+    }
+
+    async fn push(&self, jobs: &[Job]) -> Result<(), PushError> {
+        self.0.push(jobs).await?;
+        Err(BoxError::from("no answer").into())
+    }
+
+    async fn mark(&self, fleet: &str) -> Result<bool, BoxError> {
+        self.0.mark(fleet).await
+    }
+
+    async fn has_mark(&self, fleet: &str) -> Result<bool, BoxError> {
+        self.0.has_mark(fleet).await
+    }
+
+    fn address(&self) -> String {
+        self.0.address()
+    }
+}
+
+#[tokio::test]
+async fn a_job_that_was_pushed_twice_stays_in_the_queue_once() {
+    let fleet = Fleet::with([]).await;
+    let builder = Gate::builder(fleet.state.url()).queue(Unheard(Sidekiq::new(&fleet.queue.url()).unwrap()));
+    let gate = builder.lease(Duration::from_secs(1)).rule(by_tenant("Sync").limit(1)).connect().await.unwrap();
+    enqueue(&gate, [job("Sync", ("a", 0))]).await;
+    let resending = resume_loop(&gate);
+    eventually("it is pushed again", async || length(&fleet) > 1).await;
+    drop(resending);
+    gate.shutdown().await.unwrap_err();
+    assert_eq!(run_around_a_hand_back(&fleet, 0).await, [0]);
 }

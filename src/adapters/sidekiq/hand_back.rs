@@ -22,8 +22,8 @@ impl Sidekiq {
     /// Moves every parked job of the gate's fleet to its queue, whatever its limits and controls, so that consumers
     /// without the gate can run it. Returns how many went. It fails if this is not the fleet's queue.
     ///
-    /// Each lane's jobs keep their order, and a job that is not yet due goes to the scheduled set. Void copies are
-    /// taken out of the queues, because such a consumer would run them. Jobs that are set aside stay.
+    /// Each lane's jobs keep their order, and a job that is not yet due goes to the scheduled set. Void and spare copies
+    /// are taken out of the queues, because such a consumer would run them. Jobs that are set aside stay.
     ///
     /// Build the gate without a queue, so that it resumes no job itself. A consumer that still has the gate parks
     /// the jobs again, and may then start them out of order.
@@ -38,7 +38,7 @@ impl Sidekiq {
                 return Err(Error::setting("queue", problem));
             }
         };
-        gate.core.read_view().await?;
+        gate.park_replaced().await?;
         for queue in self.ask::<Vec<String>>(redis::cmd("SMEMBERS").arg(self.key("queues"))).await? {
             self.remove_void_copies(gate, &self.queue_key(&queue)).await?;
         }

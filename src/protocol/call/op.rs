@@ -288,6 +288,9 @@ pub(crate) enum Op {
     #[cfg(feature = "sidekiq")]
     #[serde(rename = "admin.hand_back.check")]
     CheckCopy { copy: CopyId },
+    #[cfg(feature = "sidekiq")]
+    #[serde(rename = "admin.hand_back.forget")]
+    HandedBack { jobs: Vec<(RecordId, u64)> },
 
     #[serde(rename = "admin.chores.take")]
     Chores { by: u64, deleted: Vec<ChunkId> },

@@ -18,7 +18,7 @@ use crate::{
     redis::Failure,
 };
 
-/// The record of a job. `docs/storage.md` describes the fields.
+/// The record of a job. `lua/backlog/record.lua` describes the fields.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Record {
@@ -40,6 +40,7 @@ pub(crate) struct Record {
     pub confirmed: Option<u64>,
     pub landed: Option<CopyId>,
     pub gone: Option<u64>,
+    pub replaced: bool,
     pub holder: Option<HolderId>,
     pub reason: Option<String>,
     pub detail: Option<String>,

@@ -98,6 +98,8 @@ impl Inbox {
             Pending::Claim(_) => 2,
             Pending::Request(Request { op, .. }) => match op {
                 Op::Discard { .. } | Op::EndRecords { .. } => BATCH / 4,
+                #[cfg(feature = "sidekiq")]
+                Op::HandedBack { .. } => BATCH / 4,
                 Op::Permit { .. } => 4,
                 // Jobs that join a backlog are one command, however many they are.
                 Op::Submit { admission: to, entries, .. } if self.parking.as_ref() == Some(&to.lane) => {
