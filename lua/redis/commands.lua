@@ -1,6 +1,9 @@
--- Runs the commands that write. Once one has failed, it and those after it are kept for the next call instead.
+-- Runs the commands that write. One may fail, as when an ACL lacks a command or a key has the wrong type. Redis does
+-- not roll back, so that command and those after it are kept in the field `unfinished`, for the next call to make.
+--
+-- The first write of every call is an HSET on `semaphores`. If that fails, nothing has changed. If a later one fails,
+-- that same command is known to work, and it is all that keeping the rest needs.
 local tables = require("redis.tables")
-local unfinished = require("redis.unfinished")
 
 -- `unpack` fails at 8,000 values.
 local LONGEST_COMMAND = 4000
@@ -45,9 +48,11 @@ local function change(key, changes, stored, set_verb, delete_verb)
   if deletes > 0 then run_in_parts(delete_verb, key, to_delete, deletes) end
 end
 
--- The error reply, if a command has failed.
+-- If a command has failed, keeps what remains and returns the error reply.
 local function failure()
-  return rest and unfinished.keep(rest, has_written, cause)
+  if not rest then return nil end
+  if has_written then redis.call("HSET", KEYS[1], "unfinished", cmsgpack.pack(rest), "due", "0") end
+  return redis.error_reply("ERR jobgate cannot run " .. rest[1][1] .. ", and will try again: " .. cause)
 end
 
 return { run = run, change = change, failure = failure }

@@ -63,7 +63,7 @@ local function begin(may_write, ...)
   return unfinished.resume(kept) or begin(may_write, ...)
 end
 
--- Makes the writes. Returns an error reply if one fails; `redis.unfinished` says what happens then.
+-- Makes the writes. Returns an error reply if one fails; `redis.commands` says what happens then.
 local function commit()
   local own = changed.semaphores
   if get("semaphores", "format") ~= FORMAT then own.format, own.about = FORMAT, ABOUT end

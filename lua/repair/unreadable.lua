@@ -1,5 +1,6 @@
 -- Clears away what would fail every call that met it. The later steps treat it as deleted.
 local findings = require("repair.findings")
+local is_name = require("backlog.record").is_name
 local now = require("redis.clock").now
 local store = require("redis.store")
 
@@ -44,7 +45,7 @@ end
 local function is_readable(name, field, stored)
   local length, numbers = 1, 0
   if name == "semaphores" then length, numbers = shape_of(field) end
-  if not length or name == "jobs" and field:byte() ~= 35 and stored:byte() == 35 then return true end
+  if not length or name == "jobs" and not is_name(field) and is_name(stored) then return true end
   return has_shape(length, numbers, cmsgpack.unpack(stored))
 end
 
