@@ -5,6 +5,8 @@
 --   born              the first version, by which a registry that was wiped and written again is known
 --   pass              when a resume loop last made a pass
 --   declarers         see `roster.lua`
+--   converting        there until every group has been converted
+--   queue:RUNNER      which Redis has that runner's queue. See `src/protocol/fleet/queue.rs`
 --   g:GROUP           a group
 --   w:WORKER          that worker's group
 --   m:WORKER          the rule set that last moved it to another group

@@ -78,7 +78,8 @@ local function note_change(limit, from, to, process)
 end
 
 -- Where a function replaces a constant, the constant holds until the function answers. Where it replaces no limit
--- at all, that holds only while a process that lacks the function lives. `part` gives the piece of a rule in question.
+-- at all, that holds only while a process that lacks the function lives. The rule then says that its `until_answered`
+-- was `carried`, and not declared. `part` gives the piece of a rule in question.
 local function carry_limit(list, old, new, part)
   local before, after = part(old), part(new)
   if not (before and after and after.dynamic) or after.until_answered then return end

@@ -1,7 +1,8 @@
 -- Chunks: runs of a tier's entries, compressed and kept under keys in other slots. No script sees one.
 --
 -- A tier that has chunks keeps their records in a sorted set, oldest first. A record is
--- "ID:JOBS:BYTES:OLDEST:NEWEST:ASKS", where OLDEST is when its first job arrived. The tier also has:
+-- "ID:JOBS:BYTES:OLDEST:NEWEST:ASKS", where BYTES is its compressed size, OLDEST is when its first job arrived, NEWEST
+-- is the latest that any did, and ASKS is 1 if an entry may have a map after its array. The tier also has:
 --   head, packed   how many entries come before the chunks, and how many are in them
 --   low            while the lane drains, the next chunk is loaded when the head is shorter than this
 --   edition        set while the front of the tail is being packed, and cleared if that front changes

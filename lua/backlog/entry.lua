@@ -1,7 +1,7 @@
 -- Entries. A job is stored as the MessagePack array
 --   [1, arrival, recoveries, job id, queue, arguments' start, arguments' length, payload]
--- of which Lua reads the first five. What the job asks for, if anything, follows the array: a map of its
--- `priority`, `cost`, `slots`, unique `name` and `back_offs`, and then the byte MARK.
+-- of which Lua reads the first five. The 1 is the kind of entry, and means a job. What the job asks for, if anything,
+-- follows the array: a map of its `priority`, `cost`, `slots`, unique `name` and `back_offs`, and then the byte MARK.
 local MARK = 0xC1
 local NOTHING = {}
 

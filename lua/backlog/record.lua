@@ -1,7 +1,23 @@
 -- The records of jobs. Most parked jobs are only entries in a list. Any other job has a record in the hash
 -- `jobs`, and its entry in the hash `entries`, both under a name that starts with "#" and never changes.
 --
--- A record is a map. `docs/storage.md` lists its fields. An open one also has its `name`.
+-- A record is a map, and counts where it differs from its entry. An open one also has its `name`.
+--   state, at                   "parked", "ready", "running" or "aside", and the turn at which it entered that state
+--   id, queue, arrived          as in its entry. So are `priority`, `cost`, `slots`, `back_offs` and `recoveries`
+--   lane, place                 where it belongs
+--   copies, sent                its last few copies, and when the latest was given to a process to push
+--   confirmed, landed, gone     when a push was confirmed; which copy that was, if not the first; and since when
+--                               that has been missing from the queue
+--   grace, graces               see `spare` in `handover.void`
+--   front, waited               true if it may go to the front of the queue, and how long it was parked
+--   holder, fetched, identity   the claim that runs it, the copy that was claimed, and its identity
+--   bare, lapses                true if it has no entry, as a permit and a job that its runner has delivered again
+--                               have none; and when a permit's caller counts as gone, unless it asks again
+--   reason, detail, stops_key   why it was set aside, any error message, and true if it holds its ordered key
+--   unique, name_ends           its unique name, and until when that stays taken
+--   asked, renewed              when a debounced job was first asked for, and when a newer duplicate took its place
+--   merged, replaced, settled   for a ready unique job: a request was merged into it; its copies have older
+--                               arguments; and no newer job may replace it again
 local group = require("limits.group")
 local store = require("redis.store")
 

@@ -3,6 +3,7 @@
 --   brief    if it only waits for a consumer to hear that the gate has taken its job
 --   queued   while the copy is thought to be in the queue. Such copies are counted as the group's `strays`, so
 --            that pausing and unpausing cannot fill the queue with them
+--   seen     once a consumer has discarded the copy
 local due = require("limits.due")
 local group = require("limits.group")
 local limits = require("limits.limit")

@@ -3,7 +3,8 @@
 --
 -- A limit's controls are a list. Each is {kind, ends, by}, with what it sets: a `limit`, a `rate`, a `weight`,
 -- a `depth`, or a flag's `source` and the percentage that it would `allow`. Where two set the same thing, the
--- later lies over the earlier until it ends.
+-- later lies over the earlier until it ends. A ramp also has when it began, in `from`. A health signal has the
+-- `worst` reading of its period, from 0 for healthy to 2 for failing, and the end of that period in `decide_at`.
 local now = require("redis.clock").now
 local store = require("redis.store")
 

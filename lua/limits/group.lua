@@ -1,4 +1,17 @@
--- The group's bookkeeping. Its limit is a record like any other, in `limits.limit`.
+-- The group's bookkeeping. Its limit is a record like any other, in `limits.limit`. This is a row of values:
+--   turn, calls, seen        the last turn given out, the number of calls so far, and the time of the last
+--   generation, keys         a number that grows with each refresh, and how many keys have a record
+--   lease, runner            the length of its consumers' leases, and the runner whose queue its jobs go to
+--   next_timer               the earliest timer in `due`
+--   extra                    a map, which may have:
+--
+--   behind, window_full      true if a call has left work for the next, and while the window is full
+--   next_chore, next_visit   when the resume loop next has a chore here, and is next to look at the leases
+--   grace_until              after an outage, no lease is reaped until this time
+--   handing_back_until       until then, a limit that has fallen takes back no ready job
+--   strays, lost             how many void copies are probably on the queue, and how many leases were ever reaped
+--   job_time, front_credit   how long its jobs have lately run, and its credit in `handover.front`
+--   sweep                    the cursor of the scan that has its keys follow a new rule
 local now = require("redis.clock").now
 local store = require("redis.store")
 

@@ -3,6 +3,9 @@
 --
 -- A start counts as if it came at the end of its slice, which can only delay a job. A slice is at most a
 -- 32nd as wide as it is old, or as the shortest period, so a rate loses little and the string stays short.
+--
+-- A limit's `spent` has the `slices`, the length at which they are `full` and are joined, when the `last` job started,
+-- and for how long a start `lasts`. `paced` only saves time: it is when each rate will have saved up a whole burst.
 local exact_now = require("redis.clock").exact
 
 local LAYOUT, SIZE, FINENESS = "<ddd", 24, 32
