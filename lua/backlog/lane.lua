@@ -3,12 +3,24 @@
 --   "\1" and an id  for the limit of each further key
 --   a tab and KEY   if it has a key
 --
--- An open lane has its `limits`: its keys, then its worker and its group. It is counted as a limit is, and also has:
---   place         the place of the last job of normal priority that has left it. Places say in which order jobs go.
---                 `extra.high` and `extra.low` are the same for the other priorities
---   since         when its oldest parked job arrived
---   line          the limit in whose line it waits, with its `turn` and its `level` there
---   extra         a map of what most lanes lack, such as the `slots` and the `cost` of its next job
+-- An open lane has its `limits`: its keys, then its worker and its group. A lane is stored as a row of values. It
+-- starts with `parked`, `ready`, `running`, `used`, `reserved` and `width`, which are as in a limit, and goes on with:
+--   place            the place of the last job of normal priority that has left it. Places say in which order jobs go
+--   since            when its oldest parked job arrived
+--   line             the limit in whose line it waits, as a position in `limits`
+--   turn, level      what its score in that line is made of
+--   extra            a map of what most lanes lack, which may have:
+--
+--   tiers            see `backlog.parked`. It is left out if all its jobs are entries in `lane:LANE`
+--   high, low        what `place` is, for those priorities
+--   slots, cost      what its next job asks for
+--   stalled, joins   true if none of its parked jobs can go yet, and when a debounced or scheduled job joins it
+--   awaits_chunk     true while its next jobs are in a chunk
+--   misses           how often it has been first in a line and stopped elsewhere
+--   weight, round    its weight, and {last, left}: the turn at which its rotation ends, and the starts left until then
+--   large            true if it has had a large entry since it was last empty, so that its entries are read one by one
+--   aside            how many of its jobs are set aside
+--   timer, look_at   its two times in `due`
 local limits = require("limits.limit")
 local sorted = require("redis.sorted")
 local store = require("redis.store")
@@ -84,11 +96,13 @@ local function count_held(lane, job, ready, running)
     counts.running, counts.used = counts.running + running, counts.used + slots
     if ready ~= 0 then counts.ready, counts.reserved = counts.ready + ready, counts.reserved + cost end
     -- Only once a ready job has started can a rate tell when it has room for the next.
-    if (slots < 0 or ready < 0 and counts.rates) and i > 0 and counts.waiting > 0 then
+    if i > 0 and counts.waiting > 0 and (slots < 0 and counts.size >= 0 or ready < 0 and counts.rates) then
       limits.freed[#limits.freed + 1] = counts
     end
   end
-  if slots ~= 0 and list[#list].parked > 0 then changed[#changed + 1] = lane end
+  -- Its slots decide its level in its line, and that of its key's other lanes.
+  local has_a_level = (lane.level or 0) > 0 or lane.key.extra.lanes and list[#list].parked > 0
+  if slots ~= 0 and has_a_level then changed[#changed + 1] = lane end
 end
 
 -- A key's lanes. Its record names one, and `extra.lanes` counts the others, which are in a sorted set.

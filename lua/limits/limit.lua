@@ -1,11 +1,29 @@
--- Limits. A group, a worker and each key have one, and all are the same kind of record:
+-- Limits. A group, a worker and each key have one, and all are stored as this row of values:
 --   size                     how many slots it has now; -1 is unlimited
 --   parked, ready, running   how many of its jobs are in each state
 --   used, reserved           the slots that its ready and running jobs hold, and what its ready jobs will cost
 --   waiting, weights         how many wait in its line, and what the lanes in workers' lines weigh
---   width                    how many of its jobs could usefully run
+--   width                    how many of its jobs could usefully run. For a key, that is the smaller of its size
+--                            and its jobs. For a worker or the group, it is the sum over its lanes or its keys
 --   lane                     for a key, one of its lanes
---   extra                    a map of what most limits lack. `docs/storage.md` lists it
+--   extra                    a map of what most limits lack, which may have:
+--
+--   aside, lanes             how many of its jobs are set aside, and how many lanes are in `lanes:LIMIT`
+--   answer                   what the rule's function last gave. `answered_rate` and `answered_weight` are the like
+--   refreshed, generation    who refreshed `answer`, and the group's `generation` then. Earlier answers are refused
+--   keep_until               an idle key stays until then, for the sake of a refresh or of its breaker's count
+--   controlled               true if it has controls. They come to `fixed` = {limit, ends}, which replaces the rule's
+--                            size, `cap` = {limit, source}, `rates`, `weight`, `depth` and `drop`, until `review_at`
+--   spent                    see `limits.spending`
+--   wake_at                  when a rate will have room for the first in its line
+--   hold, failures, trips    see `limits.hold`
+--   kept                     {lane, turn, slots, cost}: the lane for which this key keeps its next slots
+--   shrink                   while it has ready jobs to take back: true, or the turn to go on from
+--   listed, timer            its scores in `line:g` and in `due`
+--   asking, shown            true while it is in `due` to be asked about, and in `keys` only for its controls
+--   dropped, voids, moved    how many jobs a worker has ever dropped, its void marks, and if it has left the group
+--   sample, sample_at        the last measurement of a worker's queue, as {credit, most, at}, and when to take the
+--                            next. `too_deep` is true if the queue was too long
 --
 -- Its id is "g", "w:WORKER", "k:KEY", or "k.NAME:KEY" for a further key. "n:WORKER" stands in for the key of
 -- a worker's jobs that have none. A call opens each limit once, and `scheduler.save` writes it back.
@@ -74,8 +92,9 @@ local function review(limit, changed)
   if extra.shrink then overdrawn[#overdrawn + 1] = limit end
   if limit.waiting == 0 or limit.size >= 0 and limit.used >= limit.size and not extra.listed then return end
   -- A look at a line opens a lane, and so that lane's other keys. If their lines were looked at in turn with
-  -- nothing new there, one call could go through every key.
-  local is_only_opened = limit.is_key and not (by_id[limit.id] or changed or limit.size ~= before or extra.listed)
+  -- nothing new there, one call could go through every key. But only some callers can measure a worker's queue.
+  local is_only_opened = not (by_id[limit.id] or changed or limit.size ~= before or extra.listed or extra.sample
+    or extra.sample_at)
   if not is_only_opened or extra.wake_at and extra.wake_at <= now then freed[#freed + 1] = limit end
 end
 

@@ -27,7 +27,7 @@ local function save_lane(lane)
   for i = 1, stays ~= (stored ~= false) and #lane.limits - 2 or 0 do lanes.list_at(lane.limits[i], lane, stays) end
   if lane.line or stored and stored.line then lines.save(lane) end
   if lane.since ~= (stored and stored.since or nil) then store.score("waits", lane.id, lane.since or false) end
-  if lane.since and worker.rule.max_wait or extra.joins or extra.timer then alarms.of_lane(lane) end
+  if lane.since or next(extra) then alarms.of_lane(lane) end
   store.put("semaphores", "l:" .. lane.id, stays and lanes.encode(lane))
 end
 
@@ -59,8 +59,7 @@ end
 local function save_limit(limit)
   local extra = limit.extra
   local is_idle = limit.is_key and not (limit.lane or extra.lanes)
-  local has_a_time = extra.spent or extra.wake_at or extra.review_at or extra.hold or extra.shrink or extra.keep_until
-  if has_a_time or extra.timer then alarms.of_limit(limit, is_idle) end
+  if next(extra) then alarms.of_limit(limit, is_idle) end
   if limit.waiting > 0 or extra.asking then set_asking(limit) end
   if limit.parked == 0 then limit.weights = 0 end
   if limit.parked == 0 and (extra.kept or extra.sample_at or extra.too_deep) then
