@@ -11,8 +11,8 @@ pub(super) const GRACE: Duration = Duration::from_secs(3);
 /// A replica reports to its primary every second. One whose last report is more seconds old than this is silent.
 const LONGEST_LAG: u64 = 2;
 
-/// The longest that one `WAIT` lasts, so that a write soon follows a failover.
-pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(500);
+/// A replica that reports, and is too far behind to confirm a write within the grace, is left out for up to this long.
+const LEFT_OUT_FOR: Duration = Duration::from_secs(30);
 
 /// What a server says in `INFO replication`.
 #[derive(Default)]
@@ -51,22 +51,20 @@ impl Report {
     }
 }
 
-/// Some replicas report, but are too far behind to confirm a write. They are left out until they have caught up.
-struct Lagging {
-    /// How many of the others keep up.
+/// The last time that replicas were left out for being behind.
+struct LeftOut {
+    at: Instant,
+    /// How many others kept up.
     keeping_up: u32,
-    /// A recent offset of the primary, and when it was read. A replica that has it could have confirmed a write.
-    mark: (u64, Instant),
+    /// A replica that reaches this offset has caught up, and is waited for again. There is none if replicas were
+    /// left out shortly before too, because one that is always slow would stall the writes each time.
+    caught_up_at: Option<u64>,
 }
 
-impl Lagging {
-    fn count_keeping_up(&mut self, report: &Report) -> u32 {
-        if self.mark.1.elapsed() > LONGEST_WAIT {
-            self.mark = (report.offset, Instant::now());
-        }
-        let caught_up = report.responsive.iter().filter(|offset| **offset >= self.mark.0).count();
-        self.keeping_up = self.keeping_up.max(caught_up as u32);
-        self.keeping_up
+impl LeftOut {
+    fn count_able(&self, report: &Report) -> u32 {
+        let has_caught_up = |offset: &&u64| self.caught_up_at.is_some_and(|least| **offset >= least);
+        self.keeping_up.max(report.responsive.iter().filter(has_caught_up).count() as u32)
     }
 }
 
@@ -76,19 +74,19 @@ pub(super) struct Primary {
     pub heard_at: Instant,
     /// When too few replicas were first and last seen.
     shortage: Option<(Instant, Instant)>,
-    lagging: Option<Lagging>,
+    left_out: Option<LeftOut>,
 }
 
 impl Primary {
     pub fn new() -> Self {
-        Self { expected: 0, heard_at: Instant::now(), shortage: None, lagging: None }
+        Self { expected: 0, heard_at: Instant::now(), shortage: None, left_out: None }
     }
 
     /// Takes a report, and returns how many replicas keep up.
     pub fn observe(&mut self, report: &Report) -> u32 {
-        let responsive = report.responsive.len() as u32;
-        let able = self.lagging.as_mut().map_or(responsive, |lagging| lagging.count_keeping_up(report).min(responsive));
-        self.lagging.take_if(|_| able == responsive);
+        let left_out = self.left_out.as_ref().filter(|left_out| left_out.at.elapsed() < LEFT_OUT_FOR);
+        let able =
+            left_out.map_or(u32::MAX, |left_out| left_out.count_able(report)).min(report.responsive.len() as u32);
         (self.expected, self.heard_at) = (self.expected.max(able), Instant::now());
         if able < self.expected {
             self.fall_short(able, report, Duration::ZERO);
@@ -115,7 +113,11 @@ impl Primary {
         if since.elapsed() >= GRACE {
             log!(warn, remaining, "a replica of the state Redis is gone or behind, and writes no longer wait for it");
             (self.expected, self.shortage) = (remaining, None);
-            self.lagging = Some(Lagging { keeping_up: remaining, mark: (report.offset, Instant::now()) });
+            if report.responsive.len() as u32 > remaining {
+                let is_first = self.left_out.as_ref().is_none_or(|last| last.at.elapsed() > 2 * LEFT_OUT_FOR);
+                let caught_up_at = is_first.then_some(report.offset);
+                self.left_out = Some(LeftOut { at: Instant::now(), keeping_up: remaining, caught_up_at });
+            }
         }
     }
 }
@@ -129,15 +131,24 @@ mod tests {
         Report::read(Value::SimpleString(text))
     }
 
+    /// A write goes unconfirmed for the whole grace.
+    fn give_up(primary: &mut Primary, report: &Report) {
+        primary.shortage = Some((Instant::now() - GRACE, Instant::now()));
+        assert!(primary.accepts(report, 1, 0, Duration::ZERO));
+    }
+
     #[test]
-    fn a_replica_that_fell_behind_is_waited_for_as_soon_as_it_has_caught_up() {
+    fn a_replica_that_fell_behind_is_waited_for_as_soon_as_it_has_caught_up_unless_it_keeps_falling_behind() {
         let mut primary = Primary::new();
         assert_eq!(primary.observe(&report(100, 100)), 1);
-        primary.shortage = Some((Instant::now() - GRACE, Instant::now()));
-        assert!(primary.accepts(&report(200, 100), 1, 0, Duration::ZERO));
+        give_up(&mut primary, &report(200, 100));
         assert_eq!((primary.observe(&report(300, 150)), primary.expected), (0, 0));
-        assert_eq!((primary.observe(&report(400, 400)), primary.expected), (1, 1));
         // Between two of its reports, a replica that keeps up is always a little behind.
-        assert_eq!(primary.observe(&report(500, 400)), 1);
+        assert_eq!((primary.observe(&report(400, 350)), primary.expected), (1, 1));
+
+        give_up(&mut primary, &report(500, 400));
+        assert_eq!(primary.observe(&report(500, 500)), 0);
+        primary.left_out.as_mut().unwrap().at -= LEFT_OUT_FOR;
+        assert_eq!(primary.observe(&report(600, 500)), 1);
     }
 }

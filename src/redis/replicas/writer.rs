@@ -10,9 +10,12 @@ use redis::{Cmd, FromRedisValue, Role, Value};
 
 use super::{
     IDLE_FOR, Replicas, Replication, is_refusal,
-    primary::{GRACE, LONGEST_WAIT, Report},
+    primary::{GRACE, Report},
 };
 use crate::redis::{Failure, Link, address::Endpoint, dial::Connection, large::size_of_command, transfer_time};
+
+/// The longest that one `WAIT` lasts, so that a write soon follows a failover.
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 /// The least time between two tries at a write.
 const PAUSE: Duration = Duration::from_millis(20);
