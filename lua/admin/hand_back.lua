@@ -3,7 +3,6 @@ local back = require("handover.back")
 local copies = require("handover.copy")
 local group = require("limits.group")
 local lanes = require("backlog.lane")
-local now = require("redis.clock").now
 local parked = require("backlog.parked")
 local records = require("backlog.record")
 local states = require("backlog.state")
@@ -60,7 +59,7 @@ end
 
 local function during_hand_back(perform)
   return function(op)
-    group.extra.handing_back_until = now + voids.lease()
+    group.extra.handed_back = true
     return perform(op)
   end
 end

@@ -142,6 +142,7 @@ local function claim(op)
   local lane, refusal = admit.open(op)
   if refusal and refusal ~= "moved" then return refusal end
   group.lease = request.lease
+  if group.extra.handed_back then group.extra.handed_back = nil end
   -- A limit that has fallen takes back its newest ready jobs, not whichever is claimed first.
   if limits.overdrawn[1] then resume.run() end
   local known = (op.stamped or op.job) and store.get("jobs", op.copy)

@@ -3,7 +3,6 @@ local back = require("handover.back")
 local group = require("limits.group")
 local lanes = require("backlog.lane")
 local limits = require("limits.limit")
-local now = require("redis.clock").now
 local records = require("backlog.record")
 local request = require("redis.request")
 local sorted = require("redis.sorted")
@@ -47,12 +46,12 @@ local function shrink(limit)
   end
 end
 
--- During a hand-back, a consumer without the gate may have run a ready job already. One with the gate parks it anyway.
+-- After a hand-back a ready job stays as it is, because a consumer without the gate may have run it already.
 local function run()
-  local overdrawn, is_handing_back = limits.overdrawn, (group.extra.handing_back_until or 0) > now
+  local overdrawn = limits.overdrawn
   while overdrawn[1] do
     local limit = table.remove(overdrawn)
-    limit.extra.shrink = not is_handing_back and limit.extra.shrink and shrink(limit) or nil
+    limit.extra.shrink = not group.extra.handed_back and limit.extra.shrink and shrink(limit) or nil
   end
 end
 

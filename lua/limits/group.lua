@@ -8,7 +8,7 @@
 --   behind, window_full      true if a call has left work for the next, and while the window is full
 --   next_chore, next_visit   when the resume loop next has a chore here, and is next to look at the leases
 --   grace_until              after an outage, no lease is reaped until this time
---   handing_back_until       until then, a limit that has fallen takes back no ready job
+--   handed_back              true from a hand-back until the next claim, while the consumers may have no gate
 --   strays, lost             how many void copies are probably on the queue, and how many leases were ever reaped
 --   job_time, front_credit   how long its jobs have lately run, and its credit in `handover.front`
 --   sweep                    the cursor of the scan that has its keys follow a new rule

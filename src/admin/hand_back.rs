@@ -119,16 +119,17 @@ impl<R: Recipient> Handing<'_, R> {
             }
             lanes.retain(|(_, left)| *left > 0);
         }
-        self.warn_of_unconfirmed().await
+        self.set_aside_unconfirmed().await
     }
 
     /// Ready jobs are in their queues already, unless their pushes have failed. Nothing can tell whether such a push
-    /// arrived after all, so the operator decides.
-    async fn warn_of_unconfirmed(&self) -> Result<(), Error> {
+    /// arrived after all and the job has run, so the operator decides.
+    async fn set_aside_unconfirmed(&self) -> Result<(), Error> {
         let session = &self.target.session;
-        for Record { id: job, .. } in ready_jobs(session, |record| record.confirmed.is_none()).await? {
-            let advice = "a resume loop would push it again, such as `jobgate resume-loop`";
-            log!(warn, group = session.group, job, "a ready job may not have reached its queue; {advice}");
+        for Record { id: job, mut copies, .. } in ready_jobs(session, |record| record.confirmed.is_none()).await? {
+            let Some(copy) = copies.pop() else { continue };
+            session.run(Op::Reject { copy, reason: "never_claimed", detail: String::new() }).await?;
+            log!(warn, group = session.group, job, "a ready job may not have reached its queue, and is set aside");
         }
         Ok(())
     }

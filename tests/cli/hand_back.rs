@@ -110,13 +110,16 @@ async fn it_asks_first_and_pushes_only_to_the_fleets_queue() {
 }
 
 #[tokio::test]
-async fn it_names_a_ready_job_whose_push_has_failed() {
+async fn a_ready_job_whose_push_has_failed_is_set_aside_and_goes_once_it_is_replayed() {
     let fleet = Fleet::with([by_tenant("Sync").limit(1)]).await;
     redis::<()>(&fleet.queue, &["SET", "queue:default", "no list"]);
     let lost = job("Sync", ("a", 0));
     enqueue(&fleet.gate, [lost.clone()]).await;
     redis::<()>(&fleet.queue, &["DEL", "queue:default"]);
-    fleet.says("hand-back --yes", &["may not have reached its queue", lost.id()]).await;
+    fleet.gate.shutdown().await.unwrap_err();
+    fleet.says("hand-back --yes", &["may not have reached its queue", lost.id(), "Still set aside: 1"]).await;
+    fleet.run("env -u REDIS_URL jobgate replay Sync --yes").await;
+    assert_eq!(run_around_a_hand_back(&fleet, 0).await, [0]);
 }
 
 /// The numbers that a consumer without the gate runs, if it fetches some jobs `before` the hand-back, and then the rest.

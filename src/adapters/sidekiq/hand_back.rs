@@ -60,8 +60,9 @@ impl Sidekiq {
             let voids = try_join_all(jobs.iter().map(|(_, job)| gate.is_void(job))).await?;
             from = if page.len() < PAGE { end } else { from + PAGE };
             for ((text, _), _) in jobs.iter().zip(voids).filter(|(_, is_void)| *is_void) {
-                let removed = self.ask::<usize>(redis::cmd("LREM").arg((queue, 1, *text))).await?;
-                from -= if page.len() < PAGE { 0 } else { removed };
+                self.ask::<()>(redis::cmd("LREM").arg((queue, 1, *text))).await?;
+                // The later jobs have moved up, also if another hand-back has removed this one.
+                from -= usize::from(page.len() == PAGE);
             }
         }
         Ok(())
