@@ -9,16 +9,15 @@ local records = require("backlog.record")
 local request = require("redis.request")
 local start = require("handover.start")
 local states = require("backlog.state")
+local store = require("redis.store")
 
 local function next_job(lane)
   local job = parked.next_job(lane)
   if not job then return end
-  if job.entry then
-    copies.charge_for(job.entry)
-    records.create(job, lane, parked.pop(lane, job))
-  end
-  local max_wait, sample = lane.worker.rule.max_wait, lane.worker.extra.sample
+  if job.entry then records.create(job, lane, parked.pop(lane, job)) end
   if lane.for_permits then return start.job(job, job.holder) end
+  copies.charge_for(store.get("entries", job.name) or "")
+  local max_wait, sample = lane.worker.rule.max_wait, lane.worker.extra.sample
   if not job.id then return back.aside(job, "undecodable") end
   if max_wait and job.arrived + max_wait <= now then return overdue.give_up(job) end
   if sample then sample.credit = sample.credit - 1 end

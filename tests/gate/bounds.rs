@@ -96,6 +96,18 @@ async fn a_backlog_stays_in_redis_while_the_queue_stalls() {
 }
 
 #[tokio::test]
+async fn large_jobs_that_have_records_are_resumed_a_few_at_a_time() {
+    let (bench, (_open, opened)) = (Bench::new(), watch::channel(false));
+    let builder = bench.builder().queue(Stalled(bench.queue.clone(), opened));
+    let gate = builder.rule(Rule::worker("W").limit(0).unique(|job| Ok(job.id().into()))).connect().await.unwrap();
+    enqueue(&gate, (0..24).map(|n| large(n, 1 << 20))).await;
+    let operator = gate.clone();
+    tokio::spawn(async move { operator.scope("W").override_limit(100, None).await });
+    eventually("jobs are ready", async || counts(&gate).await.1 > 0).await;
+    assert!(counts(&gate).await.1 < 10, "one call has read them all");
+}
+
+#[tokio::test]
 async fn a_large_unique_job_that_is_replaced_before_it_is_pushed_runs_once() {
     let (bench, (open, opened)) = (Bench::new(), watch::channel(false));
     let rule = || jobgate::Rule::worker("W").unique(|job| Ok(job.id()[..1].to_owned())).keep_newest(true);
